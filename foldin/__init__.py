@@ -1,0 +1,1 @@
+"""An online recommendation service built on feature embeddings."""
