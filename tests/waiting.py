@@ -6,7 +6,7 @@ import psutil
 
 
 def wait_for(condition, seconds=120):
-    """Return the first true value of `condition()`. The limit is there to end a hang, not to time anything."""
+    """Return the first true value of `condition()`. The limit only ends a hang."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"

@@ -77,7 +77,7 @@ class Cluster:
             if not self.files.exists():
                 self._create()
             while not (self.postmaster() and self._pid_file()[7:] == ["ready"]):
-                # Every server process inherits this lock: it is free once the last of a dead server's is gone.
+                # Every server process inherits this lock, so it is free only when all have ended.
                 with (self.folder / "server.lock").open("ab") as lock:
                     server = self._launch(lock.fileno()) if try_lock(lock) else None
                 while server and self._pid_file()[7:] != ["ready"]:

@@ -1,0 +1,26 @@
+"""The `foldin` command. Commands import what is heavy when they run, so that `--help` is quick."""
+
+import typer
+
+from foldin.cli import admin, running
+from foldin.cli.mistakes import explained_mistakes
+
+app = typer.Typer(
+    help="An online recommendation service. To see it at work on a real shop's data, run: foldin demo",
+    epilog="Settings come from flags, FOLDIN_* variables and foldin.toml, in that order.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+app.command()(running.up)
+app.command()(running.serve)
+app.command()(running.train)
+app.command()(admin.migrate)
+
+
+def main() -> None:
+    with explained_mistakes():
+        app(prog_name="foldin")

@@ -1,0 +1,94 @@
+"""The commands that keep running."""
+
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from foldin.cli.common import DatabaseUrl, DataDir, open_database
+from foldin.cli.progress import progress_bars
+
+Host = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Where to listen; 127.0.0.1 by default. Any other needs a key."),
+]
+Port = Annotated[int | None, typer.Option(metavar="N", help="The port; 8000 by default.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="API processes; 1 by default.")]
+
+
+def up(
+    host: Host = None,
+    port: Port = None,
+    workers: Workers = None,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run Postgres, the trainer and the API together.
+
+    Whichever dies is started again. Ctrl-C or SIGTERM stops all three.
+
+    \b
+    Examples:
+      foldin up
+      foldin up --data-dir ./shop --port 9000
+      foldin up --host 0.0.0.0 --workers 4 --database-url postgresql://foldin@db/shop
+    """
+    from foldin.cli.stack import open_stack
+
+    with open_stack(
+        host=host, port=port, workers=workers, database_url=database_url, data_dir=data_dir
+    ) as stack:
+        stack.start_api()
+        stack.start_trainer()
+        stack.supervisor.wait_until(stack.api_is_ready)
+        print(f"foldin is ready at {stack.api.base_url} (Ctrl-C stops it)", flush=True)
+        stack.supervisor.run_forever()
+
+
+def serve(
+    host: Host = None,
+    port: Port = None,
+    workers: Workers = None,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run the API alone.
+
+    Any number can share one database, on any hosts.
+
+    \b
+    Example:
+      foldin serve --host 0.0.0.0 --workers 4 --database-url postgresql://foldin@db/shop
+    """
+    from foldin.service import server
+
+    with open_database(
+        host=host, port=port, workers=workers, database_url=database_url, data_dir=data_dir
+    ) as (settings, engine):
+        engine.dispose()
+        server.serve(settings)
+
+
+def train(
+    once: Annotated[bool, typer.Option("--once", help="Learn what is stored, then exit.")] = False,
+    from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Begin with a new model.")] = False,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run the trainer alone.
+
+    Of several on one database, one leads and the others stand by.
+
+    \b
+    Examples:
+      foldin train --database-url postgresql://foldin@db/shop
+      foldin train --once --from-scratch
+    """
+    from foldin.trainer.loop import run_trainer
+
+    with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
+        stop = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: stop.set())
+        with progress_bars() as progress:
+            run_trainer(engine, settings, once=once, from_scratch=from_scratch, stop=stop, progress=progress)
