@@ -65,9 +65,9 @@ def open_stack(**flags: Any) -> Iterator[Stack]:
 
 
 def _interrupt_once(*_: object) -> None:
-    """A signal often arrives twice, directly and through `uv run`; the second must not cut the stop short."""
+    """A signal often comes twice, directly and through `uv run`; the second must not cut the stop short."""
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
 
 
