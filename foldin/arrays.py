@@ -1,0 +1,55 @@
+"""Arrays that grow in place, whether they live in memory or in a mapped snapshot."""
+
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+
+def with_room(size: int) -> int:
+    """Bytes to map for an array of `size` bytes. Room costs no memory until it is written."""
+    pages = -(-(2 * size + 1) // mmap.ALLOCATIONGRANULARITY)
+    return pages * mmap.ALLOCATIONGRANULARITY
+
+
+def grown(array: Array, length: int, fill: float = 0) -> Array:
+    """`array` with at least `length` rows, in amortised constant time a row. Use the result in its place."""
+    known = len(array)
+    if length <= known:
+        return array
+    shape = (length, *array.shape[1:])
+    size = math.prod(shape) * array.itemsize
+    # A slice's base is another array, so only an array that starts its mapping passes this test.
+    if isinstance(array.base, mmap.mmap) and len(array.base) >= size:
+        longer: Array = np.ndarray(shape, array.dtype, array.base)
+        longer[known:] = fill
+        return longer
+    longer = np.ndarray(shape, array.dtype, mmap.mmap(-1, with_room(size), access=mmap.ACCESS_COPY))
+    longer[:known] = array
+    if fill:
+        longer[known:] = fill
+    return longer
+
+
+def appended(array: Array, rows: Array) -> Array:
+    """`array` followed by `rows`. Use the result in its place."""
+    known = len(array)
+    longer = grown(array, known + len(rows))
+    longer[known:] = rows
+    return longer
+
+
+def spans(starts: Array, stops: Array) -> Array:
+    """The positions from each start up to its stop, one span after another."""
+    lengths = stops - starts
+    positions: Array = np.repeat(stops - np.cumsum(lengths), lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def empty(dtype: type, *row_shape: int) -> Any:
+    """The default of a dataclass field that starts with no rows: `field(default_factory=empty(...))`."""
+    return lambda: np.zeros((0, *row_shape), dtype)

@@ -1,0 +1,33 @@
+"""Failures that a caller can act on. Each message names the cause and, where it can, the next step."""
+
+
+class FoldinError(Exception):
+    """`field` is the place in the caller's input that is at fault, such as `[3].features.brand`."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class InvalidInput(FoldinError, ValueError):
+    """A value that is malformed or makes no sense."""
+
+
+class TooLarge(FoldinError):
+    """Input past a limit on size."""
+
+
+class NotFound(FoldinError):
+    """An id that names nothing."""
+
+
+class Conflict(FoldinError):
+    """A write that contradicts what is stored."""
+
+
+class Unavailable(FoldinError):
+    """Something needed is out of reach for now; trying again may work."""
+
+
+class RejectedModel(FoldinError):
+    """Training diverged or collapsed, so its result is not published."""

@@ -1,0 +1,110 @@
+"""Dataclasses of arrays as bytes: a JSON header, then the arrays as they lie in memory.
+
+Loading follows the type hints of the class asked for, so stored bytes never choose what is built.
+"""
+
+import json
+import math
+import mmap
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_origin
+
+import cattrs
+import numpy as np
+
+from foldin.arrays import Array, with_room
+
+T = TypeVar("T")
+Read = Callable[[np.dtype[Any], tuple[int, ...], int], Array]
+
+LENGTH_BYTES = 8
+PAGE = 2**16  # a multiple of every platform's mapping granularity
+# A mapping holds a file descriptor, and sharing a small array between workers gains nothing.
+SMALLEST_MAPPED = 2**18
+
+_read: ContextVar[Read] = ContextVar("read")
+_converter = cattrs.Converter(detailed_validation=False)
+_converter.register_structure_hook_func(
+    lambda hint: (get_origin(hint) or hint) is np.ndarray,
+    lambda place, _: _read.get()(np.dtype(place[0]), tuple(place[1]), place[2]),
+)
+
+
+class Extent(NamedTuple):
+    offset: int
+    data: memoryview
+
+
+def _rounded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _lay_out(value: object, alignment: int, space: Callable[[int], int]) -> tuple[list[Extent], int]:
+    arrays: list[Extent] = []
+    end = 0
+
+    def place(array: Array | np.generic) -> object:
+        nonlocal end
+        if isinstance(array, np.generic):
+            return array.item()
+        arrays.append(Extent(end, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data))
+        end += _rounded(space(array.nbytes), alignment)
+        return [array.dtype.str, array.shape, arrays[-1].offset]
+
+    header = json.dumps(
+        _converter.unstructure(value), default=place, ensure_ascii=False, separators=(",", ":")
+    ).encode()
+    head = len(header).to_bytes(LENGTH_BYTES, "little") + header
+    start = _rounded(len(head), alignment)
+    return [Extent(0, memoryview(head)), *(Extent(start + at, data) for at, data in arrays)], start + end
+
+
+def _build(kind: type[T], header: bytes | memoryview, read: Read) -> T:
+    reader = _read.set(read)
+    try:
+        return _converter.structure(json.loads(bytes(header)), kind)
+    finally:
+        _read.reset(reader)
+
+
+def dumps(value: object) -> bytes:
+    extents, size = _lay_out(value, 8, int)
+    packed = bytearray(size)
+    for offset, data in extents:
+        packed[offset : offset + len(data)] = data
+    return bytes(packed)
+
+
+def loads(kind: type[T], packed: bytes | memoryview) -> T:
+    end = LENGTH_BYTES + int.from_bytes(packed[:LENGTH_BYTES], "little")
+
+    def read(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> Array:
+        return np.frombuffer(packed, dtype, math.prod(shape), _rounded(end, 8) + offset).reshape(shape).copy()
+
+    return _build(kind, packed[LENGTH_BYTES:end], read)
+
+
+def file_layout(value: object) -> tuple[list[Extent], int]:
+    """The parts and size of a sparse file for `open_file`. Its holes are room for the arrays to grow."""
+    return _lay_out(value, PAGE, with_room)
+
+
+def open_file(kind: type[T], path: Path) -> T:
+    """Map the file copy-on-write: processes share each page until one of them changes it."""
+    with path.open("rb") as file:
+        header = file.read(int.from_bytes(file.read(LENGTH_BYTES), "little"))
+        start = _rounded(file.tell(), PAGE)
+
+        def read(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> Array:
+            size, at = math.prod(shape) * dtype.itemsize, start + offset
+            if size >= SMALLEST_MAPPED:
+                memory = mmap.mmap(file.fileno(), with_room(size), access=mmap.ACCESS_COPY, offset=at)
+            else:
+                memory = mmap.mmap(-1, with_room(size), access=mmap.ACCESS_COPY)
+                memory.write(os.pread(file.fileno(), size, at))
+            return np.ndarray(shape, dtype, memory)
+
+        return _build(kind, header, read)

@@ -1,0 +1,63 @@
+"""A host's copy of the published snapshot: one file, which every process there maps."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from zlib import crc32
+
+from filelock import FileLock
+from sqlalchemy import Connection, Engine
+
+from foldin import packing
+from foldin.changes import Entry, Position
+from foldin.errors import FoldinError, Unavailable
+from foldin.snapshot import Snapshot
+from foldin.store import consistent_view, log, snapshots
+
+
+def _fetch(conn: Connection, manifest: snapshots.Manifest, path: Path) -> None:
+    """Make the file whole, fetching only the parts that are missing or damaged."""
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        fresh = os.fstat(file.fileno()).st_size == 0
+        file.truncate(manifest.size)
+        for start, length, checksum in manifest.parts:
+            if fresh or crc32(os.pread(file.fileno(), length, start)) != checksum:
+                data = snapshots.read_part(conn, manifest.id, start)
+                if crc32(data) != checksum:
+                    raise FoldinError("the stored snapshot is damaged; the trainer will replace it")
+                file.seek(start)
+                file.write(data)
+
+
+def open_published(conn: Connection, folder: Path) -> Snapshot:
+    """The published snapshot as it was built, or an empty one. `conn` must be a consistent view."""
+    manifest = snapshots.published_manifest(conn)
+    if manifest is None:
+        return Snapshot.empty()
+    path = folder / f"{manifest.id}.snapshot"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            for older in set(folder.glob("*.snapshot")) - {path}:
+                older.unlink()  # a process that maps it keeps its pages
+            _fetch(conn, manifest, path)
+            snapshot = packing.open_file(Snapshot, path)
+    except OSError as error:
+        raise Unavailable(f"cannot keep the snapshot in {folder}: {error.strerror}") from error
+    snapshot.id = manifest.id
+    return snapshot
+
+
+def entries_after(conn: Connection, position: Position) -> Iterator[Entry]:
+    while entries := log.read(conn, position):
+        yield from entries
+        position = entries[-1].position
+
+
+def load_snapshot(engine: Engine, folder: Path) -> Snapshot:
+    """The published snapshot, with every change that was committed before this call."""
+    with consistent_view(engine) as conn:
+        snapshot = open_published(conn, folder)
+        for entry in entries_after(conn, snapshot.position):
+            snapshot.apply(entry)
+    return snapshot

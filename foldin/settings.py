@@ -1,0 +1,93 @@
+"""Settings, from flags, then `FOLDIN_*` variables, then `foldin.toml` in the working folder."""
+
+import hashlib
+import math
+import os
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
+
+from foldin.errors import InvalidInput
+from foldin.model_settings import ModelSettings
+from foldin.records import Weight, causes
+from foldin.weights import Weights
+
+SETTINGS_FILE = "foldin.toml"
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, counting a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no cgroup v2, or the quota "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+class Settings(BaseSettings, ModelSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FOLDIN_", env_ignore_empty=True, toml_file=SETTINGS_FILE, extra="forbid"
+    )
+
+    database_url: str | None = Field(None, repr=False)
+    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("foldin") / "data")
+    threads: int = Field(default_factory=usable_cores, ge=1, le=256)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=1, le=65535)
+    workers: int = Field(1, ge=1, le=256)
+    api_key: SecretStr | None = None
+    read_key: SecretStr | None = None
+    cors_origins: list[str] = []
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    type_weights: dict[str, Weight] = {}
+    rating_threshold: float = Field(4.0, allow_inf_nan=False)
+    retention_days: float | None = Field(None, gt=0, le=36_500)
+
+    index: Literal["forest", "annoy"] = "forest"
+    index_from: int = Field(20_000, ge=1)  # smaller catalogues are scanned exactly
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return sources["init_settings"], sources["env_settings"], TomlConfigSettingsSource(settings_cls)
+
+    @property
+    def model(self) -> ModelSettings:
+        return ModelSettings(**{name: getattr(self, name) for name in ModelSettings.model_fields})
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.type_weights, self.rating_threshold)
+
+    @property
+    def snapshot_dir(self) -> Path:
+        """One folder a database, because a host keeps only that database's latest snapshot."""
+        database = hashlib.sha256((self.database_url or "").encode()).hexdigest()[:12]
+        return self.data_dir / "snapshots" / database
+
+
+def load_settings(**flags: Any) -> Settings:
+    """A flag that is None was not given."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        name, cause = causes(error)[0]
+        raise InvalidInput(f"setting {name}: {cause}", name) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidInput(f"{SETTINGS_FILE} is not valid TOML: {error}") from None
+    except SettingsError as error:
+        raise InvalidInput(f"{error}; write a list or table as JSON") from None

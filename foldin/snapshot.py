@@ -1,0 +1,46 @@
+"""Everything that a process needs in order to answer, at one position in the change log."""
+
+from dataclasses import dataclass, field
+
+from foldin import packing
+from foldin.catalogue import Catalogue
+from foldin.changes import Entry, Learned, Position
+from foldin.corpus import Corpus
+from foldin.ranking.indexes import ItemIndexes
+from foldin.scoring import Patch, Scorer
+
+
+@dataclass
+class Snapshot:
+    corpus: Corpus
+    catalogue: Catalogue
+    scorer: Scorer
+    indexes: ItemIndexes
+    generation: int = 0  # 0: nothing is trained yet
+    position: Position = field(default_factory=Position)
+    learned_at: int = 0  # the last entry that changed the weights
+    id: str | None = field(default=None, init=False)  # of the published snapshot that this one began as
+
+    @classmethod
+    def empty(cls) -> "Snapshot":
+        corpus = Corpus()
+        return cls(corpus, Catalogue(), Scorer.untrained(corpus), ItemIndexes())
+
+    @property
+    def version(self) -> str:
+        return f"{self.generation}.{self.learned_at}"
+
+    def apply(self, entry: Entry) -> None:
+        """Move on by one entry, in place. No query may run meanwhile."""
+        change = entry.change
+        if isinstance(change, Learned):
+            if change.generation == self.generation and len(change.patch):
+                moved = self.scorer.apply(self.corpus, packing.loads(Patch, change.patch.data))
+                self.indexes.update(self.scorer, moved)
+                self.learned_at = entry.position.seq
+        else:
+            described = self.corpus.apply(change)
+            self.catalogue.apply(self.corpus, change)
+            self.scorer.refresh(self.corpus, described)
+            self.indexes.update(self.scorer, described)
+        self.position = entry.position

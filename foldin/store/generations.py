@@ -1,0 +1,123 @@
+"""Stored models: what each generation froze, and one row of weights for each feature."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from sqlalchemy import Connection
+
+from foldin.arrays import Array
+from foldin.errors import FoldinError
+from foldin.store.database import driver, one, run, stream
+
+# Covers keys, the log's payloads, frozen recipes, rows of weights and snapshot files.
+FORMAT = 1
+ROWS_PER_CHUNK = 8_192
+COPY_HEADER, COPY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+
+
+class Generation(NamedTuple):
+    id: int
+    format: int
+    trained_at: datetime
+    report: dict[str, Any]
+
+
+def check_format(stored: int) -> None:
+    if stored != FORMAT:
+        raise FoldinError(
+            f"the stored model has format {stored}, but this foldin reads {FORMAT}; upgrade foldin"
+        )
+
+
+def create_generation(conn: Connection, frozen: bytes, report: dict[str, Any]) -> int:
+    return int(
+        one(
+            conn,
+            """INSERT INTO foldin.generations (format, trained_at, report, frozen)
+               VALUES (%(format)s, now(), %(report)s::json, %(frozen)s) RETURNING id""",
+            format=FORMAT,
+            report=orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY).decode(),
+            frozen=frozen,
+        )
+    )
+
+
+def get_generation(conn: Connection, generation: int) -> Generation | None:
+    query = "SELECT id, format, trained_at, report FROM foldin.generations WHERE id = %(id)s"
+    row = run(conn, query, id=generation).fetchone()
+    return Generation(*row) if row else None
+
+
+def read_frozen(conn: Connection, generation: int) -> bytes:
+    ((stored, frozen),) = run(
+        conn, "SELECT format, frozen FROM foldin.generations WHERE id = %(id)s", id=generation
+    )
+    check_format(stored)
+    return bytes(frozen)
+
+
+def add_rows(conn: Connection, generation: int, keys: Array, rows: Array) -> None:
+    """Binary COPY. Every tuple has one size, so NumPy lays them out."""
+    layout = np.dtype(
+        [
+            ("columns", ">i2"),
+            ("generation_size", ">i4"),
+            ("generation", ">i8"),
+            ("key_size", ">i4"),
+            ("key", ">i8"),
+            ("weights_size", ">i4"),
+            ("weights", "<f4", rows.shape[1:]),
+        ]
+    )
+    order = np.argsort(keys)  # keeps the index's writes together
+    with driver(conn).cursor().copy("COPY foldin.embeddings FROM STDIN (FORMAT binary)") as copy:
+        copy.write(COPY_HEADER)
+        for start in range(0, len(keys), ROWS_PER_CHUNK):
+            chosen = order[start : start + ROWS_PER_CHUNK]
+            tuples = np.empty(len(chosen), layout)
+            tuples[:] = (3, 8, generation, 8, 0, 4 * rows.shape[1], 0)
+            tuples["key"], tuples["weights"] = keys[chosen], rows[chosen]
+            copy.write(tuples.view(np.uint8).data)
+        copy.write(COPY_TRAILER)
+
+
+def replace_rows(conn: Connection, generation: int, keys: Array, rows: Array) -> None:
+    run(
+        conn,
+        "DELETE FROM foldin.embeddings WHERE generation = %(id)s AND key = ANY(%(keys)s::bigint[])",
+        id=generation,
+        keys=f"{{{','.join(map(str, keys.tolist()))}}}",  # several times faster than adapting a list
+    )
+    add_rows(conn, generation, keys, rows)
+
+
+def read_rows(conn: Connection, generation: int) -> Iterator[tuple[Array, Array]]:
+    """Keys and their rows, in chunks."""
+    query = "SELECT key, weights FROM foldin.embeddings WHERE generation = %(id)s"
+    for found in stream(conn, query, ROWS_PER_CHUNK, {"id": generation}):
+        keys, weights = zip(*found, strict=True)
+        yield np.array(keys, np.int64), np.frombuffer(bytearray().join(weights), "<f4").reshape(len(keys), -1)
+
+
+def erase_rows(conn: Connection, keys: Sequence[int]) -> None:
+    """From every generation."""
+    run(
+        conn,
+        """DELETE FROM foldin.embeddings
+           WHERE generation = ANY(ARRAY(SELECT id FROM foldin.generations)) AND key = ANY(%(keys)s::bigint[])""",
+        keys=list(keys),
+    )
+
+
+def prune_generations(conn: Connection) -> None:
+    """Keep the serving generation and the one before it."""
+    dropped = run(
+        conn,
+        """DELETE FROM foldin.generations USING foldin.training
+           WHERE id IS DISTINCT FROM generation AND id IS DISTINCT FROM previous RETURNING id""",
+    )
+    for (generation,) in dropped.fetchall():
+        run(conn, "DELETE FROM foldin.embeddings WHERE generation = %(id)s", id=generation)

@@ -1,0 +1,139 @@
+"""The change log. Its numbers have no gaps and follow the order of commits, so a reader misses nothing."""
+
+import secrets
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from foldin import changes, packing
+from foldin.arrays import Array
+from foldin.changes import Change, Entry, Position
+from foldin.errors import FoldinError
+from foldin.store.database import Lock, lock, run
+
+KINDS: dict[str, type[Change]] = {
+    "interactions": changes.NewInteractions,
+    "items": changes.PutItems,
+    "delete items": changes.DeleteItems,
+    "users": changes.PutUsers,
+    "delete user": changes.DeleteUser,
+    "merge": changes.MergeUsers,
+    "learned": changes.Learned,
+    "published": changes.Published,
+    "expired": changes.Expired,
+}
+KIND_OF = {kind: name for name, kind in KINDS.items()}
+ENTRIES_PER_READ = 1_000
+BYTES_PER_READ = 4 * 2**20
+
+
+class LostPosition(FoldinError):
+    """The log no longer holds the reader's position: it was pruned, or rewound by a restore."""
+
+
+class Totals(NamedTuple):
+    """What the log has seen since it began."""
+
+    arrived: int = 0  # interactions
+    removed: int = 0  # interactions, erased or expired
+    edits: int = 0  # records written or deleted, and merges
+    erasures: int = 0  # users
+    bytes: int = 0
+
+    @property
+    def stored(self) -> int:
+        return self.arrived - self.removed
+
+
+def _totals(change: Change, payload: bytes) -> Totals:
+    size = changes.size(change)
+    match change:
+        case changes.NewInteractions():
+            return Totals(arrived=size, bytes=len(payload))
+        case changes.Expired():
+            return Totals(removed=size, bytes=len(payload))
+    return Totals(edits=size, erasures=int(isinstance(change, changes.DeleteUser)), bytes=len(payload))
+
+
+def hold(conn: Connection) -> None:
+    """Take the log's lock: all earlier writes are now visible, and later ones wait for this commit."""
+    lock(conn, Lock.LOG)
+
+
+def append(conn: Connection, *written: Change) -> None:
+    """Log what this transaction wrote. Call it last: every other writer waits from here to the commit."""
+    pieces = [piece for change in written for piece in changes.pieces(change)]
+    payloads = [packing.dumps(piece) for piece in pieces]
+    # The lock is a statement of its own, because a statement sees only what was committed when it began.
+    hold(conn)
+    for piece, payload in zip(pieces, payloads, strict=True):
+        run(
+            conn,
+            """INSERT INTO foldin.changes
+               SELECT seq + 1, %(token)s, clock_timestamp(), arrived + %(arrived)s, removed + %(removed)s,
+                      edits + %(edits)s, erasures + %(erasures)s, bytes + %(bytes)s, %(kind)s, %(payload)s
+               FROM foldin.changes ORDER BY seq DESC LIMIT 1""",
+            token=secrets.randbits(63),
+            kind=KIND_OF[type(piece)],
+            payload=payload,
+            **_totals(piece, payload)._asdict(),
+        )
+
+
+def head(conn: Connection) -> tuple[Position, Totals]:
+    """The latest entry's position. Pruning always leaves that entry."""
+    ((seq, token, *totals),) = run(
+        conn, f"SELECT seq, token, {', '.join(Totals._fields)} FROM foldin.changes ORDER BY seq DESC LIMIT 1"
+    )
+    return Position(seq, token), Totals(*totals)
+
+
+def read(conn: Connection, after: Position) -> list[Entry]:
+    """The next few megabytes of entries; none means that the reader has caught up."""
+    rows = run(
+        conn,
+        """SELECT seq, token, kind, CASE WHEN seq > %(seq)s THEN payload END
+           FROM foldin.changes
+           WHERE seq BETWEEN %(seq)s AND %(last)s
+             AND (seq <= %(seq)s + 1
+                  OR bytes <= (SELECT bytes + %(bytes)s FROM foldin.changes WHERE seq = %(seq)s))
+           ORDER BY seq""",
+        seq=after.seq,
+        last=after.seq + ENTRIES_PER_READ,
+        bytes=BYTES_PER_READ,
+    ).fetchall()
+    if not rows or rows[0][:2] != after:
+        raise LostPosition(f"the change log no longer holds entry {after.seq}")
+    return [
+        Entry(Position(seq, token), packing.loads(KINDS[kind], payload))
+        for seq, token, kind, payload in rows[1:]
+    ]
+
+
+def erase(conn: Connection, user_keys: Array, after: int) -> None:
+    """Rewrite the entries past `after` that hold anything of these users."""
+    rows = run(
+        conn,
+        """SELECT seq, kind, payload FROM foldin.changes
+           WHERE seq > %(after)s AND kind IN ('interactions', 'users', 'learned')
+             AND EXISTS (SELECT FROM unnest(%(keys)s::bytea[]) key WHERE position(key IN payload) > 0)
+           ORDER BY seq FOR UPDATE""",
+        after=after,
+        keys=[key.tobytes() for key in user_keys],
+    )
+    for seq, kind, payload in rows:
+        rest = packing.dumps(changes.without_users(packing.loads(KINDS[kind], payload), user_keys))
+        run(conn, "UPDATE foldin.changes SET payload = %(rest)s WHERE seq = %(seq)s", rest=rest, seq=seq)
+
+
+def prune(conn: Connection, needed: Iterable[int], grace_seconds: float) -> None:
+    """Drop entries before every needed one. Recent ones stay, for readers that are a moment behind."""
+    run(
+        conn,
+        """DELETE FROM foldin.changes WHERE seq < (
+               SELECT max(seq) FROM foldin.changes
+               WHERE seq <= %(needed)s AND logged_at <= clock_timestamp() - make_interval(secs => %(grace)s))""",
+        needed=min(needed),
+        grace=grace_seconds,
+    )
