@@ -52,8 +52,8 @@ Table(
     "interactions",
     metadata,
     Column("user_key", BigInteger, nullable=False),  # of `user_id`; aliases are resolved on reading
-    Column("fingerprint", BigInteger, nullable=False),  # a hash of what was sent
     Column("happened_at", Moment, nullable=False),
+    Column("sent_at", Moment),  # the timestamp as sent, by which a retry is recognised
     Column("counts_as", REAL, nullable=False),  # the weight that is learned from
     Column("user_id", Id, nullable=False),
     Column("item_id", Id, nullable=False),
@@ -61,7 +61,7 @@ Table(
     Column("weight", Double),
     Column("rating", Double),
     Column("id", Id),
-    Index("interactions_by_user", "user_key", "fingerprint"),
+    Index("interactions_by_user", "user_key", "happened_at"),
     Index("interactions_by_id", "id", unique=True, postgresql_where=text("id IS NOT NULL")),
 )
 Table(

@@ -26,8 +26,8 @@ CREATE INDEX aliases_by_owner ON foldin.aliases (into_key);
 
 CREATE TABLE foldin.interactions (
     user_key bigint NOT NULL,
-    fingerprint bigint NOT NULL,
     happened_at timestamptz NOT NULL,
+    sent_at timestamptz,
     counts_as real NOT NULL,
     user_id text COLLATE "C" NOT NULL,
     item_id text COLLATE "C" NOT NULL,
@@ -36,7 +36,7 @@ CREATE TABLE foldin.interactions (
     rating double precision,
     id text COLLATE "C"
 );
-CREATE INDEX interactions_by_user ON foldin.interactions (user_key, fingerprint);
+CREATE INDEX interactions_by_user ON foldin.interactions (user_key, happened_at);
 CREATE UNIQUE INDEX interactions_by_id ON foldin.interactions (id) WHERE id IS NOT NULL;
 
 CREATE TABLE foldin.changes (

@@ -1,0 +1,93 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from foldin.changes import Position
+from foldin.errors import Conflict, InvalidInput
+from foldin.keys import USERS
+from foldin.records import epoch_seconds
+from foldin.store import history, log, transaction
+from foldin.store.interactions import record_interactions
+from foldin.weights import Weights
+
+
+def event(**fields):
+    return {"user_id": "ann", "item_id": "hat"} | fields
+
+
+def record(engine, *events):
+    with transaction(engine) as conn:
+        return record_interactions(conn, events, Weights({}, 4)).tolist()
+
+
+def stored(engine, user_id="ann"):
+    with transaction(engine) as conn:
+        return history.user_history(conn, user_id, 10_000, 0)
+
+
+def logged(engine):
+    with transaction(engine) as conn:
+        return [entry.change for entry in log.read(conn, Position())]
+
+
+def test_an_interaction_is_stored_and_logged_as_sent(engine):
+    sent = event(item_id="A/B 1:é", type="Like", weight=0.1, rating=0.0, id="e1")
+
+    assert record(engine, sent | {"timestamp": 1_700_000_000.000001}) == [True]
+
+    assert stored(engine) == [sent | {"timestamp": "2023-11-14T22:13:20.000001Z"}]
+    (entry,) = logged(engine)
+    assert (entry.user_keys.tolist(), entry.item_ids) == ([USERS.key("ann")], ["A/B 1:é"])
+    assert entry.weights.tolist() == [pytest.approx(0.1)]
+
+
+def test_an_id_counts_once_and_interactions_without_one_always_count(engine):
+    assert record(engine, event(id="b"), event(), event(id="b"), event()) == [True, True, False, True]
+    assert record(engine, event(id="b"), event(id="a"), event()) == [False, True, True]
+    assert record(engine, event(id="a")) == [False]
+
+    assert len(stored(engine)) == 5
+    assert [len(entry) for entry in logged(engine)] == [3, 2]
+
+
+@pytest.mark.parametrize(
+    "change", [{"user_id": "bo"}, {"item_id": "cap"}, {"type": "like"}, {"weight": 1.0}, {"timestamp": 5.0}]
+)
+def test_an_id_with_other_content_is_a_conflict_and_stores_nothing(engine, change):
+    record(engine, event(id="a"))
+
+    for batch in [event(id="b"), event(id="a", **change)], [event(id="c"), event(id="c", **change)]:
+        with pytest.raises(Conflict, match=f"another {next(iter(change))}") as raised:
+            record(engine, *batch)
+        assert raised.value.field == "[1].id"
+    assert len(stored(engine)) == 1
+
+
+def test_missing_and_future_times_become_the_arrival_in_order_and_retries_still_match(engine):
+    future, before = event(id="a", item_id="2", timestamp=time.time() + 9_999), time.time()
+
+    record(engine, event(id="z", item_id="1"), future, event(item_id="3"))
+
+    latest_first = stored(engine)
+    assert [found["item_id"] for found in latest_first] == ["3", "2", "1"]
+    times = [epoch_seconds(found["timestamp"]) for found in latest_first]
+    assert time.time() > times[0] > times[1] > times[2] >= before - 1e-6
+    assert record(engine, future, future | {"timestamp": times[1]}) == [False, False]
+
+
+def test_a_type_with_no_weight_is_refused_by_its_place(engine):
+    with pytest.raises(InvalidInput, match="'ponder' has no weight") as raised:
+        record(engine, event(type="ponder", weight=2.0), event(type="ponder"))
+    assert raised.value.field == "[1].type"
+
+
+def test_concurrent_batches_of_the_same_ids_store_each_once(engine):
+    def send(batch):
+        return sum(record(engine, *batch))
+
+    with ThreadPoolExecutor(4) as pool:
+        for round in range(3):
+            events = [event(id=f"{round}/{k}") for k in range(2_000)]
+            assert sum(pool.map(send, [events, events[::-1], events[500:], events[::-3]])) == 2_000
+    assert sum(map(len, logged(engine))) == len(stored(engine)) == 6_000
