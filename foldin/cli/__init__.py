@@ -18,6 +18,9 @@ app = typer.Typer(
 app.command()(running.up)
 app.command()(running.serve)
 app.command()(running.train)
+app.command()(admin.status)
+app.command()(admin.retrain)
+app.command()(admin.rollback)
 app.command()(admin.migrate)
 
 

@@ -1,6 +1,14 @@
 """Commands that look after a database and its model."""
 
-from foldin.cli.common import DatabaseUrl, DataDir, open_database
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foldin.cli.common import AsJson, DatabaseUrl, DataDir, open_database, print_report
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 
 def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
@@ -14,3 +22,80 @@ def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     """
     with open_database(database_url=database_url, data_dir=data_dir):
         print("The database is up to date.")
+
+
+def status(
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless a trainer is running.")] = False,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Show what is stored, and how far training has got.
+
+    \b
+    Examples:
+      foldin status
+      foldin status --json --data-dir ./shop
+    """
+    from foldin.store import consistent_view, items
+    from foldin.store.generations import get_generation
+    from foldin.store.training import read_training
+
+    with open_database(database_url=database_url, data_dir=data_dir) as (_, engine):
+        with consistent_view(engine) as conn:
+            training = read_training(conn)
+            generation = get_generation(conn, training.generation or 0)
+            report = {
+                "state": training.state,
+                "trainer": "running" if training.live else "not running",
+                "activity": training.activity and training.activity["stage"],
+                "error": training.error,
+                "item_records": items.count_items(conn),
+                "interactions": training.totals.stored,
+                "pending": training.pending,
+                "lag_seconds": round(training.lag_seconds, 1),
+                "generation": training.generation,
+                "trained_at": generation and generation.trained_at.isoformat(timespec="seconds"),
+                "previous_generation": training.previous,
+            }
+        print_report(report, as_json)
+    if check and not training.live:
+        raise typer.Exit(1)
+
+
+def retrain(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
+    """Ask the trainer for a new model.
+
+    The old one serves until the new one is ready. `foldin status` shows how far it has got.
+
+    \b
+    Example:
+      foldin retrain --data-dir ./shop
+    """
+    from foldin.store.training import request_retrain
+
+    _ask_trainer(request_retrain, "train a new model", database_url=database_url, data_dir=data_dir)
+
+
+def rollback(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
+    """Go back to the model that served before this one.
+
+    No data is lost: the older model learns what has arrived since.
+
+    \b
+    Example:
+      foldin rollback --data-dir ./shop
+    """
+    from foldin.store.training import request_rollback
+
+    _ask_trainer(request_rollback, "go back one model", database_url=database_url, data_dir=data_dir)
+
+
+def _ask_trainer(request: "Callable[[Connection], None]", task: str, **flags: object) -> None:
+    from foldin.store import transaction
+    from foldin.store.training import read_training
+
+    with open_database(**flags) as (_, engine), transaction(engine) as conn:
+        request(conn)
+        live = read_training(conn).live
+    print(f"The trainer will {task}." if live else f"No trainer is running. The next one will {task}.")

@@ -65,7 +65,7 @@ def open_stack(**flags: Any) -> Iterator[Stack]:
 
 
 def _interrupt_once(*_: object) -> None:
-    """A signal often comes twice, directly and through `uv run`; the second must not cut the stop short."""
+    """A signal may come twice, directly and through `uv run`; the second must not cut the stop short."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
