@@ -4,15 +4,18 @@ import fcntl
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from foldin.errors import FoldinError
-from foldin.postgres.cluster import Cluster
+from foldin.postgres.cluster import POLL_SECONDS, Cluster
 from foldin.postgres.locks import try_lock
 
 WATCH_SECONDS = 0.5
+JANITOR_SECONDS = 5
 
 
 @contextmanager
@@ -39,14 +42,26 @@ def embedded(data_dir: Path) -> Iterator[str]:
             leaving.set()
             if watcher.is_alive():
                 watcher.join()
-            fcntl.flock(users, fcntl.LOCK_UN)
-            if try_lock(users):
-                with suppress(FileNotFoundError):  # the folder has been removed
-                    cluster.stop()
-            else:
-                # Either others still use it, or the janitor is stopping it and this waits for that.
-                fcntl.flock(users, fcntl.LOCK_SH)
-            fcntl.flock(users, fcntl.LOCK_UN)
+            with suppress(FileNotFoundError):  # the folder has been removed
+                _leave(cluster, users)
+
+
+def _leave(cluster: Cluster, users: IO[bytes]) -> None:
+    """If nobody else uses the cluster, return only when nothing of it is running."""
+    fcntl.flock(users, fcntl.LOCK_UN)
+    if not try_lock(users):
+        # Either others still use it, or the janitor is stopping it and this waits for that.
+        fcntl.flock(users, fcntl.LOCK_SH)
+        fcntl.flock(users, fcntl.LOCK_UN)
+        if not try_lock(users):
+            return
+    cluster.stop()
+    fcntl.flock(users, fcntl.LOCK_UN)
+    # The janitor now ends too, unless a new user has just arrived.
+    deadline = time.monotonic() + JANITOR_SECONDS
+    with (cluster.folder / "janitor.lock").open("ab") as janitor:
+        while not try_lock(janitor) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
 
 
 def _keep_running(cluster: Cluster) -> str:
