@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from foldin import packing
 from foldin.catalogue import Catalogue
-from foldin.changes import Entry, Learned, Position
+from foldin.changes import Entry, Learned, NewInteractions, Position
 from foldin.corpus import Corpus
 from foldin.ranking.indexes import ItemIndexes
 from foldin.scoring import Patch, Scorer
@@ -43,4 +43,6 @@ class Snapshot:
             self.catalogue.apply(self.corpus, change)
             self.scorer.refresh(self.corpus, described)
             self.indexes.update(self.scorer, described)
+            if isinstance(change, NewInteractions):
+                self.scorer.count(self.corpus, self.corpus.rows_of(change)[1])
         self.position = entry.position

@@ -107,7 +107,8 @@ def erase_rows(conn: Connection, keys: Sequence[int]) -> None:
     run(
         conn,
         """DELETE FROM foldin.embeddings
-           WHERE generation = ANY(ARRAY(SELECT id FROM foldin.generations)) AND key = ANY(%(keys)s::bigint[])""",
+           WHERE generation = ANY(ARRAY(SELECT id FROM foldin.generations))
+             AND key = ANY(%(keys)s::bigint[])""",
         keys=list(keys),
     )
 

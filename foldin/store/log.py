@@ -1,7 +1,6 @@
 """The change log. Its numbers have no gaps and follow the order of commits, so a reader misses nothing."""
 
 import secrets
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -10,7 +9,7 @@ from foldin import changes, packing
 from foldin.arrays import Array
 from foldin.changes import Change, Entry, Position
 from foldin.errors import FoldinError
-from foldin.store.database import Lock, lock, run
+from foldin.store.database import Lock, lock, one, run
 
 KINDS: dict[str, type[Change]] = {
     "interactions": changes.NewInteractions,
@@ -89,6 +88,10 @@ def head(conn: Connection) -> tuple[Position, Totals]:
     return Position(seq, token), Totals(*totals)
 
 
+def position_of(conn: Connection, seq: int) -> Position:
+    return Position(seq, one(conn, "SELECT token FROM foldin.changes WHERE seq = %(seq)s", seq=seq))
+
+
 def read(conn: Connection, after: Position) -> list[Entry]:
     """The next few megabytes of entries; none means that the reader has caught up."""
     rows = run(
@@ -127,13 +130,14 @@ def erase(conn: Connection, user_keys: Array, after: int) -> None:
         run(conn, "UPDATE foldin.changes SET payload = %(rest)s WHERE seq = %(seq)s", rest=rest, seq=seq)
 
 
-def prune(conn: Connection, needed: Iterable[int], grace_seconds: float) -> None:
-    """Drop entries before every needed one. Recent ones stay, for readers that are a moment behind."""
+def prune(conn: Connection, needed: int, grace_seconds: float) -> None:
+    """Drop entries before `needed`. Recent ones stay, for readers that are a moment behind."""
     run(
         conn,
         """DELETE FROM foldin.changes WHERE seq < (
                SELECT max(seq) FROM foldin.changes
-               WHERE seq <= %(needed)s AND logged_at <= clock_timestamp() - make_interval(secs => %(grace)s))""",
-        needed=min(needed),
+               WHERE seq <= %(needed)s
+                 AND logged_at <= clock_timestamp() - make_interval(secs => %(grace)s))""",
+        needed=needed,
         grace=grace_seconds,
     )

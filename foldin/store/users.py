@@ -108,7 +108,8 @@ def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
     run(
         conn,
         """WITH moved AS (
-               UPDATE foldin.aliases SET into_key = %(into_key)s, into_id = %(into_id)s WHERE into_key = %(key)s)
+               UPDATE foldin.aliases SET into_key = %(into_key)s, into_id = %(into_id)s
+               WHERE into_key = %(key)s)
            INSERT INTO foldin.aliases VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s)""",
         key=keys[0],
         id=visitor_id,

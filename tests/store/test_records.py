@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from foldin.errors import Conflict, InvalidInput, NotFound
+from foldin.keys import USERS
+from foldin.store import history as stored_history
+from foldin.store import items, log, users
+from foldin.trainer.sources import read_corpus
+from tests.store.writing import eligible, history, logged, record, replayed, sql, write
+
+
+def clicks(user_id, *item_ids):
+    return [{"user_id": user_id, "item_id": item_id} for item_id in item_ids]
+
+
+def test_the_last_of_two_records_with_one_id_wins(engine):
+    write(engine, items.put_items, [{"id": "a", "text": "first"}, {"id": "a", "text": "last"}])
+
+    assert write(engine, items.get_item, "a") == {"id": "a", "text": "last"}
+
+
+def test_reposting_unchanged_records_writes_nothing(engine):
+    write(engine, items.put_items, [{"id": "a", "features": {"x": 1.5, "y": ["é"]}}])
+    write(engine, users.put_users, [{"id": "u", "text": "hi"}])
+    versions = " UNION ALL ".join(
+        f"SELECT xmin::text, xmax::text FROM foldin.{t}" for t in ("items", "users")
+    )
+    before = sql(engine, versions)
+
+    assert (
+        write(engine, items.put_items, [{"features": {"y": ["é"], "x": 1.5}, "id": "a", "text": None}]) == 0
+    )
+    assert write(engine, users.put_users, [{"text": "hi", "id": "u"}]) == 0
+    assert (sql(engine, versions), len(logged(engine))) == (before, 2)
+
+
+def test_vectors_of_two_lengths_are_refused_but_all_may_change_together(engine):
+    write(engine, items.put_items, [{"id": "a", "vector": [1.0, 2.0]}])
+
+    with pytest.raises(InvalidInput, match="not both 2 and 3"):
+        write(engine, items.put_items, [{"id": "b", "vector": [1.0, 2.0, 3.0]}])
+    write(engine, items.put_items, [{"id": "a", "vector": [1.0, 2.0, 3.0]}])
+
+    assert replayed(engine).item_dense.tolist() == [[1, 2, 3]]
+
+
+def test_named_items_are_eligible_until_a_record_is_sent_and_deleted_ones_stay_gone(engine):
+    record(engine, clicks("u", "a", "b", "c"))
+    write(engine, items.delete_items, ["c"])
+    record(engine, clicks("u", "c"))
+    assert eligible(replayed(engine)) == eligible(read_corpus(engine)) == {"a", "b"}
+
+    write(engine, items.put_items, [{"id": "a"}])
+    write(engine, items.delete_items, ["a"])
+    record(engine, clicks("u", "a", "d"))
+    assert eligible(replayed(engine)) == eligible(read_corpus(engine)) == set()
+
+
+def test_a_merge_is_idempotent_and_late_events_follow_it(engine):
+    record(engine, clicks("visitor", "a") + clicks("ann", "b"))
+    write(engine, users.put_users, [{"id": "visitor", "features": {"city": "Oslo"}}])
+    for pair in ("visitor", "ann"), ("visitor", "ann"), ("ann", "visitor"):
+        write(engine, users.merge_users, *pair)
+    record(engine, clicks("visitor", "c"))
+
+    assert history(replayed(engine), "ann") == history(read_corpus(engine), "visitor") == ["a", "b", "c"]
+    assert [i["item_id"] for i in write(engine, stored_history.user_history, "ann", 2, 0)] == ["c", "b"]
+    assert write(engine, users.get_user, "ann") == {"id": "ann", "features": {"city": "Oslo"}}
+    assert write(engine, lambda conn: list(users.read_user_ids(conn))) == [["ann"]]
+
+
+def test_a_shared_device_never_merges_two_people(engine):
+    write(engine, users.merge_users, "tablet", "ann")
+
+    with pytest.raises(Conflict):
+        write(engine, users.merge_users, "tablet", "bob")
+
+
+def test_erasing_a_user_leaves_no_trace_of_their_events_record_or_aliases(engine):
+    record(engine, clicks("secret-visitor", "secret-item") + clicks("bob", "a") + clicks("secret-ann", "a"))
+    write(engine, users.put_users, [{"id": "secret-ann", "text": "secret words"}, {"id": "bob"}])
+    write(engine, users.merge_users, "secret-visitor", "secret-ann")
+
+    write(engine, users.delete_user, "secret-ann")
+
+    tables = sql(engine, "SELECT tablename::text FROM pg_tables WHERE schemaname = 'foldin'")
+    everything = str([sql(engine, f"SELECT * FROM foldin.{table}") for (table,) in tables])
+    assert "bob" in everything
+    assert "secret" not in everything
+    corpus = replayed(engine)
+    assert (history(corpus, "secret-ann"), history(corpus, "bob")) == ([], ["a"])
+    assert (corpus.count_users(), write(engine, log.head)[1].stored) == (1, 1)
+    assert not np.isin(logged(engine)[0].change.user_keys, USERS.keys(["secret-ann", "secret-visitor"])).any()
+    with pytest.raises(NotFound):
+        write(engine, users.get_user, "secret-visitor")
+
+
+USER, ITEM = st.sampled_from("uvw"), st.sampled_from("abc")
+WRITE = st.one_of(
+    st.tuples(st.just(record), st.builds(lambda *click: clicks(*click), USER, ITEM, ITEM)),
+    st.tuples(
+        st.just(items.put_items),
+        st.lists(st.fixed_dictionaries({"id": ITEM, "available": st.booleans()}), min_size=1),
+    ),
+    st.tuples(st.just(items.delete_items), st.lists(ITEM)),
+    st.tuples(st.just(users.put_users), st.lists(st.fixed_dictionaries({"id": USER}))),
+    st.tuples(st.just(users.merge_users), USER, USER),
+    st.tuples(st.just(users.delete_user), USER),
+)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(WRITE, min_size=4, max_size=12))
+def test_following_the_log_agrees_with_reading_the_tables(engine, writes):
+    sql(engine, "DELETE FROM foldin.changes WHERE seq > 0")
+    for table in "items", "users", "aliases", "interactions":
+        sql(engine, f"DELETE FROM foldin.{table}")
+    followed, position = replayed(engine), log.Position()
+    for function, *arguments in writes:
+        try:
+            record(engine, *arguments) if function is record else write(engine, function, *arguments)
+        except Conflict:
+            continue
+        for entry in write(engine, log.read, position):
+            position = entry.position
+            followed.apply(entry.change)
+
+    def people(corpus):
+        return corpus.count_users(), [history(corpus, user) for user in "uvw"]
+
+    stored = read_corpus(engine)
+    assert people(followed) == people(replayed(engine)) == people(stored)
+    assert eligible(replayed(engine)) == eligible(stored)
+    # An item that only an erased user named stays in a running process until the next snapshot.
+    if stored.listed or not write(engine, log.head)[1].erasures:
+        assert (followed.count_items(), eligible(followed)) == (stored.count_items(), eligible(stored))

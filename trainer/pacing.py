@@ -1,0 +1,50 @@
+"""When to act on work that is due, given how fast writes are coming in."""
+
+import math
+
+from foldin.store.training import Training
+
+QUIET_SECONDS = 0.5
+STEP_SECONDS = 1.0  # under steady writes: fewer checkpoints rewrite the popular rows less often
+FLOOD_PER_SECOND = 10_000
+LONGEST_WAIT_SECONDS = 600
+
+
+class Pacing:
+    def __init__(self) -> None:
+        self._written = -1
+        self._written_at = self._flooded_at = self._stepped_at = -math.inf
+        self._window = (-math.inf, 0)
+        self._due_at = math.inf
+
+    def observe(self, status: Training) -> None:
+        written = status.totals.arrived + status.totals.edits
+        if written != self._written and self._written >= 0:
+            self._written_at = status.now
+        self._written = written
+        began, before = self._window
+        if status.now - began >= 1:
+            if (written - before) / (status.now - began) > FLOOD_PER_SECOND:
+                self._flooded_at = status.now
+            self._window = (status.now, written)
+
+    def may_step(self, status: Training) -> bool:
+        """At once if writes have paused, and otherwise on a timer."""
+        # A bulk load that outweighs the history is left to the generation that it has made due.
+        if status.generation_due and status.pending > max(status.totals.stored / 2, FLOOD_PER_SECOND):
+            return False
+        if status.now > self._written_at or status.now - self._stepped_at >= STEP_SECONDS:
+            self._stepped_at = status.now
+            return True
+        return False
+
+    def may_build(self, status: Training) -> bool:
+        """At once if writes have paused, after a rest if they are steady, and not during a bulk load."""
+        self._due_at = min(self._due_at, status.now)
+        waited, rest = status.now - self._due_at, 3 * (status.built.seconds if status.built else 0)
+        quiet = status.now - self._written_at >= QUIET_SECONDS
+        steady = waited >= max(rest, 3) and status.now - self._flooded_at > 2
+        return quiet or steady or waited > max(rest, LONGEST_WAIT_SECONDS)
+
+    def build_started(self) -> None:
+        self._due_at = math.inf
