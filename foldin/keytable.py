@@ -54,7 +54,7 @@ class KeyTable:
     def find(self, keys: Array) -> Array:
         """Each key's row as int32, or MISSING."""
         rows = np.empty(len(keys), np.int32)
-        _find(self.slots, self.keys, np.require(keys, np.int64, "CAW"), rows)
+        _find(self.slots, self.keys, np.require(keys, np.int64, ["C", "A", "W"]), rows)
         return rows
 
     def add(self, keys: Array) -> tuple[Array, Array]:

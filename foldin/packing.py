@@ -28,7 +28,7 @@ SMALLEST_MAPPED = 2**18
 _read: ContextVar[Read] = ContextVar("read")
 _converter = cattrs.Converter(detailed_validation=False)
 _converter.register_structure_hook_func(
-    lambda hint: (get_origin(hint) or hint) is np.ndarray,
+    lambda hint: np.ndarray in (hint, get_origin(hint)),
     lambda place, _: _read.get()(np.dtype(place[0]), tuple(place[1]), place[2]),
 )
 
