@@ -15,6 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+app.command()(running.demo)
 app.command()(running.up)
 app.command()(running.serve)
 app.command()(running.train)

@@ -1,0 +1,79 @@
+"""`foldin up`, filled with a real shop's data."""
+
+import time
+from pathlib import Path
+
+from sqlalchemy import Engine
+
+from foldin.cli.progress import progress_bars
+from foldin.cli.stack import Stack, open_stack
+from foldin.errors import Conflict
+from foldin.settings import load_settings
+from foldin.store import log, transaction
+from foldin.store.notes import get_note, put_note
+
+NOTE = "demo"
+HOUSEHOLD = "1228"
+HOT_DOG_BUNS = "1098066"
+
+
+def run_demo(port: int | None, database_url: str | None, data_dir: Path | None) -> None:
+    settings = load_settings(data_dir=data_dir)
+    given = settings.model_fields_set
+    with open_stack(
+        host="127.0.0.1",
+        port=port,
+        database_url=database_url,
+        data_dir=settings.data_dir if "data_dir" in given else settings.data_dir.with_name("demo"),
+        log_level=None if "log_level" in given else "warning",
+    ) as stack:
+        loaded = _claim(stack.engine)
+        stack.start_api()  # it compiles its kernels while the data loads
+        if not loaded:
+            _load(stack)
+        stack.start_trainer()
+        stack.supervisor.wait_until(lambda: _serves_a_model(stack))
+        print(_welcome(stack), flush=True)
+        stack.supervisor.run_forever()
+
+
+def _claim(engine: Engine) -> bool:
+    """Whether the demo's data is all there. Refuses a database that holds anyone else's."""
+    with transaction(engine) as conn:
+        if (loaded := get_note(conn, NOTE)) is None:
+            if any(log.head(conn)[1]):
+                raise Conflict("this database already holds data; give the demo an empty --data-dir")
+            put_note(conn, NOTE, False)
+    return bool(loaded)
+
+
+def _load(stack: Stack) -> None:
+    from foldin.cli import journey
+
+    source = journey.data_folder()
+    print("Loading Complete Journey, a year of grocery purchases published by 84.51°.", flush=True)
+    started = time.monotonic()
+    with progress_bars() as progress:
+        journey.load(stack.engine, stack.settings, source, progress)
+    with transaction(stack.engine) as conn:
+        put_note(conn, NOTE, True)
+        purchases = log.head(conn)[1].stored
+    print(f"Loaded {purchases:,} purchases in {time.monotonic() - started:.0f} s. Training.", flush=True)
+
+
+def _serves_a_model(stack: Stack) -> bool:
+    if not stack.api_is_ready():
+        return False
+    return bool(stack.api.get("/model").json().get("generation"))
+
+
+def _welcome(stack: Stack) -> str:
+    url = stack.api.base_url
+    curl = 'curl -H "Authorization: Bearer $FOLDIN_API_KEY"' if stack.settings.api_key else "curl"
+    return f"""
+foldin is ready. What a household might buy next, and what is like hot dog buns:
+
+  {curl} '{url}/recommend?user_id={HOUSEHOLD}&n=5&fields=title'
+  {curl} '{url}/similar?item_id={HOT_DOG_BUNS}&n=5&fields=title'
+
+The console is at {url}, and the API's reference at {url}/docs. Ctrl-C stops the demo."""
