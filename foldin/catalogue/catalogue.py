@@ -58,7 +58,8 @@ class Catalogue:
             self.item_terms.grow(count)
             self.documents.grow(count)
             self.eligible = grown(self.eligible, count)
-            self._follow_eligibility(corpus, np.arange(known, count, dtype=np.int32))
+            self.eligible[known:] = corpus.eligible[known:]
+            self.recent.note(np.arange(known, count, dtype=np.int32), [ELIGIBILITY], count)
         if corpus.listed != self.listed:
             self.listed, self.eligible[:] = corpus.listed, corpus.eligible
             self.recent.clear()

@@ -1,5 +1,6 @@
 """The eligible items that pass a filter, as a mask that is kept up to date row by row."""
 
+import itertools
 from collections.abc import Callable
 from threading import Lock
 
@@ -18,6 +19,7 @@ from foldin.keytable import MISSING
 REBUILT_SHARE = 1 / 16  # with more edits than this to catch up on, starting afresh is quicker
 # Rough costs in seconds, for telling slow requests from quick ones.
 CLAUSE_COST, VALUE_COST, MASK_ROW_COST, TESTED_ROW_COST = 30e-6, 1.5e-6, 1e-9, 30e-9
+_versions = itertools.count()
 
 
 def _combined(condition: Condition, test: Callable[[Clause], Array], count: int) -> Array:
@@ -79,7 +81,7 @@ def passing(corpus: Corpus, catalogue: Catalogue, condition: Condition, rows: Ar
 
 
 def holding(catalogue: Catalogue, name: str, terms: set[int]) -> Array:
-    """A mask of the items that have any of these terms of one field."""
+    """A mask of the items that have any of these terms in one field."""
     column, edited = column_of(catalogue, name)
     wanted = np.fromiter(terms, np.int32, len(terms))
     mask = column.mask(column.places(wanted), len(catalogue))
@@ -90,26 +92,12 @@ def holding(catalogue: Catalogue, name: str, terms: set[int]) -> Array:
     return mask
 
 
-class Selection:
-    """Callers must not change `mask` or `rows`."""
+class RowSet:
+    """Some items. Callers must not change `mask` or `rows`."""
 
-    def __init__(self, corpus: Corpus, catalogue: Catalogue, condition: Condition) -> None:
-        self._condition = condition
-        self._names = list(dict.fromkeys(clause.field for clause in clauses(condition)))
-        self._field_keys = [ELIGIBILITY, *map(FIELDS.key, self._names)]
-        self._lock = Lock()
-        self._build(corpus, catalogue)
-        self._note_absent(catalogue)
-        self.position = catalogue.recent.position
-
-    def _build(self, corpus: Corpus, catalogue: Catalogue) -> None:
-        self.mask: Array = passing(corpus, catalogue, self._condition)
-        self.mask &= corpus.eligible.view(np.bool_)
-        self.count = int(np.count_nonzero(self.mask))
+    def __init__(self, mask: Array) -> None:
+        self.mask, self.count = mask, int(np.count_nonzero(mask))
         self._rows: Array | None = None
-
-    def _note_absent(self, catalogue: Catalogue) -> None:
-        self.absent_fields = [n for n in self._names if n != ID_FIELD and not catalogue.count_values(n)]
 
     @property
     def rows(self) -> Array:
@@ -119,12 +107,34 @@ class Selection:
             self._rows = rows if rows.nbytes <= max(len(self.mask), 2**13) else None
         return rows
 
+
+class Selection(RowSet):
+    """`version` is another number whenever the mask is another."""
+
+    def __init__(self, corpus: Corpus, catalogue: Catalogue, condition: Condition) -> None:
+        self.condition = condition
+        self.key_bytes = sum(map(_operand_size, clauses(condition)))
+        self._names = list(dict.fromkeys(clause.field for clause in clauses(condition)))
+        self._field_keys = [ELIGIBILITY, *map(FIELDS.key, self._names)]
+        self._lock = Lock()
+        self._build(corpus, catalogue)
+        self._note_absent(catalogue)
+        self.position = catalogue.recent.position
+
+    def _build(self, corpus: Corpus, catalogue: Catalogue) -> None:
+        super().__init__(passing(corpus, catalogue, self.condition) & corpus.eligible.view(np.bool_))
+        self.version = next(_versions)
+
+    def _note_absent(self, catalogue: Catalogue) -> None:
+        self.absent_fields = [n for n in self._names if n != ID_FIELD and not catalogue.count_values(n)]
+
     def edits(self, catalogue: Catalogue) -> Array:
         return catalogue.recent.edited_since(self.position, self._field_keys)
 
     def catch_up(self, corpus: Corpus, catalogue: Catalogue) -> None:
         with self._lock:
-            self.mask = grown(self.mask, len(catalogue))
+            if len(self.mask) < len(catalogue):
+                self.mask, self.version = grown(self.mask, len(catalogue)), next(_versions)
             if len(edited := self.edits(catalogue)):
                 if len(edited) > max(64, REBUILT_SHARE * len(catalogue)):
                     self._build(corpus, catalogue)
@@ -134,11 +144,11 @@ class Selection:
             self.position = catalogue.recent.position
 
     def _retest(self, corpus: Corpus, catalogue: Catalogue, rows: Array) -> None:
-        now = passing(corpus, catalogue, self._condition, rows) & corpus.eligible[rows].view(np.bool_)
+        now = passing(corpus, catalogue, self.condition, rows) & corpus.eligible[rows].view(np.bool_)
         before = self.mask[rows]
         if (now != before).any():
             self.count += int(np.count_nonzero(now)) - int(np.count_nonzero(before))
-            self.mask[rows], self._rows = now, None
+            self.mask[rows], self._rows, self.version = now, None, next(_versions)
 
 
 def _operand_size(clause: Clause) -> int:
@@ -150,9 +160,8 @@ def select(corpus: Corpus, catalogue: Catalogue, condition: Condition) -> Select
     selection: Selection | None = catalogue.recent.get(condition)
     if selection is None:
         selection = Selection(corpus, catalogue, condition)
-        size = 2 * len(catalogue) + sum(map(_operand_size, clauses(condition)))
-        catalogue.recent.put(condition, selection, size, len(catalogue))
-    elif selection.position != catalogue.recent.position or len(selection.mask) != len(catalogue):
+        catalogue.recent.put(condition, selection, 2 * len(catalogue) + selection.key_bytes, len(catalogue))
+    elif selection.position != catalogue.recent.position:
         selection.catch_up(corpus, catalogue)
     return selection
 

@@ -1,0 +1,5 @@
+"""Work on every user or item at once, here or on a Dask cluster."""
+
+from foldin.batch.mapping import Mapper, mapper
+
+__all__ = ["Mapper", "mapper"]
