@@ -1,0 +1,262 @@
+"""The paper's model on SciPy matrices: Kula 2015, "Metadata Embeddings for User and Item Cold-start
+Recommendations". A user or an item is the weighted sum of its features' embeddings and biases."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from foldin.arrays import Array, grown
+from foldin.errors import InvalidInput
+from foldin.progress import Progress, quiet
+from foldin.trainer.descent import LOSSES, Descent, Features, Objective, Side, new_table, vectors
+from foldin.trainer.matrices import Matrix, checked, checked_features, checked_rows, entry_rows
+from foldin.trainer.stopping import Pairs, mean_auc, validation_pairs
+
+PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
+
+
+class Representations(NamedTuple):
+    """A pair's score is the dot product of its embeddings plus both biases."""
+
+    embeddings: Array
+    biases: Array
+
+
+@dataclass
+class _Learned:
+    """What is known of the users' features, or of the items'."""
+
+    noun: str
+    table: Array
+    described: bool = False  # trained with a feature matrix, so a row of the table is not a user or an item
+
+    def check(self, features: Matrix | None) -> None:
+        name, known = f"{self.noun}_features", len(self.table)
+        if features is None and self.described:
+            raise InvalidInput(f"the model was trained with {name}; pass them here too")
+        if features is not None and features.shape[1] < known:
+            raise InvalidInput(
+                f"{name} has {features.shape[1]} columns, but the model knows {known} features"
+            )
+
+    def width(self, features: Matrix | None, rows: int) -> int:
+        """How many features there are once training resumes with these."""
+        self.check(features)
+        if features is None and rows < len(self.table):
+            raise InvalidInput(f"interactions has {rows} {self.noun}s, but the model knows {len(self.table)}")
+        return rows if features is None else int(features.shape[1])
+
+    def sums(self, features: Matrix | None, rows: Array | None) -> Array:
+        if features is None:
+            return self.table.copy() if rows is None else self.table[rows]
+        chosen = features if rows is None else features[rows]
+        # Features that came after training add nothing.
+        known = chosen[:, : len(self.table)] if chosen.shape[1] > len(self.table) else chosen
+        return np.asarray(known @ self.table)
+
+
+def _check_number(name: str, value: Any, kind: type, low: float, high: float) -> None:
+    if not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
+        noun = "an integer" if kind is Integral else "a number"
+        raise InvalidInput(f"{name} must be {noun} from {low:g} to {high:g}, not {value!r}")
+
+
+def _side(learned: _Learned, features: Matrix | None) -> Side:
+    if features is None:
+        return Side(learned.table)
+    bounds = features.indptr.astype(np.int64)
+    return Side(learned.table, Features(bounds[:-1], bounds[1:], features.indices, features.data))
+
+
+class Model:
+    """Learns embeddings of features from interactions, by Adagrad on `threads` Hogwild threads.
+
+    `loss` is "logistic", "bpr", "warp" or "softmax". `l2` shrinks a feature each time that it is updated.
+    `negatives` is how many unseen items the logistic loss draws for each positive: by default 3 when nearly
+    all interactions are positive, and otherwise none. On one thread, a `seed` always gives the same model.
+    """
+
+    def __init__(
+        self,
+        dim: int = 64,
+        loss: str = "warp",
+        learning_rate: float = 0.05,
+        threads: int = 1,
+        seed: int = 0,
+        l2: float = 0.0,
+        negatives: int | None = None,
+    ) -> None:
+        if loss not in (*LOSSES, "softmax"):
+            raise InvalidInput(f"loss must be {', '.join(LOSSES)} or softmax, not {loss!r}")
+        _check_number("dim", dim, Integral, 1, 1024)
+        _check_number("learning_rate", learning_rate, Real, 1e-9, 10)
+        _check_number("threads", threads, Integral, 1, 1024)
+        _check_number("seed", seed, Integral, 0, np.inf)
+        _check_number("l2", l2, Real, 0, 1e6)
+        _check_number("negatives", 0 if negatives is None else negatives, Integral, 0, 100)
+        self.objective = Objective(loss, int(dim), float(learning_rate), float(l2), negatives)
+        self.threads, self.seed = int(threads), int(seed)
+        self.epochs_trained = 0
+        self.validation_aucs: list[float] = []  # after each epoch of the latest call
+        self._sides: tuple[_Learned, _Learned] | None = None
+
+    def fit(
+        self,
+        interactions: Matrix,
+        item_features: Matrix | None = None,
+        user_features: Matrix | None = None,
+        epochs: int = 10,
+        **options: Any,
+    ) -> Self:
+        """Train from scratch. Takes the arguments of `fit_partial`."""
+        earlier = self._sides, self.epochs_trained
+        self._sides, self.epochs_trained = None, 0
+        try:
+            return self.fit_partial(interactions, item_features, user_features, epochs, **options)
+        except (InvalidInput, TypeError):
+            self._sides, self.epochs_trained = earlier
+            raise
+
+    def fit_partial(
+        self,
+        interactions: Matrix,
+        item_features: Matrix | None = None,
+        user_features: Matrix | None = None,
+        epochs: int = 1,
+        *,
+        sample_weight: Matrix | None = None,
+        validation: Matrix | None = None,
+        patience: int = 2,
+        progress: Progress = quiet,
+    ) -> Self:
+        """Resume training. The matrices may have more rows and columns than before.
+
+        `interactions` is users by items. A value's sign says whether it is positive, and its size, times
+        `sample_weight` at the same place, is its weight, which counts up to 100. A feature matrix is rows by
+        features; None means one feature for each row. Given `validation`, shaped like `interactions`,
+        training stops after `patience` epochs without a better AUC on it, and the best epoch's model is kept.
+        """
+        _check_number("epochs", epochs, Integral, 0, np.inf)
+        _check_number("patience", patience, Integral, 1, np.inf)
+        matrix = checked(interactions, "interactions")
+        features = (
+            checked_features(user_features, "user_features", matrix.shape[0]),
+            checked_features(item_features, "item_features", matrix.shape[1]),
+        )
+        pairs = None
+        if validation is not None:
+            pairs = validation_pairs(checked(validation, "validation"), matrix, self.seed)
+        if sample_weight is not None:
+            matrix = _weighted(matrix, checked(sample_weight, "sample_weight"))
+        self._grow(features, matrix.shape)
+        self._train(self._prepare(matrix, *features), epochs, pairs, features, patience, progress)
+        return self
+
+    def predict(
+        self,
+        user_rows: Any,
+        item_rows: Any,
+        item_features: Matrix | None = None,
+        user_features: Matrix | None = None,
+    ) -> Array:
+        """Scores of pairs, before any sigmoid. Rows broadcast, so one user may go with many items."""
+        features = (
+            checked_features(user_features, "user_features"),
+            checked_features(item_features, "item_features"),
+        )
+        return self._scores((user_rows, item_rows), features)
+
+    def user_representations(self, user_features: Matrix | None = None) -> Representations:
+        """For each row of `user_features`. An identity matrix gives those of the features themselves."""
+        return self._represent(0, checked_features(user_features, "user_features"))
+
+    def item_representations(self, item_features: Matrix | None = None) -> Representations:
+        """For each row of `item_features`. An identity matrix gives those of the features themselves."""
+        return self._represent(1, checked_features(item_features, "item_features"))
+
+    @property
+    def _learned(self) -> tuple[_Learned, _Learned]:
+        if self._sides is None:
+            raise InvalidInput("the model is not trained yet; call fit first")
+        return self._sides
+
+    def _grow(self, features: tuple[Matrix, Matrix], shape: tuple[int, int]) -> None:
+        dim = self.objective.dim
+        sides = self._sides or (_Learned("user", new_table(0, dim)), _Learned("item", new_table(0, dim)))
+        widths = [side.width(given, rows) for side, given, rows in zip(sides, features, shape, strict=True)]
+        for side, given, width in zip(sides, features, widths, strict=True):
+            side.table, side.described = grown(side.table, width), given is not None
+        self._sides = sides
+
+    def _prepare(self, matrix: Matrix, user_features: Matrix, item_features: Matrix) -> Callable[[int], None]:
+        """A function that runs one epoch from a seed."""
+        users, items = _side(self._learned[0], user_features), _side(self._learned[1], item_features)
+        samples = entry_rows(matrix), matrix.indices, matrix.data
+        return Descent(self.objective, users, items, *samples, matrix.shape[1], threads=self.threads).epoch
+
+    def _train(
+        self,
+        epoch: Callable[[int], None],
+        epochs: int,
+        pairs: Pairs | None,
+        features: tuple[Matrix, Matrix],
+        patience: int,
+        progress: Progress,
+    ) -> None:
+        aucs = self.validation_aucs = []
+        best: list[Array] = []
+        for done in range(1, epochs + 1):
+            # Counting epochs across calls makes resuming the same as not stopping.
+            epoch(self.seed << 32 | self.epochs_trained)
+            self.epochs_trained += 1
+            progress("training", done, epochs)
+            if pairs is None:
+                continue
+            aucs.append(mean_auc(pairs, self._scores((pairs.users, pairs.items), features)))
+            stale = len(aucs) - 1 - int(np.argmax(aucs))
+            if not stale:
+                best = [side.table.copy() for side in self._learned]
+            elif stale == patience or done == epochs:
+                for side, table in zip(self._learned, best, strict=True):
+                    side.table[:] = table
+                self.epochs_trained -= stale
+                return
+
+    def _represent(self, side: int, features: Matrix | None, rows: Array | None = None) -> Representations:
+        self._learned[side].check(features)
+        sums = self._learned[side].sums(features, rows)
+        return Representations(*map(np.ascontiguousarray, vectors(sums, self.objective.dim)))
+
+    def _scores(self, rows: tuple[Any, Any], features: tuple[Matrix, Matrix]) -> Array:
+        sides, places = [], []
+        for side, (learned, given, wanted) in enumerate(zip(self._learned, features, rows, strict=True)):
+            learned.check(given)
+            count = len(learned.table) if given is None else given.shape[0]
+            wanted = checked_rows(wanted, f"{learned.noun}_rows", count)
+            few = wanted.size < count
+            sides.append(self._represent(side, given, wanted.ravel() if few else None))
+            places.append(np.arange(wanted.size).reshape(wanted.shape) if few else wanted)
+        try:
+            user_places, item_places = np.broadcast_arrays(*places)
+        except ValueError as error:
+            shapes = f"{places[0].shape} and {places[1].shape}"
+            raise InvalidInput(f"user_rows and item_rows must pair up, but have shapes {shapes}") from error
+        users, items = sides
+        scores = np.empty(user_places.size, np.float32)
+        for start in range(0, len(scores), PAIRS_AT_ONCE):
+            part = slice(start, start + PAIRS_AT_ONCE)
+            user, item = user_places.flat[part], item_places.flat[part]
+            matches = np.einsum("ij,ij->i", users.embeddings.take(user, 0), items.embeddings.take(item, 0))
+            scores[part] = matches + users.biases[user] + items.biases[item]
+        return scores.reshape(user_places.shape or 1)
+
+
+def _weighted(interactions: Matrix, weights: Matrix) -> Matrix:
+    if weights.shape != interactions.shape:
+        raise InvalidInput(f"sample_weight has shape {weights.shape}, but interactions {interactions.shape}")
+    if (weights.data < 0).any():
+        raise InvalidInput("sample_weight must not be negative; make the interaction negative instead")
+    return checked(interactions.astype(np.float64).multiply(weights), "sample_weight")
