@@ -1,6 +1,7 @@
 """Nearest neighbours by cosine or dot product: approximate for single queries, exact for batches."""
 
 from foldin.index.exact import top_n
-from foldin.index.index import Index
+from foldin.index.forest import Forest
+from foldin.index.index import Backend, Index, warm_up
 
-__all__ = ["Index", "top_n"]
+__all__ = ["Backend", "Forest", "Index", "top_n", "warm_up"]

@@ -57,3 +57,15 @@ def as_mask(allowed: Array) -> Array:
     if allowed.ndim != 1 or allowed.itemsize != 1 or not allowed.flags.c_contiguous:
         raise ValueError(f"allowed must be contiguous, one byte per row, not {allowed.dtype} {allowed.shape}")
     return allowed.view(np.uint8)
+
+
+def as_query(query: ArrayLike, dim: int, count: int, effort: float) -> Array:
+    """A float32 copy of `query`. This runs on every search, so the kernel checks the values."""
+    asked = np.array(query, np.float32)
+    if asked.shape != (dim,):
+        raise ValueError(f"the query must have shape ({dim},) like the indexed vectors, not {asked.shape}")
+    if type(count) is not int or count < 0:
+        check_count("the number of rows wanted", count, 0)
+    if not effort > 0:
+        raise ValueError(f"effort must be above 0, not {effort!r}")
+    return asked

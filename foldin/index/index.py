@@ -1,66 +1,91 @@
-"""The index that the service searches."""
+"""The index that the service searches: one interface over two back ends."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from foldin.arrays import Array, grown
-from foldin.index.checks import Metric
-from foldin.index.exact import inverse_lengths
+from foldin.arrays import Array
+from foldin.index.annoy import AnnoyBackend
+from foldin.index.checks import Metric, as_floats, as_mask, as_query, as_rows, check_metric
+from foldin.index.source import Source
+from foldin.index.trees import EVERY_ROW, NO_BUDGET, NO_ROWS, Trees
 
 Backend = Literal["forest", "annoy"]
 
 
 @dataclass
 class Index:
-    metric: str
-    vectors: Array
-    biases: Array
-    held: Array
+    """Finds the rows worth scoring. Many threads may search it at once, but none during `update`."""
+
+    trees: Trees  # with Annoy, which cannot grow, only the rows updated since the build
+    annoy: AnnoyBackend | None = None
 
     @classmethod
     def build(
         cls,
-        vectors: Array,
+        vectors: ArrayLike,
         metric: Metric = "cosine",
         *,
-        biases: Array | None = None,
-        queries: Array | None = None,
-        rows: Array | None = None,
+        biases: ArrayLike | None = None,
+        queries: ArrayLike | None = None,
+        rows: ArrayLike | None = None,
         backend: Backend = "forest",
         threads: int = 1,
         seed: int = 0,
     ) -> "Index":
-        index = cls(metric, np.zeros((0, vectors.shape[1]), "f"), np.zeros(0, "f"), np.zeros(0, bool))
-        rows = np.arange(len(vectors)) if rows is None else rows
-        index.update(rows, vectors[rows], None if biases is None else biases[rows])
-        return index
+        """Index `rows` of `vectors`, or all of them. `biases` add to the dot product.
 
-    def update(self, rows: Array, vectors: Array, biases: Array | None = None) -> None:
-        size = max(len(self.held), int(np.max(rows, initial=-1)) + 1)
-        self.vectors, self.biases = grown(self.vectors, size), grown(self.biases, size)
-        self.held = grown(self.held, size)
-        self.vectors[rows] = (
-            vectors * inverse_lengths(vectors)[:, None] if self.metric == "cosine" else vectors
-        )
-        self.biases[rows] = 0 if biases is None else biases
-        self.held[rows] = True
+        `queries` are a few hundred like those to come, at their real length: the search is tuned on them.
+        """
+        if backend not in get_args(Backend):
+            raise ValueError(f'backend must be "forest" or "annoy", not {backend!r}')
+        source = Source.checked(vectors, metric, biases, queries, rows, threads, seed)
+        if backend == "forest":
+            return cls(Trees.build(source))
+        return cls(Trees.build(source.without_rows()), AnnoyBackend.build(source))
 
     def candidates(
         self,
-        query: Array,
+        query: ArrayLike,
         count: int,
         effort: float = 1.0,
         allowed: Array | None = None,
-        banned_rows: Array | None = None,
+        banned_rows: ArrayLike | None = None,
+        budget: int = NO_BUDGET,
     ) -> Array:
-        eligible = self.held.copy()
-        if allowed is not None:
-            eligible[len(allowed) :] = False
-            eligible[: len(allowed)] &= allowed[: len(eligible)] != 0
-        if banned_rows is not None:
-            eligible[banned_rows[banned_rows < len(eligible)]] = False
-        rows = np.flatnonzero(eligible)
-        scores = (self.vectors @ query + self.biases)[rows]
-        return rows[np.argsort(-scores, kind="stable")[:count]].astype(np.int32)
+        """About the `count` best rows, best first. At `effort` 1 they are 95% of the true best or more.
+
+        `allowed` has a byte for each row, and rows past its end are not allowed. Fewer rows come back only
+        if fewer are eligible, or if the search gave up after looking at `budget` rows: none come back then.
+        """
+        asked = as_query(query, self.trees.dim, count, effort)
+        if not count or (allowed is not None and not len(allowed)):
+            return NO_ROWS
+        mask = EVERY_ROW if allowed is None else as_mask(allowed)
+        banned = NO_ROWS if banned_rows is None else np.array(banned_rows, np.int32).ravel()
+        if self.annoy is None:
+            return self.trees.best(asked, count, effort, mask, banned, budget)[0].copy()
+        late = self.trees.best(asked, count, effort, mask, banned)
+        return self.annoy.best(asked, count, effort, allowed, banned, budget, late)
+
+    def update(self, rows: ArrayLike, vectors: ArrayLike, biases: ArrayLike | None = None) -> None:
+        """Make new or moved rows findable at once. Each row has one vector, and the last of repeats wins."""
+        check_metric("cosine" if self.trees.cosine else "dot", biases)
+        changed = as_rows("rows", rows).copy()
+        moved = as_floats("vectors", vectors, len(changed), self.trees.dim)
+        if len(changed):
+            self.trees.update(
+                changed, moved, None if biases is None else as_floats("biases", biases, len(moved))
+            )
+            if self.annoy is not None:
+                self.annoy.retire(changed)
+
+
+def warm_up() -> None:
+    """Compile or load every kernel that `candidates` and `update` use, so that no request waits for one."""
+    vectors = np.random.default_rng(0).standard_normal((100, 2))
+    index = Index.build(vectors[:0])
+    index.update(np.arange(len(vectors)), vectors)
+    index.candidates(vectors[0], 1)

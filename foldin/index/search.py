@@ -1,0 +1,312 @@
+"""Best-first search of the trees.
+
+A node's promise is its mean's score plus its reach times its spread. The most promising node is opened until
+none promises more than the worst row kept. So a search goes as deep as its query, count and filter require.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import typeof, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from foldin.arrays import Array
+from foldin.index.checks import LARGEST_VALUE
+from foldin.index.nodes import BUILT, LANES, LATE, Nodes, Slots, no_nodes, no_slots
+from foldin.jit import compiled, helper
+from foldin.simd import prefetch
+
+BAD_QUERY, SMALL_SCRATCH = -1, -2
+FEWEST_ROWS = 192  # read whatever the promises say: it costs a microsecond and makes tiny indexes exact
+TIE = 1e-6  # promises this close to the worst score are rounding: without it all duplicates would be read
+LOW_HALF = 2**32 - 1
+NO_ROW = -(2**63)
+
+
+class Scratch(NamedTuple):
+    query: Array  # int16, padded with zeros
+    frontier: Array  # heap of nodes to open
+    node_scores: Array
+    picked: Array  # slots to score
+    kept: Array  # heap of the best rows
+    banned: Array  # one bit per row, clear between searches
+    rows: Array
+    scores: Array
+
+
+class PerThread(threading.local):
+    """One scratch serves every index that a thread searches."""
+
+    def __init__(self) -> None:
+        self.scratch = Scratch(
+            *(np.zeros(0, kind) for kind in ("i2", "i8", "f4", "u4", "i8", "u1", "i4", "f4"))
+        )
+
+    def enlarge(self, width: int, nodes: int, rows: int, count: int) -> None:
+        needs = (width, nodes, nodes, nodes + 128, count, rows // 8 + 1, count, count)
+        arrays = zip(self.scratch, needs, strict=True)
+        self.scratch = Scratch(*(old if len(old) >= n else np.zeros(2 * n, old.dtype) for old, n in arrays))
+
+
+def _define_four_dots(_typing: Any, codes: Any, picked: Any, at: Any, query: Any) -> Any:
+    """The dot products of an int16 query with the int8 codes in slots `picked[at : at + 4]`.
+
+    In plain LLVM vectors, which become `pmaddwd` on x86 and the like elsewhere. Numba's own loops widen
+    to 64 bits and reduce each row apart.
+    """
+    word = ir.IntType(32)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, slots, asked = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 1, 3)
+        )
+
+        def widened(start: Any, offset: Any) -> Any:
+            lanes = ir.VectorType(start.type.pointee, LANES).as_pointer()
+            loaded = builder.load(builder.bitcast(builder.gep(start, [offset]), lanes), align=1)
+            return builder.sext(loaded, ir.VectorType(word, LANES))
+
+        def fold(left: Any, right: Any, lanes: list[int], apart: int = 1) -> Any:
+            masks = [ir.VectorType(word, len(lanes))([lane + by for lane in lanes]) for by in (0, apart)]
+            return builder.add(*(builder.shuffle_vector(left, right, mask) for mask in masks))
+
+        width = builder.extract_value(table.shape, 1)
+        starts, sums = [], []
+        for i in range(4):
+            slot = builder.load(builder.gep(slots.data, [builder.add(arguments[2], width.type(i))]))
+            starts.append(builder.gep(table.data, [builder.mul(builder.zext(slot, width.type), width)]))
+            sums.append(cgutils.alloca_once_value(builder, ir.VectorType(word, LANES // 2)(None)))
+        with cgutils.for_range_slice(builder, width.type(0), width, width.type(LANES)) as (offset, _):
+            part = widened(asked.data, offset)
+            for start, total in zip(starts, sums, strict=True):
+                products = builder.mul(widened(start, offset), part)
+                pairs = fold(products, products, list(range(0, LANES, 2)))
+                builder.store(builder.add(builder.load(total), pairs), total)
+        a, b, c, d = (builder.load(total) for total in sums)
+        in_halves = [0, 2, 8, 10, 4, 6, 12, 14]
+        halves = fold(fold(a, b, in_halves), fold(c, d, in_halves), in_halves)
+        dots = builder.sitofp(fold(halves, halves, [0, 1, 2, 3], 4), ir.VectorType(ir.FloatType(), 4))
+        return cgutils.pack_array(builder, [builder.extract_element(dots, word(i)) for i in range(4)])
+
+    return types.UniTuple(types.float32, 4)(codes, picked, types.intp, query), generate
+
+
+_four_dots = intrinsic(_define_four_dots)
+
+
+@helper
+def _key(score: float, low: int) -> int:
+    """An integer that sorts by `score` and then by `low`."""
+    bits = np.int64(np.float32(score).view(np.int32))
+    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | low  # type: ignore[return-value]
+
+
+@helper
+def _score_of(key: int) -> float:
+    bits = key >> 32
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)  # type: ignore[return-value]
+
+
+@helper
+def _push(heap: Array, size: int, key: int) -> None:
+    """Add to a heap whose root is its least key."""
+    at = size
+    while at and heap[np.uint64((at - 1) >> 1)] > key:
+        heap[np.uint64(at)] = heap[np.uint64((at - 1) >> 1)]
+        at = (at - 1) >> 1
+    heap[np.uint64(at)] = key
+
+
+@helper
+def _replace_least(heap: Array, size: int, key: int) -> None:
+    at, child = 0, 1
+    while child < size:
+        child += heap[np.uint64(min(child + 1, size - 1))] < heap[np.uint64(child)]
+        if heap[np.uint64(child)] >= key:
+            break
+        heap[np.uint64(at)] = heap[np.uint64(child)]
+        at, child = child, 2 * child + 1
+    heap[np.uint64(at)] = key
+
+
+@helper
+def _quantise(query: Array, codes: Array, width: int) -> tuple[float, float]:
+    """Write the query as int16, scaled so that no int32 sum overflows. Returns the scale and its length."""
+    largest = total = squares = 0.0
+    for d in range(len(query)):
+        largest, total, squares = max(largest, abs(query[d])), total + abs(query[d]), squares + query[d] ** 2
+    steps = min(32767 / largest, 2**23 / total) if largest > 1e-30 else 0.0
+    for d in range(width):
+        codes[d] = np.int32(np.rint(query[d] * steps)) if d < len(query) else 0
+    return (1 / steps if steps else 0.0), (math.sqrt(squares) if largest <= LARGEST_VALUE else math.nan)
+
+
+@helper
+def _score_node(slots: Slots, nodes: Nodes, node: int, query: Array, per_bias: float, scores: Array) -> float:
+    """Write and return the score of a node's mean. Its offset is long, so it needs the unrounded query."""
+    slot, score = nodes.slots[node], np.float32(0)
+    if slot >= 0:
+        for d in range(len(query)):
+            score += query[d] * np.float32(slots.codes[np.uint64(slot), d])
+        score = scores[slots.owners[slot]] + score * slots.scales[slot] + per_bias * slots.biases[slot]
+    scores[node] = score
+    return score  # type: ignore[return-value]
+
+
+@helper
+def _pick(slots: Slots, start: int, size: int, allowed: Array, sift: bool, picked: Array) -> int:
+    """Write the slots to score, padded to a multiple of four. Returns their number."""
+    count = 0
+    if sift:
+        for slot in range(start, start + size):
+            row = slots.children[np.uint64(slot)]
+            picked[np.uint64(count)] = slot
+            count += (allowed[np.uint64(min(row, len(allowed) - 1))] != 0) & (row < len(allowed))
+    else:
+        count = size
+        for at in range(size):
+            picked[at] = start + at
+    for at in range(3):
+        picked[np.uint64(count + at)] = start
+    return count
+
+
+@helper
+def _prefetch_node(slots: Slots, nodes: Nodes, node: int, with_codes: bool) -> None:
+    start, width = nodes.starts[node], slots.codes.shape[1]
+    for slot in range(start, start + min(nodes.sizes[node], 48), 16):
+        prefetch(slots.children, slot)
+        prefetch(slots.scales, slot)
+        prefetch(slots.biases, slot)
+    if with_codes:
+        for line in range(16):
+            prefetch(slots.codes, start * width + 64 * line)
+
+
+@helper
+def _rescore(vectors: Array, query: Array, length: float, cosine: bool, kept: Array, count: int) -> None:
+    """Give the rows in the heap their exact scores."""
+    for at in range(count):
+        for d in range(0, len(query), 16):
+            prefetch(vectors, (LOW_HALF - (kept[at] & LOW_HALF)) * len(query) + d)
+    for at in range(count):
+        key = kept[at]
+        if key != NO_ROW:
+            vector = vectors[LOW_HALF - (key & LOW_HALF)]
+            dot = squares = np.float32(0)
+            for d in range(len(query)):
+                dot, squares = dot + vector[d] * query[d], squares + vector[d] * vector[d]
+            lengths = math.sqrt(squares) * length if cosine else 1.0
+            key = _key(dot / lengths if lengths else 0.0, key & LOW_HALF)
+        _push(kept, at, key)
+
+
+@compiled(_nrt=False)
+def _search(
+    slots: Slots,
+    nodes: Nodes,
+    limits: tuple[int, int, int],
+    tuning: tuple[float, float, float],
+    query: Array,
+    allowed: Array,
+    banned_rows: Array,
+    vectors: Array,
+    cosine: bool,
+    scratch: Scratch,
+) -> int:
+    """Write the best rows and their scores to the scratch, best first, and return their number.
+
+    `limits`: the rows wanted, the end of the row numbers, and how many rows to look at before giving up.
+    `tuning`: the effort, the weight of a bias in a point, and the least length that a query counts as having.
+    An empty `allowed` allows all. Scores are exact if `vectors` has rows.
+    """
+    (count, row_end, budget), (effort, bias_weight, shortest) = limits, tuning
+    frontier, kept, picked, banned = scratch.frontier, scratch.kept, scratch.picked, scratch.banned
+    width, node_count = slots.codes.shape[1], len(nodes.starts)
+    if len(scratch.query) < width or len(kept) < count or 8 * len(banned) <= row_end:
+        return SMALL_SCRATCH
+    if len(frontier) < node_count or len(picked) < node_count + 128:
+        return SMALL_SCRATCH
+    step, length = _quantise(query, scratch.query, width)
+    if math.isnan(length):
+        return BAD_QUERY
+    per_code, per_bias = np.float32(step), np.float32(1 / bias_weight)
+    per_spread = min(max(length, shortest) * effort**0.25, 1e18)
+    for row in banned_rows:
+        if 0 <= row < row_end:
+            banned[row >> 3] |= 1 << (row & 7)
+    for at in range(count):
+        kept[at] = NO_ROW
+    frontier[0], frontier[1] = _key(-math.inf, BUILT), _key(-math.inf, LATE)
+    waiting, worst, looked_at, scored, refusals = 2, np.float32(-math.inf), 0, 0, 0
+
+    inner = 0  # DEBUG
+    while waiting and looked_at <= budget:
+        promise, node = -_score_of(frontier[0]), frontier[0] & LOW_HALF
+        floor = (
+            worst + TIE * abs(worst) if scored >= FEWEST_ROWS * effort and worst > -math.inf else -math.inf
+        )
+        if promise <= floor:
+            break
+        waiting -= 1
+        _replace_least(frontier, waiting, frontier[waiting])
+        # Looking a row up in the mask costs a third of scoring it, so it comes first only if most fail.
+        is_leaf = nodes.heights[node] == 0
+        sift = is_leaf and refusals > 16
+        _prefetch_node(slots, nodes, frontier[0] & LOW_HALF, refusals <= 16)
+        size = _pick(slots, nodes.starts[node], nodes.sizes[node], allowed, sift, picked)
+        base = _score_node(slots, nodes, node, query, per_bias, scratch.node_scores) if size else worst
+        reach = np.float32(per_spread * nodes.reaches[node])
+        inner += size * (not is_leaf)  # DEBUG
+        if is_leaf:
+            looked_at, scored = looked_at + nodes.sizes[node], scored + size
+        for first in range(0, size, 4):
+            dots = _four_dots(slots.codes, picked, first, scratch.query)
+            for lane in range(4):
+                slot = picked[np.uint64(first + lane)]
+                score = base + dots[lane] * per_code * slots.scales[slot] + per_bias * slots.biases[slot]
+                if is_leaf:
+                    if score <= worst or first + lane >= size:
+                        continue
+                    row = slots.children[slot]
+                    if len(allowed) and (row >= len(allowed) or not allowed[row]):
+                        refusals += 1
+                    elif not banned[row >> 3] >> (row & 7) & 1:
+                        refusals -= not sift
+                        _replace_least(kept, count, _key(score, LOW_HALF - row))
+                        worst = worst if kept[0] == NO_ROW else _score_of(kept[0])
+                elif score + reach * slots.spreads[slot] > floor and first + lane < size:
+                    _push(frontier, waiting, _key(-score - reach * slots.spreads[slot], slots.children[slot]))
+                    waiting += 1
+
+    for row in banned_rows:
+        if 0 <= row < row_end:
+            banned[row >> 3] = 0
+    picked[-1] = looked_at; picked[-2] = inner  # DEBUG
+    if looked_at > budget:
+        return 0
+    if len(vectors):
+        _rescore(vectors, query, length, cosine, kept, count)
+    found = 0
+    for last in range(count - 1, -1, -1):
+        scratch.rows[last], scratch.scores[last] = LOW_HALF - (kept[0] & LOW_HALF), _score_of(kept[0])
+        found += kept[0] != NO_ROW
+        _replace_least(kept, last, kept[last])
+    return found
+
+
+@cache
+def compiled_search() -> Callable[..., int]:
+    """`_search` without Numba's dispatch, which spends 4 microseconds a call on the types of its arguments.
+
+    So callers must give exactly these types, and contiguous arrays.
+    """
+    arrays = np.zeros(0, "f4"), np.zeros(0, "u1"), np.zeros(0, "i4"), np.zeros((0, 0), "f4")
+    examples = no_slots(1), no_nodes(), (0, 0, 0), (0.0, 0.0, 0.0), *arrays, False, PerThread().scratch
+    return _search.compile(tuple(map(typeof, examples)))  # type: ignore[attr-defined,no-any-return]

@@ -1,0 +1,181 @@
+"""The forest back end: trees over int8 codes, which take new and moved rows in place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldin.arrays import Array, grown, spans
+from foldin.index.calibration import COUNT, FEW_ROWS, calibrate
+from foldin.index.checks import LARGEST_VALUE
+from foldin.index.exact import inverse_lengths
+from foldin.index.nodes import BUILT, LATE, LEAF_LIMIT, Nodes, Slots, decoded, describe, place, reserve
+from foldin.index.planting import FIRST_NODE, plant
+from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, PerThread, compiled_search
+from foldin.index.source import Source
+from foldin.index.splits import halve
+
+# A bias counts in full for every query, and a vector only as far as it points the query's way. Weighing
+# the bias this much more gathers popular rows in the same leaves, and a search reads a third as many.
+BIAS_WEIGHT = 3.0
+REACHES = np.geomspace(0.1, 4, 100)
+CAUTIOUS_REACH = 1.0
+LATE_REACH = 0.7
+SPARE = 2
+NO_BUDGET = 2**62
+EVERY_ROW = np.zeros(0, np.uint8)
+NO_ROWS = np.zeros(0, np.int32)
+NO_VECTORS = np.zeros((0, 0), np.float32)
+_thread = PerThread()
+
+
+@dataclass
+class Trees:
+    """Arguments are checked by `Index` and `Forest`."""
+
+    dim: int
+    cosine: bool
+    query_length: float
+    biased: bool
+    usual_spread: float
+    slots: Slots
+    nodes: Nodes
+    row_slots: Array  # -1 for a row that is not held
+
+    @classmethod
+    def build(cls, source: Source) -> "Trees":
+        dim, cosine, length = source.vectors.shape[1], source.metric == "cosine", source.query_length
+
+        def points_of(rows: Array) -> Array:
+            return _points(
+                source.vectors[rows], None if source.biases is None else source.biases[rows], cosine, length
+            )
+
+        slots, nodes = plant(points_of, source.rows, dim, source.threads, source.seed)
+        leaves = FIRST_NODE + np.flatnonzero(nodes.heights[FIRST_NODE:] == 0)
+        held = spans(nodes.starts[leaves], nodes.starts[leaves] + nodes.sizes[leaves])
+        row_slots = np.full(len(source.vectors), -1, np.int32)
+        row_slots[slots.children[held]] = held
+        usual = float(np.median(slots.spreads[nodes.slots[leaves]])) if len(leaves) else 0.0
+        biased = source.biases is not None and bool(source.biases.any())
+        trees = cls(dim, cosine, length, biased, usual, slots, nodes, row_slots)
+        trees._calibrate(source)
+        return trees
+
+    def _calibrate(self, source: Source) -> None:
+        reaches, shape = self.nodes.reaches, self.nodes.reaches.copy()
+
+        def search_with(query: Array, banned_rows: Array, reach: float) -> Array:
+            nonlocal current
+            if reach != current:
+                reaches[:], current = shape * reach, reach
+            return self.best(query.astype(np.float32), COUNT, 1.0, banned_rows=banned_rows.astype(np.int32))[0]
+
+        current = 1.0
+        reach = calibrate(source, search_with, REACHES) if len(source.rows) > FEW_ROWS else CAUTIOUS_REACH
+        reaches[:] = shape * reach
+        # Late trees are never settled or calibrated.
+        reaches[LATE:FIRST_NODE] = shape[LATE:FIRST_NODE] * max(reach, LATE_REACH)
+
+    def best(
+        self,
+        query: Array,
+        count: int,
+        effort: float,
+        allowed: Array = EVERY_ROW,
+        banned_rows: Array = NO_ROWS,
+        budget: int = NO_BUDGET,
+        vectors: Array = NO_VECTORS,
+    ) -> tuple[Array, Array]:
+        """Rows and scores, best first, in scratch space that this thread's next search overwrites.
+
+        Without `vectors`, scores are approximate, and cosines are times the length of the query.
+        """
+        # A few spare rows are kept, because eight bits may misplace one at the very end of the list.
+        kept = int(count + SPARE * min(effort, 32))
+        limits = (min(kept, len(self.row_slots)) or 1, len(self.row_slots), int(budget))
+        tuning = (effort, BIAS_WEIGHT / self.query_length, self.query_length * self.biased)
+        scratch = _thread.scratch
+        found = compiled_search()(
+            self.slots, self.nodes, limits, tuning, query, allowed, banned_rows, vectors, self.cosine, scratch
+        )
+        if found == SMALL_SCRATCH:
+            _thread.enlarge(self.slots.codes.shape[1], len(self.nodes.starts), limits[1], limits[0])
+            return self.best(query, count, effort, allowed, banned_rows, budget, vectors)
+        if found == BAD_QUERY:
+            raise ValueError(f"the query's values must be finite, within ±{LARGEST_VALUE:g}")
+        found = min(found, count)
+        return scratch.rows[:found], scratch.scores[:found]
+
+    def update(self, rows: Array, vectors: Array, biases: Array | None) -> None:
+        self.row_slots = grown(self.row_slots, int(rows.max()) + 1, fill=-1)
+        self.biased = self.biased or (biases is not None and bool(biases.any()))
+        points = _points(vectors, biases, self.cosine, self.query_length)
+        scratch = np.empty(self.dim + 1 + max(self.nodes.heights[BUILT], 2), np.float32)
+        while len(rows):
+            done, full = place(
+                self.slots, self.nodes, self.row_slots, rows, points, self.usual_spread, scratch
+            )
+            rows, points = rows[done:], points[done:]
+            if len(rows):
+                self._make_room(full)
+
+    def _make_room(self, node: int) -> None:
+        """Split a full node at the median, as a B-tree does. A small node or a root moves to a longer run."""
+        size, slot = int(self.nodes.sizes[node]), int(self.nodes.slots[node])
+        held = self._held(node)
+        if slot < 0 or size < LEAF_LIMIT // 2:
+            self.slots = reserve(self.slots, self.nodes, np.array([node]), np.array([2 * size]))
+            for array in self.slots:
+                array[self._held(node)] = array[held]
+            self._link(node)
+            return
+        parent = int(self.slots.owners[slot])
+        if self.nodes.sizes[parent] == self.nodes.rooms[parent]:
+            self._make_room(parent)
+            return  # the node may have a new parent now; `place` will ask again
+        sibling = len(self.nodes.starts)
+        self.nodes = Nodes(*(grown(array, sibling + 1) for array in self.nodes))
+        for array in self.nodes:
+            array[sibling] = array[node]
+        points = decoded(self.slots, held, self.dim) + decoded(self.slots, np.array([slot]), self.dim)
+        order, bounds = halve(points, size - 1, np.random.default_rng(sibling))
+        points, children, spreads = (
+            points[order],
+            self.slots.children[held[order]],
+            self.slots.spreads[held[order]],
+        )
+        halves = np.array([node, sibling])
+        self.nodes.sizes[halves] = np.diff(bounds)
+        self.slots = reserve(self.slots, self.nodes, halves[1:], 2 * self.nodes.sizes[halves[1:]])
+        self.nodes.sizes[parent] += 1
+        self.nodes.slots[sibling] = self._held(parent)[-1]
+        self.slots.children[self.nodes.slots[sibling]] = sibling
+
+        mean, targets = (
+            np.empty(self.dim + 1, np.float32),
+            np.concatenate([self._held(node), self._held(sibling)]),
+        )
+        describe(self.slots, self.nodes.slots[halves], points, bounds, mean)
+        describe(self.slots, targets, points, np.arange(size + 1), mean)
+        self.slots.children[targets], self.slots.spreads[targets] = children, spreads
+        for half, inner in zip(halves, np.split(spreads, bounds[1:2]), strict=True):
+            self._link(half)
+            if self.nodes.heights[half]:  # its rows lie around its children's means, not on them
+                own = self.nodes.slots[half]
+                self.slots.spreads[own] = np.hypot(self.slots.spreads[own], inner.mean())
+
+    def _held(self, node: int) -> Array:
+        start = self.nodes.starts[node]
+        return np.arange(start, start + self.nodes.sizes[node], dtype=np.int32)
+
+    def _link(self, node: int) -> None:
+        """Tell a node's children which slots they are in."""
+        held = self._held(node)
+        (self.nodes.slots if self.nodes.heights[node] else self.row_slots)[self.slots.children[held]] = held
+
+
+def _points(vectors: Array, biases: Array | None, cosine: bool, query_length: float) -> Array:
+    points = np.empty((len(vectors), vectors.shape[1] + 1), np.float32)
+    np.multiply(vectors, inverse_lengths(vectors)[:, None] if cosine else 1, out=points[:, :-1])
+    points[:, -1] = 0 if biases is None else biases * (BIAS_WEIGHT / query_length)
+    return points
