@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ TERMS = Namespace("term")
 Pair = tuple[str, Value]
 
 
-def _nested_pairs(path: str, value: object) -> Iterator[Pair]:
+def _nested_pairs(path: str, value: Any) -> Iterator[Pair]:
     if isinstance(value, list):
         for member in value:
             yield from _nested_pairs(path, member)
@@ -30,7 +31,6 @@ def _nested_pairs(path: str, value: object) -> Iterator[Pair]:
             if member is not None and len(path) + len(key) < limits.NAME_LENGTH:  # or no filter can name it
                 yield from _nested_pairs(f"{path}.{key}", member)
     else:
-        assert value is None or isinstance(value, Value)
         yield path, value
 
 
