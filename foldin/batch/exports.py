@@ -1,0 +1,211 @@
+"""Exact rankings for every item or user, and the embeddings, as batches of columns."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import orjson
+
+from foldin import limits
+from foldin.arrays import Array, spans
+from foldin.batch.mapping import mapper
+from foldin.catalogue.language import Parser
+from foldin.catalogue.selections import Selection, select
+from foldin.corpus import AVAILABLE, UNAVAILABLE, Corpus
+from foldin.errors import InvalidInput
+from foldin.index import top_n
+from foldin.keys import USERS
+from foldin.keytable import MISSING
+from foldin.progress import Progress, quiet
+from foldin.ranking.features import described_features
+from foldin.ranking.indexes import ItemIndexes
+from foldin.ranking.picking import admitted, best_allowed
+from foldin.ranking.seen import withheld
+from foldin.scoring import Batch
+from foldin.snapshot import Snapshot
+
+QUERIES_PER_TASK = 1_024
+EMBEDDINGS_PER_BATCH = 20_000
+
+Columns = dict[str, Any]
+Tops = tuple[Array, Array, Array]  # rows and scores by query and rank, and which queries the model answered
+
+
+@dataclass
+class Job:
+    """What every task of one export needs."""
+
+    snapshot: Snapshot
+    n: int
+    filter: str  # JSON
+    threads: int
+    exclude_seen: bool = True
+    seen_types: list[str] | None = None  # in place of `exclude_seen`
+
+    def eligible(self) -> Selection:
+        return select(
+            self.snapshot.corpus, self.snapshot.catalogue, Parser().parse(orjson.loads(self.filter))
+        )
+
+
+def _job(snapshot: Snapshot, n: int, filter: dict[str, Any] | None, threads: int) -> Job:
+    if not 1 <= n <= limits.RANKING_LENGTH:
+        raise InvalidInput(f"n: must be from 1 to {limits.RANKING_LENGTH:,}", "n")
+    filter = {} if filter is None else filter
+    # A file has no place for a warning, and a misspelt field would give an empty file after a long wait.
+    if absent := select(snapshot.corpus, snapshot.catalogue, Parser().parse(filter)).absent_fields:
+        raise InvalidInput(f'filter: no item has the field "{absent[0]}"', "filter")
+    return Job(replace(snapshot, indexes=ItemIndexes()), n, orjson.dumps(filter).decode(), threads)
+
+
+def _tops(job: Job, batch: Batch, bounds: Array, banned: Array, **scoring: Any) -> Tops:
+    """Query k may not have `banned[bounds[k]:bounds[k + 1]]`. One with no signal gets what is popular."""
+    scorer, allowed = job.snapshot.scorer, job.eligible().mask
+    rows, scores = top_n(
+        batch.vectors,
+        scorer.vectors,
+        job.n,
+        allowed=allowed,
+        excluded=(bounds, banned),
+        adjust=batch.adjust,
+        threads=job.threads,
+        **scoring,
+    )
+    if len(strangers := np.flatnonzero(~batch.answered)):
+        depth = job.n + int(np.diff(bounds)[strangers].max())
+        popular, _ = best_allowed(allowed, scorer.popularity, job.snapshot.corpus.items.keys, depth)
+        rows[strangers] = MISSING
+        for query in strangers.tolist():
+            found = admitted(popular, allowed, banned[bounds[query] : bounds[query + 1]])[: job.n]
+            rows[query, : len(found)], scores[query, : len(found)] = found, scorer.popularity[found]
+    return rows, scores, batch.answered
+
+
+def _neighbours(job: Job, items: Array) -> Tops:
+    batch = job.snapshot.scorer.like_items(job.snapshot.corpus, items)
+    return _tops(job, batch, np.arange(len(items) + 1), items, metric="cosine")
+
+
+def _favourites(job: Job, users: Array) -> Tops:
+    corpus, scorer = job.snapshot.corpus, job.snapshot.scorer
+    starts, stops = corpus.histories.starts[users], corpus.histories.stops[users]
+    touches = corpus.histories.pool.take(spans(starts, stops))
+    flags = withheld(corpus, touches, job.exclude_seen if job.seen_types is None else job.seen_types)
+    bounds = np.append(0, np.cumsum(flags))[np.append(0, np.cumsum(stops - starts))]
+    return _tops(job, scorer.for_users(corpus, users), bounds, touches.items[flags], biases=scorer.biases)
+
+
+def _long_form(corpus: Corpus, subject: str, result: str, ids: list[str], tops: Tops) -> Columns:
+    rows, scores, answered = tops
+    queries, ranks = np.nonzero(rows != MISSING)
+    distinct, codes = np.unique(rows[queries, ranks], return_inverse=True)
+    return {
+        subject: np.array(ids, object)[queries].tolist(),
+        "rank": ranks + 1,
+        result: np.array(corpus.item_ids.take(distinct), object)[codes].tolist(),
+        "score": scores[queries, ranks],
+        "source": np.array(["popular", "model"], object)[answered[queries].view(np.uint8)].tolist(),
+    }
+
+
+def _ranked(
+    function: Callable[[Job, Array], Tops],
+    job: Job,
+    subjects: Iterable[tuple[list[str], Array]],
+    scheduler: str | None,
+) -> Iterator[tuple[list[str], Tops]]:
+    """Subjects come as ids and rows. Only the rows travel. There is always at least one result."""
+    waiting: deque[list[str]] = deque()
+
+    def tasks() -> Iterator[Array]:
+        for ids, rows in subjects:
+            for start in range(0, len(rows), QUERIES_PER_TASK):
+                waiting.append(ids[start : start + QUERIES_PER_TASK])
+                yield rows[start : start + QUERIES_PER_TASK]
+
+    yield [], (np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32), np.zeros(0, np.bool_))
+    # A worker's own threads each take a task.
+    with mapper(scheduler) as run:
+        for tops in run(function, replace(job, threads=1) if scheduler else job, tasks()):
+            yield waiting.popleft(), tops
+
+
+def _listed_items(corpus: Corpus) -> Array:
+    status = corpus.item_status
+    listed = (status == AVAILABLE) | (status == UNAVAILABLE) | corpus.eligible.view(np.bool_)
+    return np.flatnonzero(listed).astype(np.int32)
+
+
+def _in_batches(rows: Array, size: int) -> list[Array]:
+    return np.split(rows, range(size, len(rows), size))
+
+
+def similar(
+    snapshot: Snapshot,
+    n: int = 10,
+    filter: dict[str, Any] | None = None,
+    scheduler: str | None = None,
+    threads: int = 1,
+    progress: Progress = quiet,
+) -> Iterator[Columns]:
+    """Every item's `n` nearest eligible items: item_id, rank, similar_id, score and source."""
+    corpus, job = snapshot.corpus, _job(snapshot, n, filter, threads)
+    items, done = _listed_items(corpus), 0
+    subjects = ((corpus.item_ids.take(rows), rows) for rows in _in_batches(items, QUERIES_PER_TASK))
+    for ids, tops in _ranked(_neighbours, job, subjects, scheduler):
+        progress("Finding neighbours", done := done + len(ids), len(items))
+        yield _long_form(corpus, "item_id", "similar_id", ids, tops)
+
+
+def recommendations(
+    snapshot: Snapshot,
+    user_id_batches: Iterable[list[str]],
+    n: int = 10,
+    filter: dict[str, Any] | None = None,
+    exclude_seen: bool | list[str] = True,
+    scheduler: str | None = None,
+    threads: int = 1,
+    progress: Progress = quiet,
+) -> Iterator[Columns]:
+    """The users' `n` best eligible items: user_id, rank, item_id, score and source.
+
+    Users who are newer than the snapshot are left out.
+    """
+    corpus, job = snapshot.corpus, _job(snapshot, n, filter, threads)
+    if isinstance(exclude_seen, bool):
+        job.exclude_seen = exclude_seen
+    else:
+        job.seen_types = exclude_seen
+
+    def known(ids: list[str]) -> tuple[list[str], Array]:
+        rows = corpus.users.find(USERS.keys(ids))
+        found = np.flatnonzero(rows != MISSING)
+        return [ids[at] for at in found.tolist()], corpus.user_owners[rows[found]]
+
+    total, done = corpus.count_users(), 0
+    for ids, tops in _ranked(_favourites, job, map(known, user_id_batches), scheduler):
+        progress("Recommending", done := done + len(ids), max(total, done))
+        yield _long_form(corpus, "user_id", "item_id", ids, tops)
+
+
+def embeddings(snapshot: Snapshot, progress: Progress = quiet) -> Iterator[Columns]:
+    """Each item's vector, then each item feature's embedding: kind, id, bias and embedding."""
+    corpus, scorer = snapshot.corpus, snapshot.scorer
+    if not scorer.trained:
+        raise InvalidInput("there is no model yet; run `foldin train --once` first")
+    items, features = _listed_items(corpus), described_features(corpus)
+    done = 0
+    for kind, every_row, names, vectors, biases in (
+        ("item", items, corpus.item_ids, scorer.vectors, scorer.biases),
+        ("feature", features, corpus.feature_names, scorer.embeddings, scorer.feature_rows[:, scorer.dim]),
+    ):
+        for rows in _in_batches(every_row, EMBEDDINGS_PER_BATCH):
+            progress("Exporting embeddings", done := done + len(rows), len(items) + len(features))
+            yield {
+                "kind": [kind] * len(rows),
+                "id": names.take(rows),
+                "bias": biases[rows],
+                "embedding": vectors[rows],
+            }

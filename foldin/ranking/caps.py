@@ -1,0 +1,43 @@
+"""`max_per`: how many items of a ranking may share a value."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from foldin.arrays import Array
+from foldin.catalogue import Catalogue
+from foldin.catalogue.selections import holding
+
+
+class Caps:
+    """Counts the values of the items kept so far. Items must be offered best first."""
+
+    def __init__(self, catalogue: Catalogue, max_per: Mapping[str, int]) -> None:
+        self._catalogue, self._max_per = catalogue, max_per
+        self._counts: dict[int, int] = {}
+        self._full: set[int] = set()
+
+    def keep(self, rows: Array, wanted: int) -> list[int]:
+        """The positions of the first `wanted` rows that no cap turns away."""
+        held: list[dict[int, int]] = [{} for _ in range(len(rows))]
+        for name, most in self._max_per.items():
+            places, terms = self._catalogue.terms_of(rows, name)
+            for place, term in zip(places.tolist(), terms.tolist(), strict=True):
+                held[place][term] = most
+        kept: list[int] = []
+        for place, caps in enumerate(held):
+            if len(kept) < wanted and self._full.isdisjoint(caps):
+                kept.append(place)
+                for term, most in caps.items():
+                    count = self._counts[term] = self._counts.get(term, 0) + 1
+                    if count == most:
+                        self._full.add(term)
+        return kept
+
+    def open_items(self) -> Array | None:
+        """A mask of the items that no cap would turn away by now; None if that is all."""
+        if not self._full:
+            return None
+        closed = [holding(self._catalogue, name, self._full) for name in self._max_per]
+        mask: Array = ~(closed[0] if len(closed) == 1 else np.logical_or.reduce(closed))
+        return mask

@@ -1,0 +1,51 @@
+"""Which queries take long enough to be worth a thread of their own. Costs are rough, in seconds."""
+
+import orjson
+
+from foldin.catalogue.selections import column_cost, selection_cost
+from foldin.keytable import MISSING
+from foldin.ranking.queries import FeatureQuery, ItemQuery, RecommendQuery, SimilarQuery
+from foldin.ranking.rules import rules_of
+from foldin.ranking.search import NARROW
+from foldin.snapshot import Snapshot
+
+SLOW = 2e-3
+COORDINATE_COST = 0.4e-9  # of a vector that is scored
+ROW_COST = 0.5e-9  # of a pass over a mask or a column
+ID_COST = 1.5e-6
+PLACE_COST = 8e-6  # of each place down to the end of the page
+TOUCH_COST = 20e-9
+CHARACTER_COST = 0.1e-6
+SEARCH_COST = 100e-6
+
+
+def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
+    corpus, dimension = snapshot.corpus, snapshot.scorer.vectors.shape[1]
+    if not isinstance(query, RecommendQuery | SimilarQuery):
+        return len(corpus.features) * (dimension + 50) * COORDINATE_COST > SLOW
+    if query.explain:
+        return True
+    catalogue, items = snapshot.catalogue, len(corpus.eligible)
+    rules = rules_of(query)
+    cost, scored = selection_cost(catalogue, rules.filter)
+    cost += PLACE_COST * (query.offset + query.n) + ID_COST * len(query.exclude or ())
+    for condition, _ in rules.boosts:
+        cost += selection_cost(catalogue, condition)[0] + SEARCH_COST + ROW_COST * items
+    for name in query.max_per or ():
+        cost += column_cost(catalogue, name) + SEARCH_COST
+    if query.candidates is not None:
+        cost, scored = cost + ID_COST * len(query.candidates), len(query.candidates)
+    elif snapshot.indexes.dot is not None and not query.exact:
+        scored = NARROW
+    cost += (items if scored is None else scored) * dimension * COORDINATE_COST
+    record = query.item if isinstance(query, SimilarQuery) else query.user
+    if record:
+        cost += CHARACTER_COST * len(orjson.dumps(record))
+    if isinstance(query, RecommendQuery):
+        cost += ID_COST * len(query.item_ids or ())
+        user = MISSING if query.user_id is None else corpus.user_row(query.user_id)
+        if user != MISSING:
+            cost += TOUCH_COST * int(corpus.histories.stops[user] - corpus.histories.starts[user])
+        elif not query.item_ids:
+            cost += ROW_COST * items
+    return cost > SLOW

@@ -1,0 +1,27 @@
+"""A query's filters and boosts, read into conditions."""
+
+from typing import NamedTuple
+
+from foldin.catalogue.language import EVERYTHING, Condition, Parser
+from foldin.ranking.queries import ItemQuery
+
+
+class Rules(NamedTuple):
+    filter: Condition
+    boosts: list[tuple[Condition, float]]
+
+
+NO_RULES = Rules(EVERYTHING, [])
+
+
+def rules_of(query: ItemQuery) -> Rules:
+    if not query.filter and not query.boost:
+        return NO_RULES
+    parser = Parser()
+    return Rules(
+        parser.parse(query.filter or {}),
+        [
+            (parser.parse(rule.filter, f"boost[{at}].filter"), rule.by)
+            for at, rule in enumerate(query.boost or ())
+        ],
+    )

@@ -1,0 +1,32 @@
+"""Compiles, or loads from the cache, every kernel that a request or an applied change can reach."""
+
+import numpy as np
+
+from foldin import index, scoring
+from foldin.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
+from foldin.keys import USERS
+from foldin.ranking import features
+from foldin.ranking.items import recommend
+from foldin.ranking.queries import RecommendQuery
+from foldin.snapshot import Snapshot
+
+
+def _changes() -> list[Change]:
+    users, zeros = USERS.keys(["u", "v"]), np.zeros(2, np.int32)
+    return [
+        PutItems([{"id": name, "features": {"kind": name}} for name in "abc"]),
+        NewInteractions(users, ["a"], zeros, [""], zeros, np.ones(2, np.float32), np.ones(2)),
+        MergeUsers(users[:1], int(users[1])),
+        DeleteItems(["c"]),
+    ]
+
+
+def warm_up() -> None:
+    scoring.warm_up()
+    index.warm_up()
+    snapshot = Snapshot.empty()
+    for change in _changes():
+        snapshot.apply(Entry(Position(), change))
+    for rules in ({}, {"boost": [{"filter": {"kind": {"$gt": "a"}}, "by": 2}]}):
+        recommend(snapshot, RecommendQuery.model_validate(rules))
+    features.cosines(np.ones((1, 1), np.float32), np.zeros(1, np.int32), np.ones(1, np.float32))
