@@ -1,0 +1,22 @@
+"""Short lists of items, best first: an item's neighbours, or a feature's carriers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from foldin.arrays import Array, empty, spans
+
+
+@dataclass
+class Lists:
+    """List r is `items[bounds[r]:bounds[r + 1]]`. Rows that are newer than the lists have none."""
+
+    bounds: Array = field(default_factory=lambda: np.zeros(1, np.int64))
+    items: Array = field(default_factory=empty(np.int32))
+    weights: Array = field(default_factory=empty(np.float32))
+
+    def heads(self, rows: Array, depth: int) -> tuple[Array, Array]:
+        """The positions of each list's first `depth` entries, and for each its place in `rows`."""
+        starts = self.bounds.take(rows, mode="clip")
+        stops = np.minimum(self.bounds.take(rows + 1, mode="clip"), starts + depth)
+        return spans(starts, stops), np.repeat(np.arange(len(rows)), stops - starts)
