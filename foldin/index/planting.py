@@ -12,7 +12,7 @@ from foldin.index.nodes import BUILT, LATE, LEAF_LIMIT, Nodes, Slots, describe, 
 from foldin.index.splits import Points, divide
 
 LEAF_SIZE = 48
-FAN_OUT = 16
+FAN_OUT = 8
 MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
 # The best of a whole branch strays further from its mean than the best of a leaf.
 BRANCH_REACH = 1.35

@@ -34,6 +34,7 @@ class Scratch(NamedTuple):
     frontier: Array  # heap of nodes to open
     node_scores: Array
     picked: Array  # slots to score
+    winning: Array
     kept: Array  # heap of the best rows
     banned: Array  # one bit per row, clear between searches
     rows: Array
@@ -45,11 +46,11 @@ class PerThread(threading.local):
 
     def __init__(self) -> None:
         self.scratch = Scratch(
-            *(np.zeros(0, kind) for kind in ("i2", "i8", "f4", "u4", "i8", "u1", "i4", "f4"))
+            *(np.zeros(0, kind) for kind in ("i2", "i8", "f4", "u4", "f4", "i8", "u1", "i4", "f4"))
         )
 
     def enlarge(self, width: int, nodes: int, rows: int, count: int) -> None:
-        needs = (width, nodes, nodes, nodes + 128, count, rows // 8 + 1, count, count)
+        needs = (width, nodes, nodes, nodes + 256, nodes + 256, count, rows // 8 + 1, count, count)
         arrays = zip(self.scratch, needs, strict=True)
         self.scratch = Scratch(*(old if len(old) >= n else np.zeros(2 * n, old.dtype) for old, n in arrays))
 
@@ -178,15 +179,36 @@ def _pick(slots: Slots, start: int, size: int, allowed: Array, sift: bool, picke
 
 
 @helper
-def _prefetch_node(slots: Slots, nodes: Nodes, node: int, with_codes: bool) -> None:
+def _score_slots(slots: Slots, scratch: Scratch, size: int, base: float, per_code: float, per_bias: float, reach: float, bar: float, is_leaf: bool, ahead: int) -> int:
+    """Keep those of the picked slots that score above `bar`, with their scores. No branch depends on a score."""
+    picked, winning, width = scratch.picked, scratch.winning, slots.codes.shape[1]
+    for first in range(0, size, 4):
+        if ahead >= 0:
+            for line in range(0, 4 * width, 64):
+                prefetch(slots.codes, ahead + first * width + line)
+        dots = _four_dots(slots.codes, picked, first, scratch.query)
+        for lane in range(4):
+            winning[np.uint64(first + lane)] = dots[lane]
+    winners = np.uint64(0)
+    for at in range(size):
+        slot = picked[at]
+        score = base + winning[at] * per_code * slots.scales[slot] + per_bias * slots.biases[slot]
+        if not is_leaf:
+            score += reach * slots.spreads[slot]
+        picked[winners], winning[winners] = slot, score
+        winners += np.uint64(score > bar)
+    return np.int64(winners)  # type: ignore[return-value]
+
+
+@helper
+def _prefetch_node(slots: Slots, nodes: Nodes, node: int) -> None:
     start, width = nodes.starts[node], slots.codes.shape[1]
     for slot in range(start, start + min(nodes.sizes[node], 48), 16):
         prefetch(slots.children, slot)
         prefetch(slots.scales, slot)
         prefetch(slots.biases, slot)
-    if with_codes:
-        for line in range(16):
-            prefetch(slots.codes, start * width + 64 * line)
+    for line in range(0, width, 64):
+        prefetch(slots.codes, nodes.slots[node] * width + line)
 
 
 @helper
@@ -231,7 +253,7 @@ def _search(
     width, node_count = slots.codes.shape[1], len(nodes.starts)
     if len(scratch.query) < width or len(kept) < count or 8 * len(banned) <= row_end:
         return SMALL_SCRATCH
-    if len(frontier) < node_count or len(picked) < node_count + 128:
+    if len(frontier) < node_count or len(picked) < node_count + 256:
         return SMALL_SCRATCH
     step, length = _quantise(query, scratch.query, width)
     if math.isnan(length):
@@ -259,31 +281,27 @@ def _search(
         # Looking a row up in the mask costs a third of scoring it, so it comes first only if most fail.
         is_leaf = nodes.heights[node] == 0
         sift = is_leaf and refusals > 16
-        _prefetch_node(slots, nodes, frontier[0] & LOW_HALF, refusals <= 16)
+        _prefetch_node(slots, nodes, frontier[0] & LOW_HALF)
         size = _pick(slots, nodes.starts[node], nodes.sizes[node], allowed, sift, picked)
         base = _score_node(slots, nodes, node, query, per_bias, scratch.node_scores) if size else worst
         reach = np.float32(per_spread * nodes.reaches[node])
         inner += size * (not is_leaf)  # DEBUG
         if is_leaf:
             looked_at, scored = looked_at + nodes.sizes[node], scored + size
-        for first in range(0, size, 4):
-            dots = _four_dots(slots.codes, picked, first, scratch.query)
-            for lane in range(4):
-                slot = picked[np.uint64(first + lane)]
-                score = base + dots[lane] * per_code * slots.scales[slot] + per_bias * slots.biases[slot]
-                if is_leaf:
-                    if score <= worst or first + lane >= size:
-                        continue
-                    row = slots.children[slot]
-                    if len(allowed) and (row >= len(allowed) or not allowed[row]):
-                        refusals += 1
-                    elif not banned[row >> 3] >> (row & 7) & 1:
-                        refusals -= not sift
-                        _replace_least(kept, count, _key(score, LOW_HALF - row))
-                        worst = worst if kept[0] == NO_ROW else _score_of(kept[0])
-                elif score + reach * slots.spreads[slot] > floor and first + lane < size:
-                    _push(frontier, waiting, _key(-score - reach * slots.spreads[slot], slots.children[slot]))
-                    waiting += 1
+        bar = np.float32(worst if is_leaf else floor)
+        ahead = nodes.starts[frontier[0] & LOW_HALF] * width if refusals <= 16 else -1
+        winners = _score_slots(slots, scratch, size, base, per_code, per_bias, reach, bar, is_leaf, ahead)
+        for at in range(winners):
+            score, child = scratch.winning[at], np.uint32(slots.children[picked[at]])
+            if not is_leaf:
+                _push(frontier, waiting, _key(-score, child))
+                waiting += 1
+            elif len(allowed) and (child >= len(allowed) or not allowed[child]):
+                refusals += 1
+            elif score > worst and not banned[child >> 3] >> (child & 7) & 1:
+                refusals -= not sift
+                _replace_least(kept, count, _key(score, LOW_HALF - child))
+                worst = worst if kept[0] == NO_ROW else _score_of(kept[0])
 
     for row in banned_rows:
         if 0 <= row < row_end:

@@ -7,7 +7,7 @@ import numpy as np
 from foldin.arrays import Array
 from foldin.jit import helper, kernel
 
-SETTLING_ROUNDS = 4
+SETTLING_ROUNDS = 8
 SAMPLE_PER_PART = 96
 # The most rows whose points are held at once, which bounds the memory of a build.
 CHUNK = 2**16
