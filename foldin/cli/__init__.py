@@ -2,7 +2,7 @@
 
 import typer
 
-from foldin.cli import admin, running
+from foldin.cli import admin, running, transfer
 from foldin.cli.mistakes import explained_mistakes
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app.command()(running.demo)
 app.command()(running.up)
 app.command()(running.serve)
 app.command()(running.train)
+app.command("import")(transfer.import_files)
+app.command("export")(transfer.export_file)
 app.command()(admin.status)
 app.command()(admin.retrain)
 app.command()(admin.rollback)

@@ -128,7 +128,7 @@ def compare_ids(conn: Connection, batch: Batch) -> tuple[Array, dict[int, str]]:
     return new, conflicts
 
 
-def _fields(batch: Batch) -> Array:
+def copy_fields(batch: Batch) -> Array:
     entry, epoch = batch.entry, POSTGRES_EPOCH * 10**6
     return copying.table(
         [
@@ -141,35 +141,39 @@ def _fields(batch: Batch) -> Array:
             copying.texts(entry.types)[entry.type_codes],
             copying.numbers(batch.weights, np.isnan(batch.weights)),
             copying.numbers(batch.ratings, np.isnan(batch.ratings)),
-            copying.texts(batch.ids),
+            copying.texts(batch.ids) if any(batch.ids) else copying.texts([""]).repeat(len(entry)),
         ]
     )
 
 
-def _copy_new(conn: Connection, batch: Batch, fields: Array) -> Array:
+def _new_ids(conn: Connection, batch: Batch) -> Array:
+    new, conflicts = compare_ids(conn, batch)
+    for row, cause in conflicts.items():
+        raise Conflict(f"[{row}].id: {cause}", f"[{row}].id")
+    return new
+
+
+def _copy_once(conn: Connection, batch: Batch, fields: Array, new: Array) -> Array:
     run(conn, "SAVEPOINT new_interactions")
-    while True:
-        new, conflicts = compare_ids(conn, batch)
-        for row, cause in conflicts.items():
-            raise Conflict(f"[{row}].id: {cause}", f"[{row}].id")
-        # In id order, so that two batches that wait for each other's ids cannot deadlock.
-        rows = sorted(np.flatnonzero(new).tolist(), key=batch.ids.__getitem__)
+    # In id order, so that two batches that wait for each other's ids cannot deadlock.
+    while rows := sorted(np.flatnonzero(new).tolist(), key=batch.ids.__getitem__):
         try:
-            if rows:
-                copying.copy(conn, TARGET, fields[rows])
-            return new
-        except UniqueViolation:  # another writer has just committed one of these ids
+            copying.copy(conn, TARGET, fields[rows])
+            break
+        except UniqueViolation:  # another writer has committed one of these ids meanwhile
             run(conn, "ROLLBACK TO new_interactions")
+            new = new & _new_ids(conn, batch)
+    return new
 
 
-def record_batch(conn: Connection, batch: Batch) -> Array:
-    """Store and log the new ones, and return which they were. Call it once, last in its transaction."""
-    fields = _fields(batch)
+def record_batch(conn: Connection, batch: Batch, fields: Array, new: Array) -> Array:
+    """Store and log the rows that were found to be `new`, and return which still were."""
+    if not new.any():
+        return new
     if any(batch.ids):
-        new = _copy_new(conn, batch, fields)
+        new = _copy_once(conn, batch, fields, new)
     else:
-        new = np.ones(len(fields), bool)
-        copying.copy(conn, TARGET, fields)
+        copying.copy(conn, TARGET, fields if new.all() else fields[new])
     if new.any():
         log.append(conn, batch.entry if new.all() else batch.entry.only(new))
     return new
@@ -208,4 +212,8 @@ def _batch(records: Sequence[Record], weights: Weights) -> Batch:
 
 def record_interactions(conn: Connection, records: Sequence[Record], weights: Weights) -> Array:
     """Store validated records, and return which were new. Call it once, last in its transaction."""
-    return record_batch(conn, _batch(records, weights)) if records else np.zeros(0, bool)
+    if not records:
+        return np.zeros(0, bool)
+    batch = _batch(records, weights)
+    new = _new_ids(conn, batch) if any(batch.ids) else np.ones(len(records), bool)
+    return record_batch(conn, batch, copy_fields(batch), new)

@@ -62,6 +62,7 @@ Table(
     Column("rating", Double),
     Column("id", Id),
     Index("interactions_by_user", "user_key", "happened_at"),
+    Index("interactions_sent_ahead", "user_key", postgresql_where=text("sent_at > happened_at")),
     Index("interactions_by_id", "id", unique=True, postgresql_where=text("id IS NOT NULL")),
 )
 Table(

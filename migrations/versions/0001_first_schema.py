@@ -37,6 +37,7 @@ CREATE TABLE foldin.interactions (
     id text COLLATE "C"
 );
 CREATE INDEX interactions_by_user ON foldin.interactions (user_key, happened_at);
+CREATE INDEX interactions_sent_ahead ON foldin.interactions (user_key) WHERE sent_at > happened_at;
 CREATE UNIQUE INDEX interactions_by_id ON foldin.interactions (id) WHERE id IS NOT NULL;
 
 CREATE TABLE foldin.changes (

@@ -1,0 +1,91 @@
+"""Which column holds which field."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from foldin.errors import InvalidInput
+from foldin.files.options import Kind, Options
+from foldin.files.report import quoted
+
+USER_NAMES = ("user_id", "user", "customer_id", "customer", "visitor_id", "member_id")
+ITEM_NAMES = ("item_id", "product_id", "sku", "article_id", "movie_id", "book_id", "track_id", "video_id")
+# Each field's other names, which count only if the file has just one of them.
+FIELDS: dict[Kind, dict[str, tuple[str, ...]]] = {
+    "interactions": {
+        "user_id": USER_NAMES,
+        "item_id": (*ITEM_NAMES, "item", "product"),
+        "type": ("event_type", "interaction_type", "event", "action"),
+        "weight": (),
+        "rating": (),
+        "timestamp": ("date", "time", "datetime", "ts", "created_at", "event_time", "event_date"),
+        "id": ("event_id", "interaction_id"),
+    },
+    "items": {"id": ITEM_NAMES, "features": (), "text": (), "vector": (), "attributes": (), "available": ()},
+    "users": {"id": USER_NAMES, "features": (), "text": ()},
+}
+REQUIRED: dict[Kind, tuple[str, ...]] = {
+    "interactions": ("user_id", "item_id"),
+    "items": ("id",),
+    "users": ("id",),
+}
+
+
+def plain(name: str) -> str:
+    """One spelling for `User ID`, `userId` and `user_id`."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name
+
+
+def matching(names: Sequence[str], wanted: str) -> list[str]:
+    return [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:40]))
+
+
+def named(names: Sequence[str], wanted: Sequence[str], flag: str) -> list[str]:
+    """The columns that a flag names. One value may name several, with commas between."""
+    found = []
+    for value in wanted:
+        for part in [value] if matching(names, value) else value.split(","):
+            if len(matches := matching(names, part.strip())) != 1:
+                how_many = "several columns" if matches else "no column"
+                raise InvalidInput(f"{flag} {quoted(part)} names {how_many} of {_listed(names)}")
+            found += matches
+    return found
+
+
+def find_fields(kind: Kind, names: Sequence[str], options: Options) -> dict[str, str]:
+    """The column of each field that has one. For items and users, `map` may also rename a column."""
+    found = {field: match for field, column in options.map.items() for match in matching(names, column)[:1]}
+    spoken_for = [*options.ignore, *options.features, *options.text, *options.attributes, *options.lists]
+    taken = {plain(part) for value in spoken_for for part in (value, *value.split(","))}
+    for field, other_names in FIELDS[kind].items():
+        if field in options.map:
+            continue
+        free = [name for name in names if name not in found.values()]
+        if field not in REQUIRED[kind]:
+            free = [name for name in free if plain(name) not in taken]
+        matches = matching(free, field)
+        others = [name for other in other_names for name in matching(free, other)]
+        if len(matches or others) == 1:
+            (found[field],) = matches or others
+    return found
+
+
+def check_fields(kind: Kind, names: Sequence[str], options: Options) -> None:
+    """Raise unless the required fields, and every column that a flag names, are there."""
+    for field, column in options.map.items():
+        named(names, [column], f"--map {field}:")
+    named(names, options.ignore, "--ignore")
+    found = find_fields(kind, names, options)
+    if missing := [field for field in REQUIRED[kind] if field not in found]:
+        raise InvalidInput(
+            f"no one column of {_listed(names)} is named {' or '.join(missing)}. Say which it is with "
+            + " ".join(f"--map {field}=COLUMN" for field in missing)
+            + f", or name the columns of a file with no header: --columns {','.join(REQUIRED[kind])},..."
+        )
+    for field in FIELDS[kind].keys() - found.keys():
+        if len(matches := matching(names, field)) > 1:
+            raise InvalidInput(f"{_listed(matches)} could each be {field}; choose with --map {field}=COLUMN")

@@ -1,0 +1,133 @@
+"""CSV and its relatives, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import polars as pl
+
+from foldin import limits
+from foldin.files.formulas import unguarded
+from foldin.files.header import LINES_SEARCHED, find_header
+from foldin.files.options import Kind, Options
+from foldin.files.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_text
+
+TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+PADDING = " \t\n\0\xa0\u2007\u202f\u200b\u3000\ufeff\x1a"
+Faults = list[tuple[int, str]]
+
+csv.field_size_limit(max(csv.field_size_limit(), 10 * limits.TEXT_LENGTH))
+
+
+def _literal(line: str, separator: str) -> list[str] | None:
+    """The cells of a line whose quotes are text, as in `"Heat" (1995)`. None if one is left open."""
+    cells = [cell.strip() for cell in line.split(separator)]
+    if any(cell.startswith('"') and cell.count('"') == 1 for cell in cells):
+        return None
+    return [cell[1:-1] if cell.startswith('"') and cell.endswith('"') else cell for cell in cells]
+
+
+def _quoted_rows(
+    block: list[str], rest: TextIO, separator: str
+) -> tuple[list[list[str]], list[int], list[int]]:
+    """Rows, where each starts in `block`, and where broken ones do. The last row may extend `block`."""
+
+    def lines(start: int) -> Iterator[str]:
+        yield from islice(block, start, None)
+        for line in iter(rest.readline, ""):
+            block.append(line)
+            yield line
+
+    rows, starts, broken, at = [], [], [], 0
+    while at < len(block):
+        first = at
+        reader = csv.reader(lines(first), delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                rows.append(row)
+                starts.append(at)
+                if (at := first + reader.line_num) >= len(block):
+                    break
+        except csv.Error:  # go on from the next line, so that a stray quote swallows no other row
+            if cells := _literal(block[at], separator):
+                rows.append(cells)
+                starts.append(at)
+            else:
+                broken.append(at)
+            at += 1
+    return rows, starts, broken
+
+
+class Delimited(Table):
+    typed = False
+    separator: str
+
+    def __init__(self, path: Path, encoding: str, kind: Kind, options: Options) -> None:
+        super().__init__(path)
+        self._encoding = encoding
+        with open_text(path, encoding) as (text, _):
+            self._header = find_header(list(islice(text, LINES_SEARCHED)), kind, options)
+        self.names, self.separator = self._header.names, self._header.separator
+
+    def chunks(self, wanted: Collection[str] | None = None) -> Iterator[Chunk]:
+        start = self._header.lines + 1
+        with open_text(self.path, self._encoding) as (text, file):
+            for _ in range(self._header.lines):
+                text.readline()
+            block = text.readlines(CHUNK_CHARACTERS)
+            while block:
+                rows, faults = self._split(block, text, start)
+                start += len(block)
+                block = text.readlines(CHUNK_CHARACTERS)
+                rows = self._data_rows(rows, faults, last=not block)
+                cells: dict[str, Cells] = {
+                    name: unguarded(rows[str(at)]).replace("", None)
+                    for at, name in enumerate(self.names)
+                    if wanted is None or name in wanted
+                }
+                yield Chunk(rows["line"], cells, faults, file.tell())
+
+    def _split(self, block: list[str], rest: TextIO, start: int) -> tuple[pl.DataFrame, Faults]:
+        """A column for each name, by position, with each row's `line`, `width` and `excess` text."""
+        lines, count, faults = pl.Series(block), len(self.names), []
+        if len(self.separator) == 1 and lines.str.contains('"', literal=True).any():
+            rows, starts, broken = _quoted_rows(block, rest, self.separator)
+            faults = [(start + at, "has a quote that is not closed") for at in broken]
+            # One flat list, because Polars is slow to take a list of lists.
+            widths = pl.Series([len(row) for row in rows], dtype=pl.UInt32)
+            flat = [
+                cell for row in rows for cell in (row if len(row) == count else (row + [""] * count)[:count])
+            ]
+            columns = [pl.Series(flat[at::count], dtype=pl.String) for at in range(count)]
+            excess = pl.Series(["".join(row[count:]) for row in rows], dtype=pl.String)
+            numbers = pl.Series(starts, dtype=pl.Int64)
+        else:
+            widths = lines.str.count_matches(self.separator, literal=True) + 1
+            *columns, excess = lines.str.splitn(self.separator, count + 1).struct.unnest().fill_null("")
+            numbers = pl.int_range(len(block), eager=True)
+        named = {str(at): column.str.strip_chars(PADDING) for at, column in enumerate(columns)}
+        excess = excess.str.strip_chars(PADDING + self.separator)
+        return pl.DataFrame({**named, "line": numbers + start, "width": widths, "excess": excess}), faults
+
+    def _data_rows(self, rows: pl.DataFrame, faults: Faults, last: bool) -> pl.DataFrame:
+        """Without empty rows and repeats of the header. Rows that do not fit it move to `faults`."""
+        cells = [pl.col(str(at)) for at in range(len(self.names))]
+        width, has_excess = self._header.width, pl.col("excess") != ""
+        is_header = pl.all_horizontal(
+            cell == name for cell, name in zip(cells[:width], self.names, strict=False)
+        )
+        rows = rows.filter(pl.any_horizontal(has_excess, *(cell != "" for cell in cells)) & ~is_header)
+        misfit = has_excess | (pl.col("width") < width)
+        for line, found in rows.filter(misfit).select("line", "width").iter_rows():
+            hint = f"; quote any cell that holds {self.separator!r}" if found > width else ""
+            faults.append((line, f"has {found} cell{'s' * (found > 1)} where the table has {width}{hint}"))
+        rows = rows.filter(~misfit)
+        if last and len(rows) > 1:
+            first, *others = [cell for cell in rows.row(-1)[: len(cells)] if cell]
+            if TOTAL.fullmatch(first) and not any(re.search(r"[^\W\d]{2}", cell) for cell in others):
+                faults.append((rows["line"][-1], "is a row of totals"))
+                return rows[:-1]
+        return rows

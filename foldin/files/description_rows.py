@@ -1,0 +1,243 @@
+"""A file's rows as checked items or users. The file is read to its end first, to choose the roles."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import orjson
+import polars as pl
+
+from foldin import records
+from foldin.arrays import Array
+from foldin.errors import InvalidInput
+from foldin.files import forms
+from foldin.files.checks import Checks
+from foldin.files.dates import Dates
+from foldin.files.numbers import Numbers, without_no_values
+from foldin.files.reading import Source
+from foldin.files.report import quoted
+from foldin.files.roles import Role, choose_roles
+from foldin.files.spelling import Ambiguous
+from foldin.files.spool import Spool, place_of
+from foldin.files.table import Cells, Chunk
+from foldin.records import Record
+
+ROWS_PER_ID_IN_A_LOG = 5
+ROWS_AT_ONCE = 10_000
+
+
+def _plain(value: object) -> object:
+    return float(value) if isinstance(value, Decimal) else str(value)
+
+
+def _as_json(checks: Checks, column: str, cells: Cells) -> pl.Series:
+    if isinstance(cells, pl.Series) and cells.dtype.is_float():
+        checks.refuse(column, cells, cells.is_infinite(), "is not a finite number")
+        cells = cells.fill_nan(None).cast(pl.String).cast(pl.Float64)  # a 32-bit 0.1 stays 0.1
+    texts: list[str | None] = []
+    for at, value in enumerate(cells.to_list() if isinstance(cells, pl.Series) else cells):
+        try:
+            texts.append(None if value is None else orjson.dumps(value, _plain, orjson.OPT_UTC_Z).decode())
+        except orjson.JSONEncodeError as error:
+            checks.causes.setdefault(at, f"{column} cannot be stored: {error}")
+            texts.append(None)
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _commonest(rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Each id's commonest value and its count. Of equally common ones the last wins."""
+    counts = rows.drop_nulls(column).group_by("id", column).agg(pl.len(), pl.col("line").max())
+    return counts.sort("len", "line").unique("id", keep="last").drop("line")
+
+
+def _label(value: Any) -> str:
+    return " ".join(map(_label, value)) if isinstance(value, list) else str(value)
+
+
+class DescriptionRows:
+    """In the spool a column is named by its position, and a cell that has a type is JSON."""
+
+    def __init__(self, source: Source, listed: Callable[[Array], None] | None = None) -> None:
+        """`listed` is given the places of all ids, those on bad rows too."""
+        self._source, self._typed = source, source.table.typed
+        self._options, self._report = source.job.options, source.job.report
+        self._adapter = records.ITEM if source.job.kind == "items" else records.USER
+        self._spool = Spool(source.job.scratch)
+        self._tallies: dict[str, forms.Tally] = defaultdict(forms.Tally)
+        self._roles: dict[str, Role] = {}
+        self._readers: dict[str, Any] = {}
+        self._by_vote = False
+        self.rows = 0
+        self._listed = listed
+        self.unnamed_rows = 0  # bad rows whose id is not known
+
+    def read(self) -> None:
+        before = self._report.rows
+        for chunk in self._source.chunks():
+            self._park(chunk)
+        self.unnamed_rows += self._report.rows - before
+        if (sample := next(self._parts(), None)) is not None:
+            self._choose_roles(sample)
+
+    def _park(self, chunk: Chunk) -> None:
+        checks, column = Checks(chunk.lines), self._source.fields["id"]
+        ids = checks.ids(column, chunk.cells[column], self._typed, self._options, self._report)
+        checks.refuse(column, ids, ids.is_null(), "is blank")
+        self.unnamed_rows -= ids.count()
+        if self._listed:
+            self._listed(ids.to_frame("id").select(place_of("id")).to_series().to_numpy())
+        columns = {"id": ids, "line": chunk.lines}
+        for at, name in enumerate(self._source.table.names):
+            cells = chunk.cells[name]
+            if name != column and isinstance(cells, pl.Series) and not self._typed:
+                columns[str(at)] = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
+                self._tallies[name].add(columns[str(at)])
+            elif name != column:
+                columns[str(at)] = _as_json(checks, name, cells)
+        rows = checks.kept(pl.DataFrame(columns), self._source.name, self._report)
+        self.rows += len(rows)
+        self._spool.add(rows.with_columns(place_of("id")))
+
+    def _parts(self) -> Iterator[pl.DataFrame]:
+        positions = [str(at) for at in range(len(self._source.table.names))]
+        for part in self._spool.parts():
+            absent = [pl.lit(None, pl.String).alias(at) for at in positions if at not in part.columns]
+            yield part.with_columns(absent).sort("line")
+
+    def _choose_roles(self, sample: pl.DataFrame) -> None:
+        names, is_log = (
+            self._source.table.names,
+            len(sample) >= ROWS_PER_ID_IN_A_LOG * sample["id"].n_unique(),
+        )
+        flat = not {"features", "attributes"} & self._source.fields.keys()
+        self._by_vote = self._options.repeats == "commonest" or (
+            not self._options.repeats and is_log and flat
+        )
+        varying = set()
+        if self._by_vote:
+            self._report.note("ids repeat, so each takes its commonest value in each column; see --repeats")
+            for at, name in enumerate(names):
+                agreeing = _commonest(sample, str(at))["len"].sum()
+                if len(sample) >= 100 and agreeing < 0.5 * sample[str(at)].count():
+                    varying.add(name)
+        sample = sample.unique("id", keep="last")
+        cells = {name: sample[str(at)] for at, name in enumerate(names)}
+        self._roles = choose_roles(self._source, self._tallies, cells, varying)
+        self._report.roles |= {column: str(role) for column, role in self._roles.items()}
+        for column, role in self._roles.items():
+            tally = self._tallies.get(column)
+            if (
+                tally
+                and role.parts
+                and role.form == "string"
+                and tally.mostly_numbers
+                and role.parts != ("text",)
+            ):
+                self._report.note(f"{column} has more than plain numbers, so filters compare it as strings")
+
+    def __iter__(self) -> Iterator[tuple[int, Record]]:
+        """Valid records, each with its line. Those of one id come in the file's order."""
+        used = {
+            str(at): (column, role)
+            for at, (column, role) in enumerate(self._roles.items())
+            if role.parts and role.parts != ("id",)
+        }
+        done = 0
+        for part in self._parts():
+            checks = Checks(part["line"])
+            read = [
+                self._spelt(checks, column, role, part[at]).alias(at) for at, (column, role) in used.items()
+            ]
+            rows = checks.kept(part.select("id", "line", *read), self._source.name, self._report)
+            if self._by_vote:
+                winners = rows.group_by("id").agg(pl.col("line").min())
+                for at in used:
+                    winners = winners.join(_commonest(rows, at).drop("len"), "id", how="left")
+                rows = winners
+            for some in rows.iter_slices(ROWS_AT_ONCE):
+                yield from self._records(some, used)
+            self._source.job.progress("checking rows", done := done + len(part), self.rows)
+
+    def _spelt(self, checks: Checks, column: str, role: Role, cells: pl.Series) -> pl.Series:
+        """Numbers and dates in one spelling."""
+        if self._typed or role.form in ("string", "list"):
+            return cells
+        cells = without_no_values(cells)
+        if role.form not in ("number", "date"):
+            return cells
+        kin = [name for name, other in self._roles.items() if other.form == role.form and name != column]
+        reread = partial(self._source.reread, [column, *kin])
+        try:
+            if role.form == "number":
+                numbers = Numbers(self._options.decimal, self._source.table.separator, reread)
+                spelt = self._readers.setdefault(column, numbers).plain(cells)
+            else:
+                times = self._readers.setdefault(
+                    column, Dates(self._options.date_format, reread)
+                ).microseconds(cells)
+                spelt = (
+                    times.cast(pl.Datetime("us"))
+                    .dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
+                    .str.strip_suffix("T00:00:00Z")
+                )
+        except Ambiguous as doubt:
+            raise doubt.at(checks.lines, column) from None
+        cause = (
+            f"is not a {role.form}, as the rest of the column is; --strings {column!r} keeps it all as text"
+        )
+        checks.refuse(column, cells, cells.is_not_null() & spelt.is_null(), cause)
+        result: pl.Series = spelt
+        return result
+
+    def _converter(self, column: str, role: Role) -> Callable[[str], Any]:
+        if self._typed:
+            return partial(_from_json, role, column in self._source.flagged("strings"))
+        converters: dict[str, Callable[[str], Any]] = {
+            "number": forms.number,
+            "boolean": forms.truth,
+            "json": forms.structure,
+            "list": partial(forms.members, separator=self._tallies[column].separator),
+        }
+        return converters.get(role.form, str)
+
+    def _records(self, rows: pl.DataFrame, used: dict[str, tuple[str, Role]]) -> Iterator[tuple[int, Record]]:
+        built: list[Record] = [{"id": id} for id in rows["id"].to_list()]
+        causes: dict[int, str] = {}
+        # Whole fields go first, so that single columns are added to them.
+        for at, (column, role) in sorted(used.items(), key=lambda pair: pair[1][1].name is not None):
+            convert = self._converter(column, role)
+            for row, cell in enumerate(rows[at].to_list()):
+                if cell is not None:
+                    try:
+                        _put(built[row], role, convert(cell))
+                    except ValueError as error:
+                        causes.setdefault(row, f"{column} {quoted(cell)} {error}")
+        lines = rows["line"].to_list()
+        for row, record in enumerate(built):
+            try:
+                if row not in causes:
+                    yield lines[row], records.validated(self._adapter, record)
+            except InvalidInput as error:
+                causes[row] = str(error)
+        self._report.reject(self._source.name, ((lines[row], cause) for row, cause in causes.items()))
+
+
+def _from_json(role: Role, as_string: bool, cell: str) -> Any:
+    value = orjson.loads(cell)
+    if not isinstance(value, str):
+        return cell if as_string else value
+    if role.form == "list":
+        return forms.members(value, next((mark for mark in forms.LIST_SEPARATORS if mark in value), "|"))
+    return forms.structure(value) if role.name is None and role.form == "json" else value
+
+
+def _put(record: Record, role: Role, value: Any) -> None:
+    for part in role.parts:
+        if role.name is None:
+            record[part] = value
+        elif part == "text":
+            record[part] = f"{record[part]}\n{_label(value)}" if part in record else _label(value)
+        elif isinstance(record.setdefault(part, {}), dict):
+            record[part][role.name] = value

@@ -1,0 +1,88 @@
+"""Exporting what is stored, as of one moment, and what the model computes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import orjson
+import polars as pl
+from sqlalchemy import Connection, Engine
+
+from foldin.files.interaction_rows import SCHEMA
+from foldin.files.options import Kind
+from foldin.files.writing import Format, format_of, whole_file, write_frames
+from foldin.progress import Progress, quiet
+from foldin.records import Record
+from foldin.store import consistent_view, items, log, transfer, users
+
+# Features and attributes differ in name and type from record to record, so in a table they are JSON.
+AS_JSON = ("features", "attributes")
+USER_COLUMNS = pl.Schema({"id": pl.String, "features": pl.String, "text": pl.String})
+ITEM_COLUMNS = pl.Schema(
+    {**USER_COLUMNS, "vector": pl.List(pl.Float64), "attributes": pl.String, "available": pl.Boolean}
+)
+
+
+class _Counter:
+    def __init__(self, kind: str = "", total: int = 0, progress: Progress = quiet) -> None:
+        self.rows, self._stage, self._total, self._progress = 0, f"exporting {kind}", total, progress
+
+    def over(self, batches: Iterable[Any]) -> Iterator[Any]:
+        for batch in batches:
+            self.rows += len(batch)
+            self._progress(self._stage, self.rows, self._total)
+            yield batch
+
+
+def _descriptions(records: list[Record], schema: pl.Schema) -> pl.DataFrame:
+    columns = {name: [record.get(name) for record in records] for name in schema}
+    for name in columns.keys() & AS_JSON:
+        columns[name] = [None if value is None else orjson.dumps(value).decode() for value in columns[name]]
+    return pl.DataFrame(columns, schema)
+
+
+def _interactions(rows: list[Any]) -> pl.DataFrame:
+    frame = pl.DataFrame(rows, SCHEMA, orient="row")
+    return frame.with_columns(pl.col("timestamp").cast(pl.Datetime("us", "UTC")))
+
+
+def _stored(conn: Connection, kind: Kind) -> tuple[Iterator[list[Any]], int]:
+    if kind == "items":
+        return items.read_items(conn), items.count_items(conn)
+    if kind == "users":
+        return users.read_users(conn), transfer.count_users(conn)
+    return transfer.read_interaction_rows(conn), log.head(conn)[1].stored
+
+
+def export_records(
+    engine: Engine, kind: Kind, path: Path, format: Format | None = None, progress: Progress = quiet
+) -> int:
+    """Returns how many were written."""
+    format = format or format_of(path)
+    with whole_file(path) as (file, scratch), consistent_view(engine) as conn:
+        batches, total = _stored(conn, kind)
+        counter = _Counter(kind, total, progress)
+        batches = chain([[]], counter.over(batches))
+        if kind == "interactions":
+            write_frames(map(_interactions, batches), file, format, scratch)
+        elif format == "jsonl":
+            for batch in batches:
+                file.write(b"".join(orjson.dumps({"id": record["id"]} | record) + b"\n" for record in batch))
+        else:
+            schema = ITEM_COLUMNS if kind == "items" else USER_COLUMNS
+            write_frames((_descriptions(batch, schema) for batch in batches), file, format, scratch)
+    return counter.rows
+
+
+def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
+    texts = {name: pl.String for name, values in columns.items() if isinstance(values, list)}
+    return pl.DataFrame(dict(columns), schema_overrides=texts)
+
+
+def export_columns(batches: Iterable[Mapping[str, Any]], path: Path, format: Format | None = None) -> int:
+    """Write batches of columns, each a list of strings or an array. Returns how many rows they held."""
+    format, counter = format or format_of(path), _Counter()
+    with whole_file(path) as (file, scratch):
+        write_frames(counter.over(map(_frame, batches)), file, format, scratch)
+    return counter.rows

@@ -1,0 +1,98 @@
+"""Where a text file's table starts, what separates its cells, and what its columns are called."""
+
+import csv
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from foldin.errors import InvalidInput
+from foldin.files.columns import REQUIRED, find_fields, plain
+from foldin.files.options import Kind, Options
+
+SEPARATORS = ("\t", "::", ",", ";", "|")  # the earlier wins a tie
+LINES_SEARCHED = 100
+LONGEST_LINE = 100_000
+
+
+class Header(NamedTuple):
+    separator: str
+    names: list[str]  # a column with no name has its number
+    width: int  # how many cells a row must have
+    lines: int  # how many come before the data
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line[:LONGEST_LINE]
+    quoting = len(separator) == 1
+    cells = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        if quoting
+        else line.split(separator)
+    )
+    return [cell.strip() for cell in cells]
+
+
+def _usual_width(rows: Sequence[list[str]]) -> tuple[float, int]:
+    """The share of rows that have the commonest width, and that width. One cell a row shows nothing."""
+    widths = [len(row) for row in rows if any(row)] or [1]
+    width = max(set(widths), key=lambda width: (widths.count(width), width))
+    return (widths.count(width) / len(widths) if width > 1 else 0), width
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    names: list[str] = []
+    for number, cell in enumerate(cells, 1):
+        names.append(f"{cell} ({number})" if cell in names else cell or str(number))
+    return names
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _header_row(rows: Sequence[list[str]], kind: Kind, options: Options) -> int | None:
+    """The first row that names the required fields, and has only titles and notes above it."""
+    found, fullest, width = [], 0, _usual_width(rows)[1]
+    for at, row in enumerate(rows):
+        if fullest < max(_filled(row), 3) and find_fields(kind, row, options).keys() >= {*REQUIRED[kind]}:
+            found.append(at)
+        fullest = max(fullest, _filled(row))
+    return max(found, key=lambda at: min(len(rows[at]), width), default=None)
+
+
+def find_header(lines: Sequence[str], kind: Kind, options: Options) -> Header:
+    if not any(line.strip() for line in lines):
+        raise InvalidInput("the file is empty")
+    if "\0" in lines[0][:4]:
+        raise InvalidInput("this is not plain text; if it is UTF-16, pass --encoding utf-16-le")
+    hint = re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.IGNORECASE)  # a line that Excel writes and obeys
+    lines = ["", *lines[1:]] if hint else lines
+    separators = [options.separator] if options.separator else [hint[1]] if hint else SEPARATORS
+    tables = {separator: [_cells(line, separator) for line in lines] for separator in separators}
+    steadiest = max(tables, key=lambda separator: _usual_width(tables[separator])[0])
+    rows = tables[steadiest]
+    width = _usual_width(rows)[1]
+
+    if options.columns or (options.map and all(map(str.isdecimal, options.map.values()))):
+        given = [name.strip() for name in ",".join(options.columns).split(",")]
+        if len(given) > width:
+            raise InvalidInput(
+                f"--columns names {len(given)} columns, but the rows have {width}; see --separator"
+            )
+        has_header = list(map(plain, rows[0][: len(given)])) == list(map(plain, given)) and any(given)
+        return Header(
+            steadiest, _names(given + [""] * (width - len(given))), width, int(has_header or bool(hint))
+        )
+
+    starts = {separator: _header_row(rows, kind, options) for separator, rows in tables.items()}
+    found = [(separator, at) for separator, at in starts.items() if at is not None]
+    if found:
+        separator, at = max(found, key=lambda start: (len(tables[start[0]][start[1]]), start[0] == ","))
+    else:  # the caller will say what this likeliest header lacks
+        separator, at = (
+            steadiest,
+            next((at for at, row in enumerate(rows) if len(row) >= width and any(row)), 0),
+        )
+    cells = tables[separator][at]
+    width = max((number for number, cell in enumerate(cells, 1) if cell), default=1)
+    return Header(separator, _names(cells), width, at + 1)

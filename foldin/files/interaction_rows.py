@@ -1,0 +1,136 @@
+"""A file's rows as checked interactions."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from foldin.errors import InvalidInput
+from foldin.files.checks import TIMESTAMPS, TYPES, WEIGHTS, Checks
+from foldin.files.columns import FIELDS, REQUIRED, matching
+from foldin.files.dates import Dates, from_epoch, in_range
+from foldin.files.numbers import Numbers, without_no_values
+from foldin.files.reading import Source
+from foldin.files.spelling import Ambiguous
+from foldin.files.table import Cells, Chunk
+from foldin.weights import Weights
+
+# `timestamp` is in microseconds. A frame of rows also has `line` and `counts_as`.
+SCHEMA = pl.Schema(
+    {
+        "user_id": pl.String,
+        "item_id": pl.String,
+        "type": pl.String,
+        "weight": pl.Float64,
+        "rating": pl.Float64,
+        "timestamp": pl.Int64,
+        "id": pl.String,
+    }
+)
+WEIGHED = ["type", "weight", "rating"]
+
+
+class InteractionRows:
+    def __init__(self, source: Source, weights: Weights) -> None:
+        self._source, self._weights = source, weights
+        self._options, self._report = source.job.options, source.job.report
+        self._dates = Dates(self._options.date_format, partial(self._reread, "timestamp"))
+        self._numbers = {
+            field: Numbers(self._options.decimal, source.table.separator, partial(self._reread, field, other))
+            for field, other in [("weight", "rating"), ("rating", "weight")]
+        }
+
+    def _reread(self, *fields: str) -> Iterator[pl.Series]:
+        columns = self._source.fields
+        return self._source.reread([columns[field] for field in fields if field in columns])
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        yield from map(self._rows, self._source.chunks(only_fields=True))
+        fields, names = self._source.fields, self._source.table.names
+        self._report.roles |= dict.fromkeys(names, "ignored") | {
+            column: field for field, column in fields.items()
+        }
+        unused = [name for other in FIELDS["interactions"]["timestamp"] for name in matching(names, other)]
+        if "timestamp" not in fields:
+            hint = f"; choose one with --map timestamp={unused[0]}" if unused else ""
+            self._report.note(
+                f"no column is the timestamp, so the rows count as happening now, in order{hint}"
+            )
+
+    def _rows(self, chunk: Chunk) -> pl.DataFrame:
+        checks, rows = Checks(chunk.lines), pl.DataFrame(schema=SCHEMA).clear(len(chunk.lines))
+        for field, column in self._source.fields.items():
+            try:
+                values = self._values(checks, field, column, chunk.cells[column])
+            except Ambiguous as doubt:
+                raise doubt.at(chunk.lines, column) from None
+            if field in REQUIRED["interactions"]:
+                checks.refuse(column, values, values.is_null(), "is blank")
+            rows = rows.with_columns(values.alias(field))
+        if self._options.type:
+            rows = rows.with_columns(pl.col("type").fill_null(self._options.type))
+        rows = self._weighed(checks, rows).with_columns(line=chunk.lines)
+        return checks.kept(rows, self._source.name, self._report)
+
+    def _values(self, checks: Checks, field: str, column: str, cells: Cells) -> pl.Series:
+        if field.endswith("id"):
+            return checks.ids(column, cells, self._source.table.typed, self._options, self._report)
+        if field == "timestamp":
+            return self._times(checks, column, cells)
+        if field == "type":
+            return checks.valid(column, cells, TYPES, pl.String)
+        if isinstance(cells, pl.Series) and cells.dtype == pl.String:
+            text = without_no_values(cells)
+            cells = self._numbers[field].plain(text).cast(pl.Float64)
+            checks.refuse(column, text, text.is_not_null() & cells.is_null(), "is not a number")
+        elif isinstance(cells, pl.Series) and cells.dtype.is_numeric():
+            cells = cells.cast(pl.Float64)
+        return checks.valid(column, cells, WEIGHTS, pl.Float64)
+
+    def _times(self, checks: Checks, column: str, cells: Cells) -> pl.Series:
+        series = cells if isinstance(cells, pl.Series) else _one_type(cells)
+        if series.dtype == pl.String:
+            cells = series if self._source.table.typed else without_no_values(series)
+            times = self._dates.microseconds(cells)
+        elif series.dtype.is_numeric() and self._options.date_format:
+            times = self._dates.microseconds(series.cast(pl.String))
+        elif series.dtype.is_numeric():
+            times = from_epoch(series)
+        elif series.dtype in (pl.Datetime, pl.Date):
+            times = in_range(series.dt.epoch("us"))
+        else:
+            times = pl.Series([None] * len(series), dtype=pl.Int64)
+        present = cells.is_not_null() if isinstance(cells, pl.Series) else series.is_not_null()
+        if not (unread := present & times.is_null()).any():
+            return times
+        if "%" in (self._options.date_format or ""):
+            checks.refuse(column, cells, unread, f"does not fit --date-format {self._options.date_format}")
+            return times
+        rest = [cell if wanted else None for cell, wanted in zip(cells, unread, strict=True)]
+        return times.fill_null(
+            (checks.valid(column, rest, TIMESTAMPS, pl.Float64) * 1e6).round().cast(pl.Int64)
+        )
+
+    def _weighed(self, checks: Checks, rows: pl.DataFrame) -> pl.DataFrame:
+        distinct, counts_as = rows.select(WEIGHED).unique(), []
+        causes = {}
+        for type, weight, rating in distinct.iter_rows():
+            try:
+                counts_as.append(self._weights.of(type, weight, rating))
+            except InvalidInput as error:
+                counts_as.append(float("nan"))
+                causes[type] = str(error)
+        distinct = distinct.with_columns(counts_as=pl.Series(counts_as, dtype=pl.Float32))
+        rows = rows.join(distinct, WEIGHED, how="left", nulls_equal=True, maintain_order="left")
+        unknown = rows["counts_as"].is_nan().arg_true()
+        for at, type in zip(unknown, rows["type"].gather(unknown), strict=True):
+            checks.causes.setdefault(at, causes[type])
+        return rows
+
+
+def _one_type(values: list[object]) -> pl.Series:
+    """JSON values as text or numbers. Of a mixture, only where the values are is kept."""
+    types = set(map(type, values)) - {type(None)}
+    if types <= {str} or types <= {int, float}:
+        return pl.Series(values, dtype=pl.String if types <= {str} else pl.Float64, strict=False)
+    return pl.Series([None if value is None else True for value in values], dtype=pl.Boolean)

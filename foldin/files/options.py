@@ -1,0 +1,33 @@
+"""What the caller says about the files to import. Each field is the flag of the same name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Kind = Literal["items", "users", "interactions"]
+
+
+@dataclass(frozen=True)
+class Options:
+    map: Mapping[str, str] = field(default_factory=dict)  # a field's name, then its column's
+    ignore: Sequence[str] = ()
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    columns: Sequence[str] = ()  # for a file with no header
+    decimal: str | None = None
+    date_format: str | None = None
+    trim_ids: bool = False
+
+    type: str | None = None  # for interactions that have none
+
+    features: Sequence[str] = ()
+    text: Sequence[str] = ()
+    attributes: Sequence[str] = ()
+    lists: Sequence[str] = ()
+    strings: Sequence[str] = ()
+    repeats: Literal["last", "commonest"] | None = None
+    replace: bool = False
+
+    skip_bad_rows: bool = False
+    dry_run: bool = False

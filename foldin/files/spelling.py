@@ -1,0 +1,31 @@
+"""A choice between two spellings, such as of a decimal mark, made once for a whole column."""
+
+from collections.abc import Callable, Iterable
+
+import polars as pl
+
+from foldin.errors import InvalidInput
+from foldin.files.report import quoted
+
+# Reads a column's text again from its start, so that a late cell can settle an early one.
+Rereader = Callable[[], Iterable[pl.Series]]
+
+
+class Ambiguous(InvalidInput):
+    """The cell at `position` can be read in two ways, and nothing in the file says which."""
+
+    def __init__(self, cells: pl.Series, doubtful: pl.Series, advice: str) -> None:
+        self.position: int = doubtful.arg_true()[0]
+        super().__init__(f"{quoted(cells[self.position])} {advice}")
+
+    def at(self, lines: pl.Series, column: str) -> InvalidInput:
+        return InvalidInput(f"line {lines[self.position]}: {column} {self}")
+
+
+def settle(reread: Rereader, evidence: Callable[[pl.Series], dict[str, pl.Series]]) -> str | None:
+    """The spelling that most cells prove, in the first chunk where one has the lead."""
+    for cells in reread():
+        (fewer, _), (more, spelling) = sorted((proof.sum(), name) for name, proof in evidence(cells).items())
+        if more > fewer:
+            return spelling
+    return None

@@ -1,0 +1,87 @@
+"""Rows parked on disk and read back in parts, so that a file of any size is grouped in flat memory."""
+
+import io
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import numpy as np
+import polars as pl
+
+PLACE = "place"  # an Int64 column; rows with one place come back in one part
+BUCKETS = 64
+PART_BYTES = 16 * 2**20
+
+
+def place_of(column: str) -> pl.Expr:
+    """A place that is the same for equal texts, within one run."""
+    return pl.col(column).hash().reinterpret(signed=True).alias(PLACE)
+
+
+class Spool:
+    """Its file is in `folder`, which the caller removes."""
+
+    def __init__(self, folder: Path, lowest: int = -(2**63), highest: int = 2**63 - 1) -> None:
+        with NamedTemporaryFile(dir=folder, delete=False) as file:
+            self._path = Path(file.name)
+        edges = {lowest + 1 + (highest - lowest) * k // BUCKETS for k in range(1, BUCKETS)}
+        self._edges = np.array(sorted(edges), np.int64)
+        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # where each is, and its size
+        self._ranges: dict[int, tuple[int, int]] = {}
+
+    def add(self, rows: pl.DataFrame) -> None:
+        places = rows[PLACE].to_numpy()
+        buckets = np.searchsorted(self._edges, places, side="right").astype(np.uint8)
+        order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets)
+        rows, places, stop = rows[order], places[order], 0
+        with self._path.open("ab") as file:
+            for bucket in np.flatnonzero(counts).tolist():
+                start, stop = stop, stop + int(counts[bucket])
+                piece = io.BytesIO()
+                # The oldest layout holds just these rows' text, not the buffers that they share.
+                rows[start:stop].write_ipc_stream(piece, compat_level=pl.CompatLevel.oldest())
+                self._pieces[bucket].append((file.tell(), piece.tell()))
+                file.write(piece.getbuffer())
+                ends = (
+                    *self._ranges.get(bucket, ()),
+                    int(places[start:stop].min()),
+                    int(places[start:stop].max()),
+                )
+                self._ranges[bucket] = min(ends), max(ends)
+
+    def _read(self, pieces: list[tuple[int, int]]) -> pl.DataFrame:
+        with self._path.open("rb") as file:
+            frames = [pl.read_ipc_stream(os.pread(file.fileno(), size, start)) for start, size in pieces]
+        return pl.concat(frames, how="diagonal", rechunk=True)
+
+    def _grouped(self, groups: list[list[tuple[int, int]]]) -> Iterator[pl.DataFrame]:
+        held: list[tuple[int, int]] = []
+        total = 0
+        for pieces in groups:
+            size = sum(size for _, size in pieces)
+            if held and total + size > PART_BYTES:
+                yield self._read(held)
+                held, total = [], 0
+            held += pieces
+            total += size
+        if held:
+            yield self._read(held)
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        """In order of place from part to part. Rows with one place stay in the order they came."""
+        waiting: list[list[tuple[int, int]]] = []
+        for bucket, pieces in sorted(self._pieces.items()):
+            lowest, highest = self._ranges[bucket]
+            if lowest == highest or sum(size for _, size in pieces) <= PART_BYTES:
+                waiting.append(pieces)
+                continue
+            yield from self._grouped(waiting)
+            waiting = []
+            finer = Spool(self._path.parent, lowest, highest)
+            for rows in self._grouped([[piece] for piece in pieces]):
+                finer.add(rows)
+            yield from finer.parts()
+            finer._path.unlink()
+        yield from self._grouped(waiting)

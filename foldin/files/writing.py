@@ -1,0 +1,101 @@
+"""Writing tables to a file that appears whole or not at all."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Literal, cast
+
+import orjson
+import polars as pl
+import polars.selectors as cs
+
+from foldin.errors import InvalidInput
+from foldin.files.formats import format_suffix
+from foldin.files.formulas import guarded
+
+Format = Literal["csv", "tsv", "jsonl", "parquet"]
+FORMATS: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+TIME = "%Y-%m-%dT%H:%M:%S%.fZ"
+ROWS_PER_GROUP = 100_000
+
+
+def format_of(path: Path) -> Format:
+    if found := FORMATS.get(format_suffix(path)):
+        return found
+    raise InvalidInput(
+        f"{path}: end the name in .csv, .tsv, .jsonl or .parquet, and perhaps .gz, or pass --format"
+    )
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
+    """Yield a stream and a scratch folder. What is written replaces `path` only if the block ends well."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInput(f"{path} is a folder" if path.is_dir() else f"there is no folder {path.parent}")
+    is_stream = str(path) == "-" or (path.exists() and not path.is_file())
+    target = path.resolve()
+    with TemporaryDirectory(prefix=".foldin-export-", dir=None if is_stream else target.parent) as scratch:
+        draft = path if is_stream else Path(scratch, "draft")
+        with ExitStack() as stack:
+            file = sys.stdout.buffer if str(path) == "-" else stack.enter_context(draft.open("wb"))
+            if not is_stream:
+                stack.callback(os.fsync, file)
+            stack.callback(file.flush)
+            if path.suffix.lower() == ".gz":
+                file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)))
+            yield file, Path(scratch)
+        if not is_stream:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+
+
+def _cells(frame: pl.DataFrame) -> pl.DataFrame:
+    lists = cs.list() | cs.array()
+    members = lists.cast(pl.List(pl.String)).list.join(",")
+    return frame.with_columns(guarded(cs.string().as_expr()), ("[" + members + "]").name.keep())
+
+
+def _json_lines(frame: pl.DataFrame) -> bytes:
+    frame = frame.with_columns(cs.datetime().dt.strftime(TIME))
+    if not any(frame.null_count().row(0)):
+        return frame.write_ndjson().encode()
+    rows = (
+        {name: value for name, value in row.items() if value is not None}
+        for row in frame.iter_rows(named=True)
+    )
+    return b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes], scratch: Path) -> None:
+    parts = []
+    for frame in frames:
+        parts.append(scratch / f"{len(parts)}.arrow")
+        frame.write_ipc(parts[-1], compression="lz4")
+    pl.scan_ipc(parts, glob=False, hive_partitioning=False).sink_parquet(file, row_group_size=ROWS_PER_GROUP)
+
+
+def write_frames(frames: Iterable[pl.DataFrame], file: IO[bytes], format: Format, scratch: Path) -> None:
+    """There must be at least one frame, if only an empty one, to give the columns."""
+    if format == "parquet":
+        _write_parquet(frames, file, scratch)
+        return
+    for number, frame in enumerate(frames):
+        if format == "jsonl":
+            file.write(_json_lines(frame))
+        else:
+            separator = "\t" if format == "tsv" else ","
+            text = _cells(frame).write_csv(
+                include_header=not number, separator=separator, datetime_format=TIME
+            )
+            file.write(text.encode())
