@@ -1,0 +1,36 @@
+// A request as a line for a POSIX shell.
+
+import { key } from "./api.js";
+import { el } from "./dom.js";
+
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+// Invisible characters could make the line look unlike what it does, or drive the terminal.
+const HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+const escaped = (text) => text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
+
+function command({ url, body }) {
+  const words = ["curl", quoted(url)];
+  if (key.get()) words.push('-H "Authorization: Bearer $FOLDIN_API_KEY"');
+  if (body) words.push("-H 'Content-Type: application/json'", `-d ${quoted(body.replace(HIDDEN, escaped))}`);
+  return words.join(" ");
+}
+
+export function snippet(text) {
+  const code = el("code", {}, text);
+  const button = el("button.plain", { type: "button", "aria-live": "polite", onclick: copy }, "Copy");
+
+  async function copy() {
+    getSelection().selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected"; // plain HTTP from another host has no clipboard
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  }
+
+  return el("div.snippet", {}, el("pre", {}, code), button);
+}
+
+export const curl = (request) => snippet(command(request));

@@ -1,0 +1,71 @@
+// The pieces that every view is laid out from.
+
+import { el, put } from "./dom.js";
+
+const PAUSE_MS = 180;
+
+export const heading = (title, about) => el("header.intro", {}, el("h1", {}, title), el("p", {}, about));
+export const hint = (...children) => el("p.hint", {}, children);
+export const blank = (...children) => el("p.blank", {}, children);
+export const notice = (...children) => el("p.notice", {}, children);
+export const failure = (text) => el("p.notice.bad", { role: "alert" }, text);
+export const columns = (...sides) => el("div.columns", {}, sides.map((side) => el("div.stack", {}, side)));
+
+export const panel = (title, ...children) =>
+  el("section.panel", { "aria-label": title }, el("h2", {}, title), children);
+
+export const facts = (pairs) =>
+  el("dl.facts", {}, pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+
+/** A part of the page that waits for foldin. Of overlapping calls to `show`, only the last is drawn. */
+export function region() {
+  const element = el("div.region");
+  let running;
+  element.show = async (build) => {
+    running?.abort();
+    const { signal } = (running = new AbortController());
+    element.setAttribute("aria-busy", "true");
+    const content = await build(signal).catch((error) => failure(error.message));
+    if (signal.aborted) return;
+    const hadFocus = element.contains(document.activeElement);
+    put(element, content).removeAttribute("aria-busy");
+    if (hadFocus) element.querySelector("a, button")?.focus({ preventScroll: true });
+  };
+  return element;
+}
+
+export function loaded(build) {
+  const element = region();
+  element.show(build);
+  return element;
+}
+
+/** A labelled input. `changed` gets its value when typing pauses; `entered`, on Enter or the button. */
+export function field(label, { changed, entered = changed, button, ...attributes }) {
+  let pause;
+  function oninput() {
+    clearTimeout(pause);
+    if (changed) pause = setTimeout(() => input.isConnected && changed(input.value), PAUSE_MS);
+  }
+  function onsubmit(event) {
+    event.preventDefault();
+    clearTimeout(pause);
+    entered(input.value, input);
+  }
+  const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+  const input = el("input", { type: "text", ...plain, ...attributes, oninput });
+  return el("form.field", { onsubmit }, el("label", {}, el("span", {}, label), input), button && el("button", {}, button));
+}
+
+/** A link if `action` has an `href`, and otherwise a button. */
+export function control(classes, action, ...children) {
+  return action.href ? el(`a.${classes}`, action, children) : el(`button.${classes}`, { type: "button", ...action }, children);
+}
+
+export const chip = (action, text, note) =>
+  el("li", {}, control("chip", action, el("span", {}, text), note != null && el("small", {}, note)));
+
+export const chips = (children) => el("ul.chips", {}, children);
+
+/** A chip that removes itself from a list. */
+export const removable = (text, onclick) => chip({ onclick, "aria-label": `Remove ${text}` }, text, "✕");

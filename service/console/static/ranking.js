@@ -1,0 +1,86 @@
+// A ranking of items: its filter, its results with their reasons, and its curl.
+
+import { here, remember } from "./address.js";
+import { lookUp, post, send } from "./api.js";
+import { card, titleOf } from "./cards.js";
+import { curl } from "./curl.js";
+import { el } from "./dom.js";
+import { clipped, precise, signed } from "./format.js";
+import { blank, failure, field, notice, panel, region } from "./parts.js";
+
+const LENGTH = 10;
+const REASONS = 2;
+const strongest = (contributions = []) => contributions.filter(({ score }) => score >= 0.005).slice(0, REASONS);
+// "id" and "vector" are not features: they have no colon.
+const features = (explanation) => strongest(explanation.features.filter(({ id }) => id.includes(":")));
+
+function reasons(explanation, known) {
+  const reason = (kind, name, score) =>
+    el(`span.reason.${kind}`, { title: name }, el("span", {}, clipped(name, 60)), el("small", {}, signed(score)));
+  const { popularity, user_features: metadata } = explanation.terms;
+  const all = [
+    ...strongest(explanation.items).map(({ id, score }) => reason("past", titleOf(known.get(id)), score)),
+    ...features(explanation).map(({ id, score }) => reason("feature", id, score)),
+    metadata > 0 && reason("feature", "user's metadata", metadata),
+  ].filter(Boolean);
+  if (!all.length && popularity > 0) all.push(reason("feature", "popularity", popularity));
+  return all.length > 0 && el("p.reasons", {}, el("span.because", {}, "because"), all);
+}
+
+function parsedFilter() {
+  const text = here().parameters.get("filter")?.trim();
+  try {
+    return text ? JSON.parse(text) : undefined;
+  } catch {
+    throw new Error('The filter is not JSON yet. Write it like {"price": {"$lt": 50}}.');
+  }
+}
+
+async function results(request, action, signal) {
+  const ranking = await send(request, signal);
+  const personal = ranking.source === "model";
+  const past = ranking.items.flatMap(({ explanation }) => strongest(explanation?.items));
+  const known = await lookUp(past.map(({ id }) => id), signal);
+  const line = (item) =>
+    card(
+      { fields: {}, ...item },
+      {
+        action,
+        aside: el("span.score", { title: "Score" }, personal ? item.score.toFixed(2) : precise(item.score)),
+        below: personal && item.explanation && reasons(item.explanation, known),
+      },
+    );
+  return [
+    !personal && ranking.items.length > 0 && notice("The model has nothing to go by, so this is what is popular lately."),
+    ranking.skipped?.length > 0 && notice(`Unknown, and skipped: ${ranking.skipped.join(", ")}`),
+    ranking.warnings?.map((warning) => notice(warning)),
+    ranking.items.length ? el("ol.cards", {}, ranking.items.map(line)) : blank("No item is eligible."),
+  ];
+}
+
+/** A panel whose `rank(query)` asks `path`. With no query, it shows the words `waiting`. */
+export function rankingPanel(title, path, { action, waiting } = {}) {
+  const list = region();
+  let query;
+
+  async function build(signal) {
+    if (!query) return blank(waiting);
+    const request = post(path, { ...query, filter: parsedFilter(), n: LENGTH, fields: ["*"], explain: true });
+    return [await results(request, action, signal).catch((error) => failure(error.message)), curl(request)];
+  }
+
+  function changed(filter) {
+    remember({ filter });
+    list.show(build);
+  }
+
+  const value = here().parameters.get("filter");
+  const element = panel(title, field("Filter", { value, placeholder: '{"price": {"$lt": 50}}', class: "code", changed }), list);
+  element.classList.add("ranking");
+  element.rank = (next) => {
+    query = next;
+    list.show(build);
+    return element;
+  };
+  return element;
+}

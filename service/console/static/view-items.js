@@ -1,0 +1,40 @@
+// Search for an item, and see its neighbours.
+
+import { here, link, remember } from "./address.js";
+import { lookUp } from "./api.js";
+import { thumbnail, titleOf, valueText } from "./cards.js";
+import { el } from "./dom.js";
+import { itemFinder } from "./finders.js";
+import { clipped, counted } from "./format.js";
+import { blank, columns, facts, heading, hint, loaded, panel } from "./parts.js";
+import { rankingPanel } from "./ranking.js";
+import { suggestionsPanel } from "./suggestions.js";
+
+async function describe(id, signal) {
+  const item = (await lookUp([id], signal)).get(id);
+  if (item.users == null) return blank(`No item has the id ${id}.`);
+  const standing = [id, counted(item.users, "user"), !item.eligible && "not eligible"].filter(Boolean).join(" · ");
+  return [
+    el("div.subject", {}, thumbnail(item), el("div", {}, el("h3", {}, titleOf(item)), hint(standing))),
+    facts(Object.entries(item.fields).map(([name, value]) => [name, clipped(valueText(value), 400)])),
+    el("p", {}, el("a", { href: link("visitor", { item: id }) }, "Start a visit with this item")),
+  ];
+}
+
+export function itemsView(parameters) {
+  const id = parameters.get("id");
+  const finder = itemFinder({
+    value: parameters.get("q"),
+    n: id ? 5 : 10,
+    searched: (q) => remember({ q }),
+    action: (item) => ({ href: link("items", { id: item.id, q: here().parameters.get("q") }) }),
+  });
+  const neighbours = rankingPanel("Similar items", "similar", { waiting: "Pick an item to see its neighbours." });
+  return [
+    heading("Items", "What foldin would show on a product page."),
+    columns(
+      [id && panel("Item", loaded((signal) => describe(id, signal))), panel("Find an item", finder)],
+      [neighbours.rank(id && { item_id: id }), id && suggestionsPanel("Tags it could be given", { item_id: id })],
+    ),
+  ];
+}
