@@ -20,3 +20,6 @@ class Lists:
         starts = self.bounds.take(rows, mode="clip")
         stops = np.minimum(self.bounds.take(rows + 1, mode="clip"), starts + depth)
         return spans(starts, stops), np.repeat(np.arange(len(rows)), stops - starts)
+
+    def __getitem__(self, row: int) -> Array:
+        return self.items[self.bounds[row] : self.bounds[row + 1]]

@@ -1,0 +1,66 @@
+"""From learned rows and a corpus to a Scorer."""
+
+import numpy as np
+
+from foldin.arrays import Array, grown
+from foldin.corpus import Corpus
+from foldin.scoring import Recipe, Scorer
+from foldin.scoring.lists import Lists
+from foldin.scoring.scorer import CHUNK
+from foldin.scoring.sums import bounds_of, weighted
+from foldin.trainer.events import popularity, read_events, shares
+from foldin.trainer.neighbours import find_neighbours, grouped
+from foldin.trainer.parameters import Parameters, dense_keys
+from foldin.trainer.weighting import idf_by_row
+
+CARRIERS = 128  # listed for each feature
+
+
+def _typical(corpus: Corpus, idf: Array, lately: Array) -> Array:
+    """The profile, at length one, of a user who touched what everyone did."""
+    profile, touched = np.zeros(len(idf)), np.flatnonzero(lately)
+    for rows in np.array_split(touched, len(touched) // 500_000 + 1):
+        described, _ = weighted(corpus.item_features, rows, idf)
+        profile += np.bincount(
+            described.features, described.weights * lately[rows][described.owners()], len(idf)
+        )
+    return profile / max(float(np.linalg.norm(profile)), 1e-12)
+
+
+def _carriers(corpus: Corpus, biases: Array) -> Lists:
+    """For each feature, the items with the highest biases that have it."""
+    records, ranked = corpus.item_features, np.argsort(-biases, kind="stable").astype(np.int32)
+    features = records.indices[records.positions(ranked)]
+    counts = np.bincount(features, minlength=len(corpus.features))
+    bounds = bounds_of(counts)
+    heads, _ = Lists(bounds).heads(np.arange(len(counts)), CARRIERS)
+    owners = np.repeat(ranked, (records.stops - records.starts)[ranked])
+    return Lists(bounds_of(np.minimum(counts, CARRIERS)), owners[grouped(features, bounds)[heads]])
+
+
+def assemble(corpus: Corpus, recipe: Recipe, parameters: Parameters, threads: int = 1) -> Scorer:
+    weighting, histories = recipe.weighting, corpus.histories
+    scorer = Scorer.blank(
+        recipe.dim, trained=True, unit=recipe.unit, blend=recipe.blend, unseen_idf=weighting.unseen
+    )
+    scorer.grow(corpus)
+    scorer.idf = idf_by_row(corpus, weighting)
+    scorer.projection, scorer.centre = parameters.values(dense_keys(recipe)), weighting.centre
+    if not recipe.unit:
+        scorer.user_own = grown(scorer.user_own, len(corpus.users))
+    for table, keys in (
+        (scorer.own, corpus.items.keys),
+        (scorer.feature_rows[:, :-1], corpus.features.keys),
+        (scorer.user_own, corpus.users.keys),
+    ):
+        for start in range(0, len(table), CHUNK):
+            table[start : start + CHUNK] = parameters.values(keys[start : start + CHUNK])
+
+    events = read_events(histories, recipe.timed)
+    scorer.counts[:], scorer.counted[:] = popularity(histories, events), histories.item_counts
+    scorer.feature_rows[:, -1] = _typical(corpus, scorer.idf, scorer.counts[:, 1:].mean(axis=1))
+    scorer.neighbours = find_neighbours(events, shares(histories, events), len(corpus.items), threads)
+    del events
+    scorer.refresh(corpus, np.arange(len(corpus.items)))
+    scorer.carriers = _carriers(corpus, scorer.biases)
+    return scorer

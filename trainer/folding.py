@@ -1,0 +1,143 @@
+"""Online learning: fold new events into a generation without disturbing the rest of it.
+
+Only the rows of the events' own items and users move, with features that are still young. Replayed events
+stand beside the new ones as negatives, so that a row is pushed as much as it is pulled.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from foldin.arrays import Array
+from foldin.corpus import Corpus
+from foldin.histories import Histories
+from foldin.keytable import MISSING
+from foldin.scoring import Recipe
+from foldin.scoring.kernels import strength
+from foldin.scoring.sums import bounds_of
+from foldin.trainer import softmax
+from foldin.trainer.course import Course, joined, make_course, ones, rate_by_carriers
+from foldin.trainer.events import Events, positions
+from foldin.trainer.parameters import Parameters
+from foldin.trainer.vectors import ItemSums
+
+PASSES = 4
+MATURE = 1_000  # lessons after which a feature waits for the next generation
+MOST_PER_USER = 256  # new events at a time
+CONTEXT = 64  # of a user's latest items, which describe them
+REPLAYED = 64
+
+
+def _new_events(histories: Histories, user_rows: Array, item_rows: Array, weights: Array) -> Events:
+    """Each user's last few pairs, once each. A user who has since been erased teaches nothing."""
+    kept = (np.nan_to_num(weights) != 0) & (histories.stops[user_rows] > histories.starts[user_rows])
+    users, items, weights = user_rows[kept][::-1], item_rows[kept][::-1], weights[kept][::-1]
+    _, latest = np.unique(users.astype(np.int64) << 32 | items, return_index=True)
+    latest = latest[np.lexsort((latest, users[latest]))]
+    owners = users[latest]
+    latest = latest[np.arange(len(latest)) - np.searchsorted(owners, owners) < MOST_PER_USER]
+    strengths = strength(np.clip(weights[latest], -1e6, 1e6)).astype(np.float32)
+    return Events(users[latest].astype(np.int32), items[latest].astype(np.int32), strengths, 0 * strengths)
+
+
+def _replayed(histories: Histories, count: int, random: np.random.Generator) -> Events:
+    """About `count` stored events, each as likely as another, short of a crawler's."""
+    users = random.integers(len(histories.starts), size=8 * count)
+    lengths = np.minimum(histories.stops[users] - histories.starts[users], MOST_PER_USER)
+    chosen = np.searchsorted(
+        np.cumsum(lengths), random.random(count if lengths.any() else 0) * lengths.sum(), "right"
+    )
+    found = histories.stops[users[chosen]] - 1 - random.integers(lengths[chosen])
+    strengths = strength(histories.pool.weights[found]).astype(np.float32)
+    events = Events(users[chosen].astype(np.int32), histories.pool.items[found], strengths, 0 * strengths)
+    return events.take(np.flatnonzero(strengths))
+
+
+def _with_pasts(corpus: Corpus, idf: Array, parameters: Parameters, course: Course) -> Course:
+    """Give each user one more feature, which is fixed: the sum of their items that are not in the course."""
+    found, owners = positions(corpus.histories, course.users, CONTEXT)
+    items = corpus.histories.pool.items[found]
+    taught = course.events.users.astype(np.int64) << 32 | course.items[course.events.items]
+    past = ~np.isin(owners.astype(np.int64) << 32 | items, taught)
+    items, places = np.unique(items[past], return_inverse=True)
+    bounds = bounds_of(np.bincount(owners[past], minlength=len(course.users)))
+    weights = strength(corpus.histories.pool.weights[found[past]]).astype(np.float32)
+    vectors = ItemSums(corpus, course.recipe, idf, items).of(parameters)
+    sums = csr_array((weights, places, bounds), (len(course.users), len(items))) @ vectors
+    local, has_past = course.parameters, np.diff(bounds) > 0
+    slots = local.slots(np.arange(np.count_nonzero(has_past)))  # no hash will be one of these few keys
+    local.table[slots, : local.dim] = sums[has_past, :-1]
+    pasts = ones(slots)._replace(bounds=bounds_of(has_past))
+    rates = np.append(course.rates, np.zeros(len(slots), np.float32))
+    return replace(course, user_features=joined(course.user_features, pasts), rates=rates)
+
+
+def _softmax(corpus: Corpus, course: Course, total: float, random: np.random.Generator) -> softmax.Softmax:
+    rule, visits = softmax.plan(course.bounds, course.recipe.sharpness, course.recipe.settings["l2"] or 0)
+    rule = rule._replace(negatives=0, users=min(len(visits), REPLAYED))
+    per_batch = len(course.events.items) * rule.users / len(visits)
+    counts = np.maximum(corpus.histories.item_counts[course.items], 1)
+    corrections = softmax.surprise(per_batch * counts / max(total, counts.sum()))
+    return softmax.Softmax(course.parameters.table, course.lessons(corrections, random), rule, visits)
+
+
+def fold_in(
+    corpus: Corpus,
+    recipe: Recipe,
+    idf: Array,
+    parameters: Parameters,
+    interactions: tuple[Array, Array, Array],
+    seed: int,
+) -> Array:
+    """Learn from (user rows, item rows, weights), which the corpus already holds. Returns the changed slots."""
+    random, histories = np.random.default_rng(seed), corpus.histories
+    new = _new_events(histories, *interactions)
+    if not len(new.items):
+        return np.zeros(0, np.int32)
+    replayed = _replayed(histories, max(REPLAYED, len(new.items) // 8), random)
+    events = Events(*map(np.concatenate, zip(new, replayed, strict=True)))
+    events = events.take(np.argsort(events.users, kind="stable"))
+
+    def feature_rates(features: Array, _: Array) -> Array:
+        keys, carriers = corpus.features.keys[features], corpus.feature_counts[features]
+        seen = np.where(
+            idf[features] == np.float32(recipe.weighting.unseen),
+            carriers > 1,
+            rate_by_carriers(features, carriers),
+        )
+        return np.maximum(seen, 1e-6 * (parameters.keys.find(keys) != MISSING))
+
+    # Training runs on a copy of the few rows involved, so its cost does not depend on the table's size.
+    local = Parameters.blank(recipe)
+    course = make_course(corpus, recipe, idf, local, events, feature_rates)
+    slots = parameters.keys.find(local.keys.keys)
+    local.unpack(local.keys.keys[slots != MISSING], parameters.packed(slots[slots != MISSING]))
+    is_new = np.isin(
+        events.users.astype(np.int64) << 32 | events.items, new.users.astype(np.int64) << 32 | new.items
+    )
+    taught = course.taught(is_new)
+    moving = (taught > 0) & (local.lessons < MATURE)
+    own = np.concatenate((course.item_slots, course.user_slots))
+    moving[own] = taught[own] > 0 if recipe.unit else True
+    moving[course.dense_slots] = False
+    course.rates *= moving
+
+    engine = (
+        _softmax(corpus, _with_pasts(corpus, idf, parameters, course), _total(histories, random), random)
+        if recipe.unit
+        else course.descent(1)
+    )
+    for _ in range(PASSES):
+        engine.epoch(int(random.integers(2**32)))
+    changed = np.flatnonzero(moving)
+    local.lessons[changed] += PASSES * taught[changed]
+    # Serving keeps ids' rows in half precision, and a row that has left its range is lost anyway.
+    changed = changed[(np.abs(local.values(local.keys.keys[changed])) < 1e4).all(axis=1)]
+    return parameters.unpack(local.keys.keys[changed], local.packed(changed))
+
+
+def _total(histories: Histories, random: np.random.Generator) -> float:
+    """About how many positive pairs there are, from a sample of a large catalogue."""
+    stride = len(histories.item_counts) // 100_000 + 1
+    return float(histories.item_counts[random.integers(stride) :: stride].sum() * stride)

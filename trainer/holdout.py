@@ -1,0 +1,93 @@
+"""Hide part of a corpus's interactions, and ask for it back."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldin.arrays import Array, spans
+from foldin.corpus import Corpus
+from foldin.keytable import MISSING
+from foldin.scoring.lists import Lists
+from foldin.scoring.sums import bounds_of
+from foldin.trainer.events import ages, everyone, with_only
+
+LONGEST_SESSION = 4
+
+
+@dataclass
+class Questions:
+    """Question q is asked for `users[q]` (MISSING for a visitor) with list q of `sessions`."""
+
+    users: Array
+    sessions: Lists
+    wanted: Lists
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, chosen: Array) -> "Questions":
+        def picked(lists: Lists) -> Lists:
+            starts, stops = lists.bounds[chosen], lists.bounds[chosen + 1]
+            return Lists(bounds_of(stops - starts), lists.items[spans(starts, stops)])
+
+        return Questions(self.users[chosen], picked(self.sessions), picked(self.wanted))
+
+    def sample(self, most: int, random: np.random.Generator) -> "Questions":
+        return self.take(np.sort(random.permutation(len(self))[:most]))
+
+
+@dataclass
+class Holdout:
+    corpus: Corpus  # what may be learned from
+    new: Array  # by item: whether all its interactions are hidden
+    known: Questions  # of users with a history, for any hidden item
+    new_items: Questions  # of the same users, for new items
+    visitors: Questions  # from the first few hidden items of a user, for the rest
+
+
+def _lists(owners: Array, items: Array, asked: Array) -> Lists:
+    """The items of each asked user. `owners` and `asked` are sorted."""
+    kept = np.isin(owners, asked)
+    return Lists(np.searchsorted(owners[kept], np.append(asked, np.iinfo(np.int32).max)), items[kept])
+
+
+def hold_out(
+    corpus: Corpus,
+    timed: bool,
+    late_share: float,
+    new_share: float,
+    visitor_share: float,
+    random: np.random.Generator,
+) -> Holdout:
+    """Hide the latest interactions (random ones if they have no times), some whole items and some whole users.
+
+    With a `visitor_share` of 0, no user is hidden and anyone's late items make a session.
+    """
+    histories = corpus.histories
+    found, users = everyone(histories)
+    items, liked = histories.pool.items[found], histories.pool.weights[found] > 0
+    late = (ages(histories.pool.times[found]) if timed else random.random(len(found))) < late_share
+    new = random.random(len(corpus.items)) < new_share
+    visiting = (random.random(len(corpus.users)) < visitor_share)[users]
+    kept = ~(late | new[items] | visiting)
+    rest = replace(corpus, histories=with_only(histories, found[kept], users[kept]))
+    has_history = (rest.histories.stops > rest.histories.starts)[users]
+    askable = liked & (corpus.eligible[items] != 0)
+
+    def of_users(wanted: Array) -> Questions:
+        wanted = wanted & askable & has_history
+        asked = np.unique(users[wanted])
+        return Questions(
+            asked, Lists(np.zeros(len(asked) + 1, np.int64)), _lists(users[wanted], items[wanted], asked)
+        )
+
+    recent = late if timed else np.True_
+    visit = askable & (visiting & recent & ~new[items] if visitor_share else late)
+    owners, seen = users[visit], items[visit]
+    lengths = np.bincount(owners, minlength=len(corpus.users))
+    shown = np.minimum(random.integers(1, LONGEST_SESSION + 1, len(lengths)), lengths - 1)
+    first = np.arange(len(owners)) - bounds_of(lengths)[owners] < shown[owners]
+    asked = np.flatnonzero(shown > 0)
+    sessions, wanted = (_lists(owners[part], seen[part], asked) for part in (first, ~first))
+    visitors = Questions(np.full(len(asked), MISSING), sessions, wanted)
+    return Holdout(rest, new, of_users(late), of_users(new[items] & recent), visitors)

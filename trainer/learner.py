@@ -1,0 +1,129 @@
+"""One generation of the model: trained from scratch, then kept up to date."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from foldin.arrays import Array, grown
+from foldin.corpus import Corpus
+from foldin.jit import kernel
+from foldin.keytable import MISSING
+from foldin.model_settings import ModelSettings
+from foldin.progress import Progress, quiet
+from foldin.scoring import Patch, Recipe, Scorer
+from foldin.scoring.recipe import Rows
+from foldin.trainer.assembly import assemble
+from foldin.trainer.fitting import fit
+from foldin.trainer.folding import fold_in
+from foldin.trainer.parameters import Parameters
+from foldin.trainer.weighting import idf_by_row
+
+ITEMS_PER_PATCH = 256  # a patch is applied between two requests
+MOST_CARRIERS = 5_000  # of a young feature; those of a commoner one move with the next snapshot
+NO_KEYS = np.zeros(0, np.int64)
+
+
+def _pieces(keys: Array) -> list[Array]:
+    return [keys[start : start + ITEMS_PER_PATCH] for start in range(0, len(keys), ITEMS_PER_PATCH)]
+
+
+class Learner:
+    """All its state is in the recipe, the rows and the corpus, so a restored one carries on to the bit."""
+
+    def __init__(self, corpus: Corpus, recipe: Recipe, parameters: Parameters) -> None:
+        self.corpus, self.recipe, self.parameters = corpus, recipe, parameters
+        self.report: dict[str, Any] = {}
+        self._idf = idf_by_row(corpus, recipe.weighting)
+        self._unsaved = False
+        self._changed: list[Array] = []
+
+    @classmethod
+    def fit(
+        cls, corpus: Corpus, settings: ModelSettings, threads: int = 1, progress: Progress = quiet
+    ) -> "Learner":
+        """Train from scratch, choosing from the data whatever the settings leave open."""
+        with threadpool_limits(1):  # the threads are our own, each with small products
+            recipe, parameters, report = fit(corpus, settings, threads, progress)
+        learner = cls(corpus, recipe, parameters)
+        learner.report, learner._unsaved = report, True
+        return learner
+
+    @classmethod
+    def restore(cls, corpus: Corpus, recipe: Recipe, chunks: Iterable[tuple[Array, Array]]) -> "Learner":
+        """From the keys and rows that `take_changes` gave. Of two rows with one key, the later stands."""
+        parameters = Parameters.blank(recipe)
+        for keys, rows in chunks:
+            if len(keys):
+                parameters.unpack(keys, rows)
+        return cls(corpus, recipe, parameters)
+
+    def scorer(self, threads: int = 1) -> Scorer:
+        return assemble(self.corpus, self.recipe, self.parameters, threads)
+
+    def learn(self, user_rows: Array, item_rows: Array, weights: Array, seed: int) -> None:
+        """Fold in interactions that the corpus already holds."""
+        self._idf = grown(self._idf, len(self.corpus.features), self.recipe.weighting.unseen)
+        interactions = (user_rows, item_rows, weights)
+        self._changed.append(
+            fold_in(self.corpus, self.recipe, self._idf, self.parameters, interactions, seed)
+        )
+
+    def forget(self, user_keys: Array) -> None:
+        """Erase these users' own rows, which only the paper's losses have."""
+        slots = self.parameters.keys.find(user_keys)
+        slots = slots[slots != MISSING]
+        self.parameters.table[slots] = self.parameters.lessons[slots] = 0
+        self._changed = [np.setdiff1d(changed, slots) for changed in self._changed]
+
+    def take_changes(self) -> tuple[Array, Array, list[Patch]]:
+        """The keys and rows to store since the last call, and the patches that bring a Scorer level."""
+        parameters = self.parameters
+        changed = np.unique(np.concatenate([NO_KEYS, *self._changed]))
+        stored = np.arange(len(parameters.keys)) if self._unsaved else changed
+        self._unsaved, self._changed = False, []
+        return (
+            parameters.keys.keys[stored],
+            parameters.packed(stored),
+            self._patches(parameters.keys.keys[changed]),
+        )
+
+    def _patches(self, keys: Array) -> list[Patch]:
+        corpus, none = self.corpus, self._rows(NO_KEYS)
+        items, features, users = (
+            keys[table.find(keys) != MISSING] for table in (corpus.items, corpus.features, corpus.users)
+        )
+        carriers = np.setdiff1d(self._carriers(corpus.features.find(features)), items)
+        # Features go first, so that each item is summed once, from the new ones.
+        return [
+            *(Patch(none, self._rows(piece), none, NO_KEYS) for piece in _pieces(features)),
+            *(Patch(none, none, self._rows(piece), NO_KEYS) for piece in _pieces(users)),
+            *(Patch(self._rows(piece), none, none, NO_KEYS) for piece in _pieces(items)),
+            *(Patch(none, none, none, piece) for piece in _pieces(carriers)),
+        ]
+
+    def _rows(self, keys: Array) -> Rows:
+        return Rows(keys, self.parameters.values(keys))
+
+    def _carriers(self, features: Array) -> Array:
+        """The keys of the items that have any of these features."""
+        records, features = (
+            self.corpus.item_features,
+            features[self.corpus.feature_counts[features] <= MOST_CARRIERS],
+        )
+        if not len(features):
+            return NO_KEYS
+        wanted = np.zeros(len(self.corpus.features), np.bool_)
+        wanted[features] = True
+        keys: Array = self.corpus.items.keys[_having(records.starts, records.stops, records.indices, wanted)]
+        return keys
+
+
+@kernel
+def _having(starts: Array, stops: Array, features: Array, wanted: Array) -> Array:
+    found = np.zeros(starts.size, np.bool_)
+    for row in range(starts.size):
+        for at in range(starts[row], stops[row]):
+            found[row] |= wanted[features[at]]
+    return found

@@ -1,0 +1,63 @@
+"""A generation's learned rows, by key."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from foldin.arrays import Array, empty, grown
+from foldin.keys import Namespace
+from foldin.keytable import MISSING, KeyTable
+from foldin.scoring import Recipe
+from foldin.trainer import descent, softmax
+
+DENSE = Namespace("vector entry")
+
+
+def dense_keys(recipe: Recipe) -> Array:
+    """The keys of the projection's rows: one for each entry of a `vector`."""
+    return DENSE.keys(map(str, range(len(recipe.weighting.centre))))
+
+
+@dataclass
+class Parameters:
+    """Items, users and features share one table. Only what has been trained has a row, or slot."""
+
+    dim: int
+    unit: bool
+    table: Array
+    keys: KeyTable = field(default_factory=KeyTable)
+    lessons: Array = field(default_factory=empty(np.float32))  # how many times each row has been a target
+
+    @classmethod
+    def blank(cls, recipe: Recipe) -> "Parameters":
+        width = (softmax if recipe.unit else descent).row_width(recipe.dim)
+        return cls(recipe.dim, recipe.unit, np.zeros((0, width), np.float32))
+
+    def slots(self, keys: Array) -> Array:
+        """Each key's slot. A new key gets a row of zeros, and `table` may then be a new array."""
+        slots, _ = self.keys.add(keys)
+        self.table, self.lessons = grown(self.table, len(self.keys)), grown(self.lessons, len(self.keys))
+        return slots
+
+    def values(self, keys: Array) -> Array:
+        """Each key's embedding and then its bias; zeros for a key with no row."""
+        slots = self.keys.find(keys)
+        known = np.flatnonzero(slots != MISSING)
+        values, rows = np.zeros((len(keys), self.dim + 1), np.float32), self.table[slots[known]]
+        values[known] = (
+            rows[:, : self.dim + 1] if self.unit else np.column_stack(descent.vectors(rows, self.dim))
+        )
+        return values
+
+    def packed(self, slots: Array) -> Array:
+        """Whole rows, as they are stored."""
+        rows = np.empty((len(slots), self.table.shape[1] + 1), np.float32)
+        for start in range(0, len(slots), 100_000):
+            chunk = slice(start, start + 100_000)
+            rows[chunk, :-1], rows[chunk, -1] = self.table[slots[chunk]], self.lessons[slots[chunk]]
+        return rows
+
+    def unpack(self, keys: Array, rows: Array) -> Array:
+        slots = self.slots(keys)
+        self.table[slots], self.lessons[slots] = rows[:, :-1], rows[:, -1]
+        return slots
