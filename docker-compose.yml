@@ -90,7 +90,6 @@ configs:
         resolver 127.0.0.11 valid=2s ipv6=off;
         server api:8000 resolve max_fails=0;
         keepalive 64;
-        keepalive_timeout 4s;
       }
       server {
         listen 8080;

@@ -1,10 +1,10 @@
 """Where the API listens."""
 
-import errno
-import socket
 import time
+from contextlib import suppress
 
 from foldin.errors import FoldinError
+from foldin.service.server import listen
 from foldin.settings import Settings
 
 PORT_PATIENCE_SECONDS = 1
@@ -18,22 +18,9 @@ def local_url(settings: Settings) -> str:
 
 def check_port(settings: Settings) -> None:
     """Fail before anything is started. An API that has just been killed gets a moment to let go."""
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     deadline = time.monotonic() + PORT_PATIENCE_SECONDS
-    while True:
-        try:
-            with socket.socket(family) as probe:
-                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                probe.bind((settings.host, settings.port))
+    while time.monotonic() < deadline:
+        with suppress(FoldinError), listen(settings.host, settings.port):
             return
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise FoldinError(
-                    f"cannot listen on {settings.host}, port {settings.port}: {error.strerror}; "
-                    "check --host and --port"
-                ) from error
-            if time.monotonic() > deadline:
-                raise FoldinError(
-                    f"port {settings.port} is already in use; stop what uses it, or pass another --port"
-                ) from error
         time.sleep(0.1)
+    listen(settings.host, settings.port).close()

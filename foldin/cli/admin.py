@@ -37,11 +37,13 @@ def status(
       foldin status
       foldin status --json --data-dir ./shop
     """
+    from foldin.settings import load_settings
     from foldin.store import consistent_view, items
     from foldin.store.generations import get_generation
     from foldin.store.training import read_training
 
-    with open_database(database_url=database_url, data_dir=data_dir) as (_, engine):
+    embedded = not load_settings(database_url=database_url).database_url
+    with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         with consistent_view(engine) as conn:
             training = read_training(conn)
             generation = get_generation(conn, training.generation or 0)
@@ -57,6 +59,7 @@ def status(
                 "generation": training.generation,
                 "trained_at": generation and generation.trained_at.isoformat(timespec="seconds"),
                 "previous_generation": training.previous,
+                "embedded_url": settings.database_url if embedded else None,  # any other may hold a password
             }
         print_report(report, as_json)
     if check and not training.live:

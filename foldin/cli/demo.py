@@ -1,16 +1,19 @@
 """`foldin up`, filled with a real shop's data."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
 from sqlalchemy import Engine
 
 from foldin.cli.progress import progress_bars
 from foldin.cli.stack import Stack, open_stack
-from foldin.errors import Conflict
+from foldin.errors import Conflict, Unavailable
 from foldin.settings import load_settings
 from foldin.store import log, transaction
 from foldin.store.notes import get_note, put_note
+from foldin.store.training import read_training
 
 NOTE = "demo"
 HOUSEHOLD = "1228"
@@ -62,9 +65,14 @@ def _load(stack: Stack) -> None:
 
 
 def _serves_a_model(stack: Stack) -> bool:
-    if not stack.api_is_ready():
-        return False
-    return bool(stack.api.get("/model").json().get("generation"))
+    with suppress(httpx.TransportError, Unavailable):
+        with transaction(stack.engine) as conn:
+            if read_training(conn).generation is None:
+                return False
+        # If the user has set keys, we take the trainer's word for it.
+        model = stack.api.get("/model")
+        return stack.api_is_ready() and (model.status_code == 401 or bool(model.json().get("generation")))
+    return False
 
 
 def _welcome(stack: Stack) -> str:

@@ -77,12 +77,10 @@ def serve(
       foldin serve --host 0.0.0.0 --workers 4 --database-url postgresql://foldin@db/shop
     """
     from foldin.cli.addresses import check_port
+    from foldin.service import server
     from foldin.settings import load_settings
 
     check_port(load_settings(host=host, port=port))
-
-    from foldin.service import server
-
     with open_database(
         host=host, port=port, workers=workers, database_url=database_url, data_dir=data_dir
     ) as (settings, engine):
@@ -105,9 +103,11 @@ def train(
       foldin train --database-url postgresql://foldin@db/shop
       foldin train --once --from-scratch
     """
+    from foldin.logs import configure_logging
     from foldin.trainer.loop import run_trainer
 
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
+        configure_logging(settings)
         stop = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
         with progress_bars() as progress:
