@@ -1,0 +1,33 @@
+"""Recording what users do."""
+
+from foldin.records import Interaction
+from foldin.service.batches import Interactions
+from foldin.service.messages import Recorded
+from foldin.service.routing import Routes
+from foldin.service.service import Service
+
+routes = Routes("interactions")
+PURCHASE = {
+    "user_id": "u1",
+    "item_id": "sku-1",
+    "type": "purchase",
+    "timestamp": "2026-03-01T10:00:00Z",
+    "id": "order-9/1",
+}
+
+
+@routes.post(
+    "/interactions",
+    takes=Interaction | Interactions,
+    example=PURCHASE,
+    answer={"accepted": 1, "duplicates": 0},
+    errors=(409,),
+)
+async def post_interactions(service: Service, body: bytes) -> Recorded:
+    """Record one interaction, or an array of them, whole or not at all.
+
+    They may arrive before their user or item. The same `id` with the same content counts once,
+    so a request whose interactions have ids is safe to send again; with other content it is a 409.
+    """
+    answer: Recorded = await service.store("interactions", body)
+    return answer

@@ -1,0 +1,81 @@
+"""Users, their histories, merges and erasure."""
+
+from typing import cast
+
+from sqlalchemy import Connection
+
+from foldin.records import Record, User
+from foldin.service.batches import Users
+from foldin.service.messages import Accepted, History, Merge, Page, StoredInteraction
+from foldin.service.routes.interactions import PURCHASE
+from foldin.service.routing import Routes
+from foldin.service.service import Service
+from foldin.store import history, users
+
+routes = Routes("users")
+SHOPPER = {"id": "u1", "features": {"country": "NO", "segments": ["outdoor"]}}
+LOGIN = {"from": "visitor-81", "into": "u1"}
+
+
+@routes.post("/users", takes=User | Users, example=SHOPPER, answer={"accepted": 1})
+async def post_users(service: Service, body: bytes) -> Accepted:
+    """Create or replace one user's metadata, or an array of users', whole or not at all.
+
+    It is optional: a user who only has interactions needs no record.
+    """
+    answer: Accepted = await service.store("users", body)
+    return answer
+
+
+@routes.post("/users/merge", example=LOGIN, answer=LOGIN, errors=(409,))
+async def merge_users(service: Service, merge: Merge) -> Merge:
+    """Join a visitor to the user who they logged in as. It is safe to repeat.
+
+    The visitor's interactions, late ones too, count as the user's, and both ids get the same rankings.
+    """
+    owner = await service.write(lambda conn: users.merge_users(conn, merge["from"], merge["into"]))
+    return {"from": merge["from"], "into": owner}
+
+
+@routes.get("/users/{id}", answer=SHOPPER)
+async def get_user(service: Service, id: str) -> User:
+    """A user's record.
+
+    For a user who only has interactions it holds just the id. A merged visitor's id gives the user's.
+    """
+    return cast(User, await service.database.run(lambda conn: users.get_user(conn, id)))
+
+
+@routes.patch("/users/{id}", example={"features": {"country": "NO"}}, answer=SHOPPER)
+async def patch_user(service: Service, id: str, patch: Record) -> User:
+    """Change part of a user's record.
+
+    The body is a JSON merge patch: objects merge, `null` removes, and anything else replaces.
+    """
+    return cast(User, await service.write(lambda conn: users.patch_user(conn, id, patch)))
+
+
+@routes.delete("/users/{id}", status=204)
+async def delete_user(service: Service, id: str) -> None:
+    """Erase a user: their interactions, metadata, merged ids and own weights. It is safe to repeat."""
+    await service.write(lambda conn: users.delete_user(conn, id), long=True)
+
+
+@routes.get(
+    "/users/{id}/interactions", example={"n": 20}, answer={"interactions": [PURCHASE], "next_offset": None}
+)
+async def get_history(service: Service, id: str, page: Page) -> History:
+    """A user's interactions, latest first, in pages.
+
+    Those of visitors who were merged into the user are among them.
+    """
+
+    def read(conn: Connection) -> list[Record]:
+        found = history.user_history(conn, id, page.n + 1, page.offset)
+        if not found:
+            users.get_user(conn, id)  # tells an unknown user from an empty page
+        return found
+
+    found = cast(list[StoredInteraction], await service.database.run(read))
+    next_offset = page.offset + page.n if len(found) > page.n else None
+    return {"interactions": found[: page.n], "next_offset": next_offset}

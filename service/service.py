@@ -1,0 +1,134 @@
+"""One worker's parts, their start and end, and what routes ask of them."""
+
+import asyncio
+import gc
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import structlog
+from anyio import to_thread
+from sqlalchemy import Connection
+
+from foldin.errors import Unavailable
+from foldin.ranking import answers
+from foldin.ranking.queries import FeatureQuery, ItemQuery, Ranking
+from foldin.service.access import Access
+from foldin.service.batches import Batch, Kind
+from foldin.service.bulk import Bulk
+from foldin.service.crew import Crew
+from foldin.service.database import Database
+from foldin.service.grouping import GroupCommit
+from foldin.service.live import RETRY_SECONDS, Live
+from foldin.service.metrics import Metrics
+from foldin.service.parsing import SMALL_BYTES
+from foldin.service.recall import Rank, RecallSampler
+from foldin.settings import Settings
+
+T = TypeVar("T")
+
+READY_SECONDS = 1
+REJOIN_SECONDS = 60
+
+logger = structlog.get_logger()
+
+
+@cache
+def _warm_up() -> None:
+    answers.warm_up()
+    # Imports and the compiler leave so many objects that a full collection would pause every request.
+    gc.collect()
+    gc.freeze()
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        assert settings.database_url
+        self.settings, self._weights = settings, settings.weights
+        self.access, self.metrics, self.crew = Access(settings), Metrics(), Crew(settings.workers)
+        self.database = Database(settings.database_url)
+        self.live = Live(self.database, settings.snapshot_dir, settings.threads)
+        self.recall = RecallSampler(self.live, self.metrics)
+        self._groups = GroupCommit(self.database, self.live, self._weights)
+        self._bulk = Bulk(self.database, settings)
+        self.ready = asyncio.Event()
+        self._waiting_for = "the database"
+
+    async def rank(self, rank: Rank, query: ItemQuery | FeatureQuery) -> Ranking:
+        snapshot = self.live.snapshot
+        if answers.is_slow(snapshot, query):
+            ranking = await self.live.read(lambda snapshot: rank(snapshot, query))
+        else:
+            ranking = rank(snapshot, query)
+        self.metrics.rankings[ranking["source"]].inc()
+        if ranking["source"] == "model" and isinstance(query, ItemQuery) and not query.exact:
+            self.recall.latest = rank, query
+        return ranking
+
+    async def write(self, work: Callable[[Connection], T], *, long: bool = False) -> T:
+        """Returns once the work is committed and served."""
+        result = await self.database.run(work, long=long)
+        await self.live.catch_up()
+        return result
+
+    async def store(self, kind: Kind, body: bytes) -> Any:
+        if len(body) > SMALL_BYTES:
+            answer = await self._bulk.store(kind, body)
+            await self.live.catch_up()
+            return answer
+        batch = Batch(kind, body)
+        if kind == "interactions":
+            return await self._groups.record(batch)
+        return await self.write(lambda conn: batch.store(conn, self._weights))
+
+    def not_ready(self) -> Unavailable:
+        return Unavailable(f"foldin is starting: {self.live.error or f'it waits for {self._waiting_for}'}")
+
+    async def wait_until_ready(self, seconds: float = READY_SECONDS) -> None:
+        try:
+            await asyncio.wait_for(self.ready.wait(), seconds)
+        except TimeoutError:
+            raise self.not_ready() from None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The port opens at once, for probes. The server has drained its requests when the block ends."""
+        work = asyncio.create_task(self._work())
+        if self.crew.has_started():  # in place of a worker that died: leave the port to the others till ready
+            with suppress(Unavailable):
+                await self.wait_until_ready(REJOIN_SECONDS)
+        try:
+            yield
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            self._bulk.close()
+            self.database.engine.dispose()
+
+    async def _work(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.database.watch())
+                await self._fetch_key()
+                self._waiting_for = "the compiler"
+                await to_thread.run_sync(_warm_up, abandon_on_cancel=True)
+                self._waiting_for = "the model"
+                for job in (self.live.follow, self._groups.run, self.recall.run):
+                    tasks.create_task(job())
+                await self.live.loaded.wait()
+                self.crew.report_ready()
+                self.ready.set()
+                self._waiting_for = "its other workers"
+        except Exception:
+            logger.exception("the worker has failed")
+            os.kill(os.getpid(), signal.SIGTERM)  # whatever supervises it starts a sound one
+
+    async def _fetch_key(self) -> None:
+        while self.access.lacks_key:
+            try:
+                self.access.adopt_key(*await self.database.run(self.access.share_key))
+            except Unavailable:
+                await asyncio.sleep(RETRY_SECONDS)
