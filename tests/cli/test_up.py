@@ -1,0 +1,56 @@
+import json
+import re
+import shlex
+import signal
+import time
+
+import pytest
+
+from foldin.postgres.cluster import Cluster
+from tests.waiting import alive, wait_for
+
+
+def everything(up, machine):
+    postmaster = Cluster(machine.data_dir).postmaster()
+    return {*up.descendants(), postmaster, *postmaster.children()}
+
+
+def test_up_leaves_nothing_running_however_it_ends_and_answers_the_same_after(machine):
+    up, api = machine.listen("up")
+    api.open_shop()
+    answer, processes = api.store("/recommend", {"user_id": "ua0"}), everything(up, machine)
+    up.signal_group(signal.SIGINT)
+    up.signal_group(signal.SIGTERM)
+    assert up.wait() == 0
+    wait_for(lambda: not any(map(alive, processes)))
+    assert f"foldin is ready at {api.base_url}" in up.output()
+    assert "Traceback" not in up.output()
+
+    up = machine.foldin("up", "--port", api.port, "--workers", 2)
+    wait_for(api.ready)
+    assert api.store("/recommend", {"user_id": "ua0"}) == answer
+    processes = everything(up, machine)
+    up.kill()
+    wait_for(lambda: not any(map(alive, processes)))
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_the_demo_resumes_an_interrupted_load_and_prints_curl_lines_that_work(machine):
+    demo, api = machine.listen("demo")
+    wait_for(lambda: api.model().get("interactions"), 300)
+    demo.signal_group(signal.SIGKILL)
+    demo.wait()
+
+    for start in ("resumed", "later"):
+        started = time.monotonic()
+        demo = machine.foldin("demo", "--port", api.port, FOLDIN_THREADS=2)
+        lines = wait_for(lambda demo=demo: re.findall(r"curl .*", demo.output()), 600)
+        print(f"\n{start} start: {time.monotonic() - started:.1f} s")
+        assert ("Loading" in demo.output()) == (start == "resumed")
+        recommended, similar = (api.get(shlex.split(line)[-1]).json() for line in lines)
+        assert (len(recommended["items"]), recommended["source"]) == (5, "model")
+        assert "BUNS" in json.dumps(similar["items"][0])
+        assert api.model()["interactions"] == 1_460_438
+        demo.terminate()
+        assert demo.wait() == 0

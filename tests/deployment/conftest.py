@@ -1,0 +1,3 @@
+from tests.processes import machine
+
+__all__ = ["machine"]

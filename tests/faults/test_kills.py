@@ -1,0 +1,63 @@
+import random
+import signal
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from foldin.postgres import embedded
+from foldin.postgres.cluster import Cluster
+from tests.faults.writers import Writers, assert_stored_once_and_learned
+from tests.waiting import alive, wait_for
+
+VICTIMS = ("serve", "train", "postgres", "everything")
+
+
+def kill(victim, up, cluster):
+    """Wait for the victim to exist, since it may be coming back from the round before."""
+    process = wait_for(
+        cluster.postmaster if victim in ("postgres", "everything") else lambda: up.child(victim)
+    )
+    doomed = [process]
+    if victim == "everything":
+        up.send_signal(signal.SIGSTOP)  # so that it starts nothing while its processes are listed
+        doomed += [*process.children(), *up.descendants(), psutil.Process(up.pid)]
+    for process in doomed:
+        if alive(process):
+            process.kill()
+    wait_for(lambda: not any(map(alive, doomed)))
+
+
+@pytest.mark.parametrize(
+    "victims",
+    [
+        pytest.param(VICTIMS, id="each once"),
+        pytest.param(
+            random.Random(0).sample(VICTIMS, 100, counts=(30, 30, 30, 10)),
+            id="100 rounds",
+            marks=[pytest.mark.long, pytest.mark.timeout(1800)],
+        ),
+    ],
+)
+def test_no_acknowledged_event_is_lost_to_kill_9(machine, victims):
+    rng = random.Random(0)
+    up, api = machine.listen("up")
+    api.open_shop()
+    with Writers(api.port) as writers:
+        for victim in victims:
+            if rng.random() < 0.3 and api.ready():
+                api.post("/model/retrain", json={})
+            time.sleep(rng.uniform(0, 4 if victim == "train" and len(victims) > len(VICTIMS) else 1))
+            kill(victim, up, Cluster(machine.data_dir))
+            if victim == "everything":
+                up.wait()
+                up = machine.foldin("up", "--port", api.port)
+            # Otherwise the next kill comes in the middle of this one's recovery.
+            if rng.random() < 0.8:
+                writers.wait_for_a_write()
+            assert up.poll() is None
+    assert writers.unanswered, "the kills did interrupt the writers"
+    with embedded(machine.data_dir) as database_url:
+        assert_stored_once_and_learned(writers.acknowledged, database_url, api)
+    print(f"kills survived: {len(victims)} {dict(Counter(victims))}")
