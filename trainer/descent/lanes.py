@@ -1,8 +1,7 @@
 """Embeddings as values that stay in registers.
 
-LLVM's generic vectors become AVX or NEON alike. Plain loops ran at a fraction of the speed: they check for
-overlap and go through memory at each step. A `shape` is a tuple with one entry for each group of lanes, so
-its type fixes the length at compile time.
+LLVM's generic vectors become AVX or NEON alike, whereas a plain loop checks for overlap and goes through
+memory at each step.
 """
 
 from typing import Any
@@ -13,6 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 8
+# One entry for each group of lanes, so that the tuple's type fixes an embedding's length at compile time.
+Shape = tuple[int, ...]
 _GROUP = ir.VectorType(ir.FloatType(), LANES)
 _FLAGS = ("contract", "nsz")
 
@@ -31,16 +32,13 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 register_model(_Vector)(_VectorModel)
 
 
-def _row_of(_typing: Any, table: Any, _row: Any) -> Any:
-    """A pointer to a row. Unlike a view, a helper can return it when references are not counted."""
+def _floats_at(_typing: Any, _address: Any) -> Any:
+    """An address as a pointer, which can be indexed, loaded from and stored to."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(table)(context, builder, arguments[0])
-        offset = builder.mul(arguments[1], builder.extract_value(array.strides, 0))
-        start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset])
-        return builder.bitcast(start, context.get_value_type(signature.return_type))
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
 
-    return types.CPointer(table.dtype)(table, types.uint64), generate
+    return types.CPointer(types.float32)(types.uint64), generate
 
 
 def _addresses(builder: Any, row: Any, groups: int) -> list[Any]:
@@ -87,6 +85,22 @@ def _claim(_typing: Any, shape: Any, row: Any) -> Any:
     return types.void(shape, row), generate
 
 
+def _above(_typing: Any, array: Any, _start: Any, _limit: Any) -> Any:
+    """One bit for each of the 16 floats from `start` on: whether it is above `limit`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        limit, word = _spread(builder, arguments[2]), ir.IntType(64)
+        groups = [builder.load(at, align=4, typ=_GROUP) for at in _addresses(builder, start, 2)]
+        flags = [
+            builder.bitcast(builder.fcmp_ordered(">", group, limit), ir.IntType(LANES)) for group in groups
+        ]
+        low, high = (builder.zext(bits, word) for bits in flags)
+        return builder.or_(low, builder.shl(high, word(LANES)))
+
+    return types.uint64(array, types.uint64, types.float32), generate
+
+
 def _blend(_typing: Any, _keep: Any, vector: Any, _scale: Any, other: Any) -> Any:
     """keep * vector + scale * other"""
 
@@ -115,6 +129,5 @@ def _dot(_typing: Any, vector: Any, other: Any) -> Any:
     return types.float32(vector, other), generate
 
 
-row_of, zeros, load, store, claim, blend, dot = map(
-    intrinsic, (_row_of, _zeros, _load, _store, _claim, _blend, _dot)
-)
+floats_at, zeros, load, store, claim = map(intrinsic, (_floats_at, _zeros, _load, _store, _claim))
+above, blend, dot = map(intrinsic, (_above, _blend, _dot))

@@ -1,0 +1,17 @@
+"""How this package's kernels are compiled."""
+
+import hashlib
+from pathlib import Path
+
+from foldin.jit import Function, compiled
+
+_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that counts no references, and may call helpers anywhere in this package.
+
+    Numba's cache notices edits to a kernel's own file only, so the package's source goes into the entry's name.
+    """
+    function.__qualname__ += f"_{hashlib.sha256(_SOURCE).hexdigest()[:12]}"
+    return compiled(_nrt=False)(function)
