@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from foldin import packing
 from foldin.catalogue import Catalogue
-from foldin.changes import Entry, Learned, NewInteractions, Position
+from foldin.changes import DeleteUser, Entry, Learned, NewInteractions, Position
 from foldin.corpus import Corpus
 from foldin.ranking.indexes import ItemIndexes
 from foldin.scoring import Patch, Scorer
@@ -45,4 +45,6 @@ class Snapshot:
             self.indexes.update(self.scorer, described)
             if isinstance(change, NewInteractions):
                 self.scorer.count(self.corpus, self.corpus.rows_of(change)[1])
+            elif isinstance(change, DeleteUser):
+                self.scorer.forget(self.corpus, change.user_keys)
         self.position = entry.position

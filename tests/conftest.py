@@ -35,6 +35,9 @@ def cluster_url():
 def new_database(cluster_url):
     """Makes a migrated database, or a blank one, and returns its URL."""
     with psycopg.connect(cluster_url, dbname="postgres", autocommit=True) as admin:
+        # Tests that kill Postgres start their own, so this one need not wait for the disk.
+        admin.execute("ALTER SYSTEM SET fsync = off")
+        admin.execute("SELECT pg_reload_conf()")
 
         def create(template="foldin"):
             name = f"test_{uuid4().hex}"

@@ -46,7 +46,7 @@ class OnlineModel:
         """Learn what is new, then save the changed rows and the cursor in one transaction."""
         new: list[tuple[Array, Array, Array]] = []
         erased: list[int] = []
-        count = 0
+        count, vector_length = 0, self.corpus.item_dense.shape[1]
         with transaction(lease.engine) as conn:
             head = log.head(conn)[0]
             for position, change in replica.entries_after(conn, self.learned):
@@ -67,3 +67,5 @@ class OnlineModel:
             self.learner.forget(np.array(erased, np.int64))
         with lease.write(learned=self.learned.seq) as conn:
             checkpoints.save_changes(conn, self.generation, self.learner, erased)
+            if self.corpus.item_dense.shape[1] != vector_length:  # this generation cannot project them
+                training.request_retrain(conn)

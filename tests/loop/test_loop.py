@@ -167,7 +167,7 @@ def test_a_user_erased_during_a_retrain_keeps_no_row(engine, settings):
     with retrain_paused(engine, settings):
         write(engine, users.delete_user, "ua1")
 
-    assert sql(engine, "SELECT FROM foldin.embeddings WHERE key = %(key)s", key=USERS.key("ua1")) == []
+    assert sql(engine, "SELECT key FROM foldin.embeddings WHERE key = %(key)s", key=USERS.key("ua1")) == []
     assert history(load_snapshot(engine, settings.snapshot_dir).corpus, "ua1") == []
 
 
@@ -250,3 +250,11 @@ def test_retention_expires_old_interactions(engine, settings):
 
     assert after.totals.stored == 1
     assert history(load_snapshot(engine, settings.snapshot_dir).corpus, "u") == ["recent"]
+
+
+def test_the_first_vectors_start_a_generation_that_can_use_them(engine, settings):
+    first = open_shop(engine, settings)
+
+    write(engine, items.put_items, [item | {"vector": [1.0, 0.0]} for item in shop_items(4)])
+
+    assert train(engine, settings).previous == first.generation
