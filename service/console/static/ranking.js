@@ -9,8 +9,8 @@ import { clipped, precise, signed } from "./format.js";
 import { blank, failure, field, notice, panel, region } from "./parts.js";
 
 const LENGTH = 10;
-const REASONS = 2;
-const strongest = (contributions = []) => contributions.filter(({ score }) => score >= 0.005).slice(0, REASONS);
+const REASONS = 3;
+const strongest = (contributions = []) => contributions.filter(({ score }) => score >= 0.005).slice(0, REASONS - 1);
 // "id" and "vector" are not features: they have no colon.
 const features = (explanation) => strongest(explanation.features.filter(({ id }) => id.includes(":")));
 
@@ -21,10 +21,10 @@ function reasons(explanation, known) {
   const all = [
     ...strongest(explanation.items).map(({ id, score }) => reason("past", titleOf(known.get(id)), score)),
     ...features(explanation).map(({ id, score }) => reason("feature", id, score)),
-    metadata > 0 && reason("feature", "user's metadata", metadata),
+    metadata > 0 && reason("feature", "the user's metadata", metadata),
   ].filter(Boolean);
   if (!all.length && popularity > 0) all.push(reason("feature", "popularity", popularity));
-  return all.length > 0 && el("p.reasons", {}, el("span.because", {}, "because"), all);
+  return all.length > 0 && el("p.reasons", {}, el("span.because", {}, "because"), all.slice(0, REASONS));
 }
 
 function parsedFilter() {

@@ -44,7 +44,7 @@ function modelFacts({ version, generation, trained_at: trained, trainer_alive: a
 }
 
 function learningCurves(curve) {
-  if (!curve?.length) return blank("A curve appears once a model has been trained.");
+  if (!curve?.length) return blank("A curve appears once there are enough interactions to validate a model on.");
   const names = [...new Set(curve.flatMap(Object.keys))].filter((name) => name !== "epoch");
   return names.map((name) => {
     const points = curve.filter((point) => Number.isFinite(point[name])).map((point) => [point.epoch, point[name]]);
