@@ -5,7 +5,6 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
@@ -76,9 +75,7 @@ def create_app(service: Service) -> ASGIApp:
         static_url="/docs/static",  # a script from another host could use the key that is typed into /docs
         redirect_slashes=False,
         lifespan=lambda _: service.running(),
-        exception_handlers=dict.fromkeys(
-            (Exception, HTTPException, RequestValidationError), _leave_to_gateway
-        ),
+        exception_handlers=dict.fromkeys((Exception, HTTPException), _leave_to_gateway),
     )
     routes = [route for routes in ROUTES for route in routes]
     for route in routes:

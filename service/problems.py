@@ -3,7 +3,6 @@
 import json
 from http import HTTPStatus
 
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from foldin.errors import Conflict, FoldinError, InvalidInput, NotFound, TooLarge, Unavailable
@@ -29,10 +28,6 @@ def problem_of(error: Exception) -> Problem:
         status, detail, field = error.status, str(error), error.field
     elif known := [code for kind, code in STATUSES.items() if isinstance(error, kind)]:
         status, detail, field = known[0], str(error), getattr(error, "field", None)
-    elif isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        field = ".".join(map(str, fault["loc"][1:]))
-        status, detail = 422, f"{field}: {fault['msg']}"
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, f"{error.detail.lower()}; /docs lists the routes"
         if status == 404:

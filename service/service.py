@@ -19,6 +19,7 @@ from foldin.ranking.queries import FeatureQuery, ItemQuery, Ranking
 from foldin.service.access import Access
 from foldin.service.batches import Batch, Kind
 from foldin.service.bulk import Bulk
+from foldin.service.console import search
 from foldin.service.crew import Crew
 from foldin.service.database import Database
 from foldin.service.grouping import GroupCommit
@@ -39,6 +40,7 @@ logger = structlog.get_logger()
 @cache
 def _warm_up() -> None:
     answers.warm_up()
+    search.warm_up()
     # Imports and the compiler leave so many objects that a full collection would pause every request.
     gc.collect()
     gc.freeze()

@@ -1,0 +1,31 @@
+"""What many tests of the service assert or send."""
+
+from prometheus_client.parser import text_string_to_metric_families
+
+JSON = {"Content-Type": "application/json"}
+
+
+def problem(response, status, field=None):
+    """Checks that the response is this problem document, and returns its detail."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    document = response.json()
+    assert document["status"] == status
+    assert document["title"]
+    if field is not None:
+        assert document["field"] == field
+    return document["detail"]
+
+
+def clicks(count, user="u", **more):
+    return [{"user_id": user, "item_id": f"i{k % 50}", "id": f"{user}/{k}", **more} for k in range(count)]
+
+
+def samples(client):
+    """The metrics, each under its name and its labels' values."""
+    families = text_string_to_metric_families(client.get("/metrics").raise_for_status().text)
+    return {
+        " ".join([sample.name, *(value for _, value in sorted(sample.labels.items()))]): sample.value
+        for family in families
+        for sample in family.samples
+    }

@@ -1,0 +1,15 @@
+import pytest
+
+from foldin.settings import Settings
+from tests.processes import machine
+from tests.serving import serve, served, serving
+
+__all__ = ["machine", "serve", "served"]
+
+
+@pytest.fixture(scope="module")
+def shared(new_database, tmp_path_factory):
+    """One service for a module whose tests do not disturb each other."""
+    settings = Settings(database_url=new_database(), data_dir=tmp_path_factory.mktemp("data"), threads=1)
+    with serving(settings) as served:
+        yield served

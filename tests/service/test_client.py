@@ -1,0 +1,108 @@
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import httpx
+import numpy as np
+import pytest
+
+from foldin import Client, RequestFailed, limits
+from tests.processes import free_port
+from tests.shop import shop_interactions, shop_items
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("foldin.client.FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture
+def client(shared):
+    with Client(shared.url, verify=False) as client:
+        yield client
+
+
+def test_the_client_imports_without_numba():
+    code = "import sys; from foldin import Client; sys.exit(bool({'numba', 'fastapi'} & sys.modules.keys()))"
+
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_shop_runs_through_the_client(serve):
+    served = serve(api_key="secret")
+    with Client(served.url, "secret") as client:
+        assert client.put_items(iter(shop_items())) == {"accepted": 60}
+        assert client.put_users({"id": "ua0", "text": "linen"}) == {"accepted": 1}
+        assert client.add_interactions(shop_interactions()) == {"accepted": 480, "duplicates": 0}
+        client.merge_users("visitor", into="ub0")
+        assert client.retrain()["state"] == "stalled"
+        served.train()
+
+        assert client.wait_until_idle()["interactions"] == 480
+        assert client.recommend("visitor", n=3) == served.store("/recommend", {"user_id": "ub0", "n": 3})
+        assert len(client.similar("a0", filter={"category": "b"}, n=50)["items"]) == 30
+        assert client.similar_features("category:a")["items"][0]["id"] == "category:b"
+        assert client.recommend_features(user_id="ua0", field="category")["items"][0]["id"] == "category:a"
+        assert client.patch_user("ua0", {"text": None}) == client.get_user("ua0") == {"id": "ua0"}
+        client.delete_user("ua0")
+        assert client.model()["users"] == 39
+        with pytest.raises(RequestFailed, match="no earlier generation"):
+            client.rollback()
+
+
+@pytest.mark.parametrize("id", ["A/B 1:é", "..", ".", "50%", 7])
+def test_any_id_reaches_its_own_record(client, id):
+    client.put_items({"id": id, "vector": np.array([1, 2], np.float32)})
+
+    assert (
+        client.patch_item(id, {"text": "t"})
+        == client.get_item(id)
+        == {"id": str(id), "text": "t", "vector": [1, 2]}
+    )
+    client.delete_item(id)
+    with pytest.raises(RequestFailed, match="is unknown") as failure:
+        client.get_item(id)
+    assert failure.value.status == 404
+
+
+def test_a_long_write_is_batched_and_its_fault_is_counted_from_the_start(client, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_RECORDS", 10)
+    monkeypatch.setattr(limits, "RANKING_LENGTH", 7)
+    day = datetime(2020, 1, 1, tzinfo=UTC)
+    events = [{"user_id": "long", "item_id": k, "timestamp": day, "weight": 1.0} for k in range(30)]
+    events[23]["weight"] = float("nan")
+
+    with pytest.raises(RequestFailed, match=r"\[23\]\.weight: .*finite") as failure:
+        client.add_interactions(events)
+
+    assert (failure.value.field, failure.value.status, failure.value.stored) == ("[23].weight", 422, 20)
+    assert sorted(int(event["item_id"]) for event in client.history("long")) == list(range(20))
+
+
+def test_a_write_whose_answer_is_lost_is_retried_and_counts_once(shared):
+    class LosesTwoAnswers(httpx.HTTPTransport):
+        sent = 0
+
+        def handle_request(self, request):
+            response = super().handle_request(request)
+            self.sent += 1
+            if self.sent == 1:
+                raise httpx.ReadTimeout("lost")
+            return httpx.Response(502) if self.sent == 2 else response
+
+    with Client(shared.url, transport=LosesTwoAnswers()) as client:
+        click = {"user_id": "retried", "item_id": "i"}
+        assert client.add_interactions([click, click]) == {"accepted": 0, "duplicates": 2}
+        assert len(list(client.history("retried"))) == 2
+
+
+def test_a_service_that_is_not_there_is_named():
+    port = free_port()
+
+    with (
+        Client(f"http://127.0.0.1:{port}") as client,
+        pytest.raises(RequestFailed, match=str(port)) as failure,
+    ):
+        client.model()
+
+    assert failure.value.status is None

@@ -1,0 +1,158 @@
+import json
+import socket
+from contextlib import ExitStack
+from http.client import HTTPResponse
+
+import pytest
+
+from foldin import limits
+from foldin.ranking import answers
+from tests.service.checks import JSON, clicks, problem
+from tests.waiting import wait_for
+
+
+def begin(served, head):
+    """Sends just these bytes."""
+    connection = socket.create_connection((served.base_url.host, served.base_url.port), timeout=60)
+    connection.sendall(head)
+    return connection
+
+
+def post_head(path, length):
+    lines = f"POST {path} HTTP/1.1", "Host: localhost", "Content-Type: application/json"
+    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
+
+
+def answer(connection):
+    with connection:
+        response = HTTPResponse(connection)
+        response.begin()
+        return response.status, json.loads(response.read())
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("/interactions", '{"user_id": "u", "item_id": "i", "weight": NaN}', "weight"),
+        ("/interactions", '{"user_id": "u", "item_id": "i", "weight": 1e999}', "weight"),
+        ("/interactions", '{"user_id": "u", "item_id": "i", "timestamp": 1%s}' % ("0" * 400), "timestamp"),
+        ("/interactions", r'[{"user_id": "u\u0000", "item_id": "i"}]', "[0].user_id"),
+        ("/items", r'{"id": "\ud800"}', "id"),
+        ("/items", r'{"id": "i", "text": "\udc00"}', "text"),
+        ("/items", '{"id": "i", "features": {"price": -Infinity}}', "features.price"),
+        ("/items", '{"id": "i", "vector": [1, NaN]}', "vector[1]"),
+        ("/items", json.dumps({"id": "i", "text": "x" * (limits.TEXT_LENGTH + 1)}), "text"),
+        ("/users", r'{"id": "u", "features": {"\ud800": 1}}', None),
+        ("/users", r'{"id": "u", "\ud800": 1}', None),
+        ("/recommend", '{"filter": {"price": {"$lt": NaN}}}', None),
+        ("/recommend", '{"filter": {"price": 1%s}}' % ("0" * 400), None),
+        ("/recommend", r'{"filter": {"brand": "\ud800"}}', None),
+        ("/recommend", r'{"filter": {"\ud800": 1}}', None),
+        ("/recommend", '{"n": 1000, "offset": 9001}', None),
+        ("/recommend", '{"filter": %s}' % ('{"$and": [' * 400 + "{}" + "]}" * 400), None),
+        ("/items", "[" * 100_000, None),
+        ("/items", '{"id": %s}' % ("9" * 5_000), None),
+        ("/items", '{"id": "i"', None),
+        ("/items", "", None),
+        ("/items", "null", None),
+        ("/items", b'{"id": "\xff"}', None),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_what_cannot_be_stored_or_compared_is_a_422(shared, path, body, field):
+    problem(shared.post(path, content=body, headers=JSON), 422, field)
+
+
+def test_a_batch_may_be_just_as_long_as_the_limit(shared):
+    batch = clicks(limits.BATCH_RECORDS + 1)
+
+    assert "10,000" in problem(shared.post("/interactions", json=batch), 413)
+    assert shared.store("/interactions", batch[1:])["accepted"] == limits.BATCH_RECORDS
+
+
+@pytest.mark.parametrize(
+    ("path", "limit"), [("/items", limits.BODY_BYTES), ("/recommend", limits.QUERY_BYTES)]
+)
+def test_a_body_past_the_limit_is_refused_unread(shared, path, limit):
+    assert answer(begin(shared, post_head(path, limit + 1)))[0] == 413
+
+
+def test_a_body_of_unknown_length_is_cut_off_at_the_limit(shared):
+    def spaces(size):
+        yield from [b" " * 2**16] * (size // 2**16)
+        yield b"{}"
+
+    problem(shared.post("/recommend", content=spaces(limits.QUERY_BYTES), headers=JSON), 413)
+    assert shared.post("/recommend", content=spaces(2**17), headers=JSON).status_code == 200
+
+
+def test_a_body_that_would_swell_in_memory_is_refused(shared):
+    empty_lists = json.dumps({"id": "i", "attributes": {"a": [[]] * limits.BRACKETS_PER_BODY}})
+    wide = [{"id": "i", "features": {f"f{k}": 1 for k in range(50_000)}}]
+
+    problem(shared.post("/items", content=empty_lists, headers=JSON), 413)
+    problem(shared.post("/items", json=wide), 413, "[0].features")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"GET /recommend?exclude=%s HTTP/1.1\r\n\r\n" % (b"x" * 70_000),
+        b"GET / HTTP/1.1\r\nA: " + b"x" * 66_000,
+    ],
+    ids=["url", "unfinished header"],
+)
+def test_a_head_past_the_limit_is_refused(shared, head):
+    status, document = answer(begin(shared, head))
+
+    assert status == document["status"] == 413
+
+
+def test_requests_past_the_limit_in_flight_are_refused_but_probes_pass(shared, monkeypatch):
+    monkeypatch.setattr(limits, "REQUESTS_IN_FLIGHT", 3)
+
+    with ExitStack() as waiting:
+        for _ in range(3):
+            waiting.enter_context(begin(shared, post_head("/recommend", 2)))
+        wait_for(lambda: shared.get("/recommend").status_code == 503)
+        assert shared.get("/recommend").headers["retry-after"] == "1"
+        assert shared.get("/healthz").is_success
+
+    wait_for(lambda: shared.get("/recommend").is_success)
+
+
+def test_large_bodies_wait_for_room_while_small_ones_pass(shared, monkeypatch):
+    monkeypatch.setattr("foldin.service.bodies.ROOM_SECONDS", 0.1)
+    large = {"exclude": ["x" * 100] * 1_000}
+
+    with ExitStack() as waiting:
+        for _ in range(limits.BODY_BYTES_IN_FLIGHT // limits.BODY_BYTES):
+            waiting.enter_context(begin(shared, post_head("/items", limits.BODY_BYTES)))
+        wait_for(lambda: shared.post("/recommend", json=large).status_code == 503)
+        shared.store("/items", {"id": "small"})
+
+    wait_for(lambda: shared.post("/recommend", json=large).is_success)
+
+
+def test_a_body_that_never_comes_is_given_up(shared, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_SECONDS", 0.05)
+
+    assert answer(begin(shared, post_head("/items", 10)))[0] == 408
+
+
+def test_a_wrong_path_or_method_is_a_problem_document(shared):
+    wrong_method = shared.put("/items/1")
+
+    assert "percent-encoded" in problem(shared.get("/items/A/B"), 404)
+    problem(wrong_method, 405)
+    assert wrong_method.headers["allow"] == "GET, HEAD, PATCH, DELETE"
+    assert answer(begin(shared, b"not http\r\n\r\n"))[0] == 400
+
+
+def test_a_bug_is_a_500_that_gives_nothing_away(shared, monkeypatch):
+    monkeypatch.setattr(answers, "recommend", lambda *_: {}["secret"])
+
+    response = shared.get("/recommend", headers={"X-Request-ID": "mine-1"})
+
+    assert "secret" not in problem(response, 500)
+    assert response.json()["request_id"] == response.headers["x-request-id"] == "mine-1"
