@@ -11,8 +11,10 @@ import numpy as np
 from foldin.arrays import Array, grown
 from foldin.errors import InvalidInput
 from foldin.progress import Progress, quiet
-from foldin.trainer.descent import LOSSES, Descent, Features, Objective, Side, new_table, vectors
+from foldin.trainer import softmax
+from foldin.trainer.descent import LOSSES, Descent, Features, Objective, Side, row_width, vectors
 from foldin.trainer.matrices import Matrix, checked, checked_features, checked_rows, entry_rows
+from foldin.trainer.softmax_arrays import softmax_epoch, softmax_vectors
 from foldin.trainer.stopping import Pairs, mean_auc, validation_pairs
 
 PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
@@ -184,8 +186,9 @@ class Model:
         return self._sides
 
     def _grow(self, features: tuple[Matrix, Matrix], shape: tuple[int, int]) -> None:
-        dim = self.objective.dim
-        sides = self._sides or (_Learned("user", new_table(0, dim)), _Learned("item", new_table(0, dim)))
+        width_of = softmax.row_width if self.objective.loss == "softmax" else row_width
+        empty = np.zeros((0, width_of(self.objective.dim)), np.float32)
+        sides = self._sides or (_Learned("user", empty), _Learned("item", empty))
         widths = [side.width(given, rows) for side, given, rows in zip(sides, features, shape, strict=True)]
         for side, given, width in zip(sides, features, widths, strict=True):
             side.table, side.described = grown(side.table, width), given is not None
@@ -193,6 +196,11 @@ class Model:
 
     def _prepare(self, matrix: Matrix, user_features: Matrix, item_features: Matrix) -> Callable[[int], None]:
         """A function that runs one epoch from a seed."""
+        if not matrix.nnz:
+            return lambda _seed: None
+        if self.objective.loss == "softmax":
+            tables = self._learned[0].table, self._learned[1].table
+            return softmax_epoch(self.objective, tables, (user_features, item_features), matrix, self.threads)
         users, items = _side(self._learned[0], user_features), _side(self._learned[1], item_features)
         samples = entry_rows(matrix), matrix.indices, matrix.data
         return Descent(self.objective, users, items, *samples, matrix.shape[1], threads=self.threads).epoch
@@ -228,7 +236,9 @@ class Model:
     def _represent(self, side: int, features: Matrix | None, rows: Array | None = None) -> Representations:
         self._learned[side].check(features)
         sums = self._learned[side].sums(features, rows)
-        return Representations(*map(np.ascontiguousarray, vectors(sums, self.objective.dim)))
+        loss, dim, *_ = self.objective
+        parts = softmax_vectors(sums, dim, of_users=side == 0) if loss == "softmax" else vectors(sums, dim)
+        return Representations(*map(np.ascontiguousarray, parts))
 
     def _scores(self, rows: tuple[Any, Any], features: tuple[Matrix, Matrix]) -> Array:
         sides, places = [], []

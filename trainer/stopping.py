@@ -19,7 +19,7 @@ class Pairs(NamedTuple):
 
 
 def mean_auc(pairs: Pairs, scores: Array) -> float:
-    """The chance that a user's positive outscores their negative, over users who have both. Ties count half."""
+    """How often a positive outscores a negative, averaged over users who have both. Ties count half."""
     order = np.lexsort((scores, pairs.users))
     users, scores, positive = pairs.users[order], scores[order], pairs.positive[order]
     changes = np.r_[True, (users[1:] != users[:-1]) | (scores[1:] != scores[:-1])]
@@ -37,7 +37,7 @@ def _comparable(pairs: Pairs) -> bool:
 
 
 def validation_pairs(validation: Matrix, interactions: Matrix, seed: int) -> Pairs:
-    """The validation set's own positives and negatives, or with unseen items drawn if negatives are lacking."""
+    """The validation set's positives and negatives. Where it lacks negatives, unseen items are drawn."""
     if validation.shape != interactions.shape:
         raise InvalidInput(f"validation has shape {validation.shape}, but interactions {interactions.shape}")
     pairs = Pairs(entry_rows(validation), validation.indices, validation.data > 0)

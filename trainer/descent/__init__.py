@@ -1,7 +1,17 @@
 """The paper's model (Kula 2015, §2.2) under the logistic, BPR and WARP losses, on tables that callers own."""
 
 from foldin.trainer.descent.losses import LOSSES
-from foldin.trainer.descent.passes import Descent, Objective
+from foldin.trainer.descent.passes import MAX_WEIGHT, Descent, Objective
 from foldin.trainer.descent.tables import Features, Side, new_table, row_width, vectors
 
-__all__ = ["LOSSES", "Descent", "Features", "Objective", "Side", "new_table", "row_width", "vectors"]
+__all__ = [
+    "LOSSES",
+    "MAX_WEIGHT",
+    "Descent",
+    "Features",
+    "Objective",
+    "Side",
+    "new_table",
+    "row_width",
+    "vectors",
+]

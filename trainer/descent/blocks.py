@@ -50,7 +50,7 @@ def make_blocks(
 
 @bare_kernel
 def _cut(users: Array, bounds: Array) -> int:
-    """Write where each block of the sorted `users` starts, and where the last ends. Return how many bounds."""
+    """Write where each block of the sorted `users` starts and where the last ends, and count those."""
     count, start = 0, 0
     for at in range(users.size):
         if at == 0 or users[at] != users[start] or at - start == BLOCK:

@@ -11,7 +11,7 @@ _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.gl
 def bare_kernel(function: Function) -> Function:
     """A kernel that counts no references, and may call helpers anywhere in this package.
 
-    Numba's cache notices edits to a kernel's own file only, so the package's source goes into the entry's name.
+    Numba's cache notices edits to a kernel's own file only, so the package's source names the entry.
     """
     function.__qualname__ += f"_{hashlib.sha256(_SOURCE).hexdigest()[:12]}"
     return compiled(_nrt=False)(function)

@@ -96,8 +96,12 @@ def _learn(
     for at in range(moving):
         term = terms.places[at]
         gradient = blend(ONE, gradient, terms.slopes[term], load(shape, _sum_of(work, term)))
-    l2 = rule.l2 * float32(weights.size)  # as much as if each interaction were a step
-    step = Step(gradient, dot(gradient, gradient) / dim, bias_slope, rule.learning_rate, l2, rule.dim, ~seed)
+    # A block's pairs pull the user much the same way, so they accumulate as that many equal steps would.
+    # Counted as one large step, they slow WARP to half its progress in an epoch.
+    count = float32(weights.size)
+    steps = ONE if rule.loss == LOGISTIC else count
+    mean_square, l2 = dot(gradient, gradient) / (dim * steps), rule.l2 * count
+    step = Step(gradient, mean_square, bias_slope, rule.learning_rate, l2, rule.dim, ~seed)
     update(work.users, user, ONE, step, shape)
 
 
