@@ -20,8 +20,10 @@ from foldin.errors import InvalidInput, Unavailable
 
 PIECE_BYTES = 8 * 2**20  # under the size at which Dask warns of a large task
 TASKS_PER_THREAD = 3
+LATE_WORKERS = 32  # that may join during a job
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
+CHECK_SECONDS = 5
 
 _unpacked: dict[str, Any] = {}  # on a worker, by job
 _unpacking = Lock()
@@ -44,24 +46,50 @@ def _sent(client: Client, shared: object) -> list[Any]:
     return [client.submit(np.copy, packed[start : start + PIECE_BYTES], pure=False) for start in starts]
 
 
+def _held(client: Client, pieces: list[Any]) -> list[Any]:
+    """Dask keeps as many copies of a result as tasks wait for it. These wait until they are dropped."""
+    copies = len(client.nthreads()) + LATE_WORKERS
+    return [client.submit(len, pieces, pure=False, resources={"foldin-never": 1}) for _ in range(copies)]
+
+
+def _await_worker(client: Client) -> None:
+    try:
+        client.wait_for_workers(1, WORKER_SECONDS)
+    except TimeoutError as error:
+        raise Unavailable("the Dask scheduler has no worker; start one with `dask worker ADDRESS`") from error
+
+
+def _result(client: Client, future: Any) -> Any:
+    """Dask by itself would wait for ever on a cluster that has lost all its workers."""
+    while True:
+        try:
+            return future.result(CHECK_SECONDS)
+        except TimeoutError:
+            if future.status == "error":
+                raise
+        _await_worker(client)
+
+
 def _run(
     client: Client, function: Callable[[Shared, Task], Result], shared: Shared, tasks: Iterable[Task]
 ) -> Iterator[Result]:
     job, pieces = uuid4().hex, _sent(client, shared)
-    running: deque[Any] = deque()
+    holders, running = _held(client, pieces), deque[Any]()
     try:
         for task in tasks:
             # In a partial, so that Dask does not read a task that is a tuple or a list as part of its graph.
             call = partial(_run_task, function, job, type(shared), task=task)
             running.append(client.submit(call, pieces, key=f"foldin-{uuid4().hex}"))
             while len(running) > TASKS_PER_THREAD * sum(client.nthreads().values()):
-                yield running.popleft().result()
+                yield _result(client, running.popleft())
         while running:
-            yield running.popleft().result()
+            yield _result(client, running.popleft())
     except KilledWorker as error:
         raise Unavailable("one task's Dask workers died again and again; give them more memory") from error
     except CancelledError as error:
         raise Unavailable("lost the Dask scheduler; run the command again once it is back") from error
+    finally:
+        holders.clear()
 
 
 @contextmanager
@@ -75,8 +103,5 @@ def connected(address: str) -> Iterator[Mapper]:
     except ValueError as error:
         raise InvalidInput(f"{address!r} is not an address like tcp://host:8786", "scheduler") from error
     with client:
-        try:
-            client.wait_for_workers(1, WORKER_SECONDS)
-        except TimeoutError as error:
-            raise Unavailable(f"no Dask worker has joined; start one with `dask worker {address}`") from error
+        _await_worker(client)
         yield partial(_run, client)

@@ -1,4 +1,4 @@
-"""Rankings of features by their embeddings: similar tags, tags to add, genres for a user (Kula 2015, §6.3)."""
+"""Rankings of features: similar tags, tags to add, and genres for a user (Kula 2015, §6.3)."""
 
 import numpy as np
 

@@ -11,7 +11,7 @@ from foldin.progress import Progress, quiet
 from foldin.scoring import Scorer
 from foldin.settings import Settings
 
-SAMPLED_USERS = 500
+SAMPLED_QUERIES = 500
 STAGE = "Building indexes"
 
 
@@ -32,13 +32,16 @@ class ItemIndexes:
             return cls()
         backend, threads = settings.index, settings.threads
         progress(STAGE, 0, 2)
-        cosine = Index.build(scorer.vectors, "cosine", rows=rows, backend=backend, threads=threads)
+        items = scorer.vectors[_sampled(rows)]
+        cosine = Index.build(
+            scorer.vectors, "cosine", queries=items, rows=rows, backend=backend, threads=threads
+        )
         progress(STAGE, 1, 2)
         dot = Index.build(
             scorer.vectors,
             "dot",
             biases=scorer.biases,
-            queries=_sampled_queries(corpus, scorer),
+            queries=_user_vectors(corpus, scorer),
             rows=rows,
             backend=backend,
             threads=threads,
@@ -54,8 +57,11 @@ class ItemIndexes:
             self.dot.update(rows, vectors, scorer.biases[rows])
 
 
-def _sampled_queries(corpus: Corpus, scorer: Scorer) -> Array | None:
+def _sampled(rows: Array) -> Array:
+    return np.random.default_rng(0).choice(rows, min(len(rows), SAMPLED_QUERIES), replace=False)
+
+
+def _user_vectors(corpus: Corpus, scorer: Scorer) -> Array | None:
     active = np.flatnonzero(corpus.histories.stops > corpus.histories.starts)
-    users = np.random.default_rng(0).choice(active, min(len(active), SAMPLED_USERS), replace=False)
-    batch = scorer.for_users(corpus, np.sort(users).astype(np.int32))
+    batch = scorer.for_users(corpus, _sampled(active))
     return batch.vectors[batch.answered] if batch.answered.any() else None

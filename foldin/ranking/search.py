@@ -22,6 +22,7 @@ from foldin.snapshot import Snapshot
 
 TIERS = (10, 40, 200, 1_000, 9_000)
 NARROW = 1_500  # scoring this many rows costs about as much as a filtered search of the index
+ROWS_READ_PER_SCORE = 20  # by the index, in the time that it takes to score one
 GATHERED_SHARE = 1 / 3  # scoring more of the items one by one is slower than scanning them all
 
 
@@ -150,7 +151,8 @@ class Search:
         if band.count <= max(NARROW, 8 * length if index is not None else 0):
             return band.rows, True
         if index is not None:
-            rows = index.candidates(self.subject.vector, length, 1.0, band.mask, self.banned)
+            budget = ROWS_READ_PER_SCORE * band.count
+            rows = index.candidates(self.subject.vector, length, 1.0, band.mask, self.banned, budget)
             if len(rows) == length:
                 return np.concatenate((rows, self.subject.favoured(length, band.mask, self.banned))), False
         if self._scanned is None:

@@ -1,10 +1,22 @@
-"""Changes to apply in tests, with no database."""
+"""Snapshots for tests, made with no database."""
+
+import random
 
 import numpy as np
 
-from foldin.changes import NewInteractions, factorised
+from foldin import packing
+from foldin.changes import Entry, NewInteractions, Position, PutItems, factorised
 from foldin.keys import USERS
+from foldin.ranking import answers
+from foldin.ranking.indexes import ItemIndexes
+from foldin.ranking.queries import RecommendQuery, SimilarQuery
+from foldin.settings import Settings
+from foldin.snapshot import Snapshot
+from foldin.trainer.learner import Learner
 from foldin.weights import USUAL_WEIGHTS
+from tests.catalogue.oracle import random_record
+
+TYPES = ["view"] * 6 + ["purchase", "purchase", "impression", "dislike"]
 
 
 def interactions(events, start=1_700_000_000):
@@ -17,3 +29,52 @@ def interactions(events, start=1_700_000_000):
         np.array([USUAL_WEIGHTS[name] for name in types], np.float32),
         start + np.arange(len(events), dtype=np.float64),
     )
+
+
+def apply(snapshot, *changes):
+    for change in changes:
+        snapshot.apply(Entry(Position(snapshot.position.seq + 1), change))
+    return snapshot
+
+
+def untrained(items, events=()):
+    return apply(Snapshot.empty(), PutItems(items), *([interactions(events)] if events else []))
+
+
+def trained(items, events, index_from=10**9, **model):
+    start = untrained(items, events)
+    start.corpus.histories.compact()
+    settings = Settings(threads=1, index_from=index_from, **model)
+    scorer = Learner.fit(start.corpus, settings.model, 1).scorer(1)
+    return Snapshot(
+        start.corpus, start.catalogue, scorer, ItemIndexes.build(start.corpus, scorer, settings), 1
+    )
+
+
+def copied(snapshot):
+    return packing.loads(Snapshot, packing.dumps(snapshot))
+
+
+def ask(snapshot, **query):
+    """The similar items if the query names one, and otherwise the recommendations."""
+    if "item_id" in query or "item" in query:
+        return answers.similar(snapshot, SimilarQuery(**query))
+    return answers.recommend(snapshot, RecommendQuery(**query))
+
+
+def ids(ranking):
+    return [item["id"] for item in ranking["items"]]
+
+
+def planted_shop(count, users, seed=0):
+    """Random records in groups of 50, and the events of users who mostly keep to two groups."""
+    rng, groups = random.Random(seed), count // 50
+    records = {f"i{k}": random_record(rng, f"i{k}") for k in range(count)}
+    for k, record in enumerate(records.values()):
+        record["features"]["group"] = f"g{k % groups}"
+    events = [
+        (f"u{user}", f"i{group + groups * int(50 * rng.random() ** 2)}", rng.choice(TYPES))
+        for user in range(users)
+        for group in [*rng.choices([user % groups, (user + 1) % groups], k=14), rng.randrange(groups)]
+    ]
+    return records, events

@@ -1,0 +1,71 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from foldin.batch import exports
+from foldin.errors import InvalidInput
+from foldin.snapshot import Snapshot
+from tests.batch.tables import table
+from tests.ranking.shops import ask, ids
+
+
+def assert_served(rows, column, ranking):
+    """Matrix products round differently, so items that all but tie may change places."""
+    served = {item["id"]: item["score"] for item in ranking["items"]}
+    assert rows["rank"].to_list() == list(range(1, min(len(served), 10) + 1))
+    assert rows["score"].to_list() == pytest.approx(list(served.values())[:10], abs=1e-4)
+    assert rows["score"].to_list() == pytest.approx([served[key] for key in rows[column]], abs=1e-4)
+    assert set(rows["source"]) == {ranking["source"]}
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"filter": {"stock": {"$gt": 0}}}, {"exclude_seen": False}, {"exclude_seen": ["purchase"]}]
+)
+def test_exported_recommendations_are_those_that_the_service_gives(snapshot, user_ids, rules, monkeypatch):
+    monkeypatch.setattr(exports, "QUERIES_PER_TASK", 32)
+
+    found = table(exports.recommendations(snapshot, user_ids, **rules)).partition_by("user_id", as_dict=True)
+
+    assert len(found) == 101
+    assert set(found["idle",]["source"]) == {"popular"}
+    for (user_id,), rows in found.items():
+        assert_served(rows, "item_id", ask(snapshot, user_id=user_id, n=300, **rules))
+
+
+@pytest.mark.parametrize("rules", [{}, {"filter": {"id": {"$in": ["i1", "i2", "i3", "i4"]}}}])
+def test_exported_neighbours_are_those_that_the_service_gives(snapshot, rules):
+    found = table(exports.similar(snapshot, **rules)).partition_by("item_id", as_dict=True)
+
+    assert len(found) == 300
+    for (item_id,), rows in found.items():
+        assert_served(rows, "similar_id", ask(snapshot, item_id=item_id, n=300, **rules))
+
+
+def test_exported_embeddings_give_the_nearest_item(snapshot):
+    found = table(exports.embeddings(snapshot))
+    items = found.filter(kind="item")
+    vectors = items["embedding"].to_numpy()
+
+    cosines = vectors[7] @ vectors.T / np.linalg.norm(vectors, axis=1)
+
+    assert items["id"][int(np.argsort(-cosines)[1])] in ids(ask(snapshot, item_id=items["id"][7], n=20))
+    assert "group:g0" in found.filter(kind="feature")["id"]
+
+
+def test_progress_reaches_its_total(snapshot, user_ids):
+    reports = []
+
+    list(exports.recommendations(snapshot, user_ids, progress=lambda *report: reports.append(report[1:])))
+
+    assert reports[-1] == (101, 101)
+
+
+def test_an_empty_database_exports_just_the_columns():
+    (batch,) = exports.similar(Snapshot.empty())
+
+    assert pl.DataFrame(batch).shape == (0, 5)
+
+
+def test_a_filter_on_a_field_that_no_item_has_is_refused(snapshot):
+    with pytest.raises(InvalidInput, match='no item has the field "colour"'):
+        list(exports.similar(snapshot, filter={"colour": "red"}))
