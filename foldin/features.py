@@ -35,6 +35,16 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _edges(numbers: list[float]) -> list[float]:
+    """Lower edges of buckets that hold equal shares. A value as common as a whole bucket gets its own."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    if len(distinct) <= BUCKETS:
+        return list(distinct.tolist())
+    quantiles = np.quantile(numbers, np.arange(1, BUCKETS) / BUCKETS, method="lower")
+    after_common = distinct[1:][counts[:-1] * BUCKETS >= len(numbers)]
+    return list(np.union1d(quantiles, after_common).tolist())
+
+
 @dataclass
 class Encoder:
     """`edges` holds each numeric field's bucket edges, which a generation freezes."""
@@ -48,13 +58,7 @@ class Encoder:
             for name, value in (record.get("features") or {}).items():
                 if _is_number(value):
                     numbers[name].append(float(value))
-        shares = np.arange(1, BUCKETS) / BUCKETS
-        return cls(
-            {
-                name: np.unique(np.quantile(seen, shares, method="lower")).tolist()
-                for name, seen in numbers.items()
-            }
-        )
+        return cls({name: _edges(seen) for name, seen in numbers.items()})
 
     def bucket(self, name: str, number: float) -> str:
         if edges := self.edges.get(name):

@@ -13,4 +13,5 @@ class ModelSettings(BaseModel):
     epochs: int | None = Field(None, ge=1, le=1000)
     learning_rate: float | None = Field(None, gt=0)
     l2: float | None = Field(None, ge=0)
+    temperature: float | None = Field(None, ge=0.02, le=1)  # of the softmax
     seed: int = Field(0, ge=0, lt=2**32)

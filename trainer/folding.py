@@ -90,7 +90,7 @@ def fold_in(
     interactions: tuple[Array, Array, Array],
     seed: int,
 ) -> Array:
-    """Learn from (user rows, item rows, weights), which the corpus already holds. Returns the changed slots."""
+    """Learn from user rows, item rows and weights that the corpus already holds. Returns the changed slots."""
     random, histories = np.random.default_rng(seed), corpus.histories
     new = _new_events(histories, *interactions)
     if not len(new.items):
@@ -132,8 +132,7 @@ def fold_in(
         engine.epoch(int(random.integers(2**32)))
     changed = np.flatnonzero(moving)
     local.lessons[changed] += PASSES * taught[changed]
-    # Serving keeps ids' rows in half precision, and a row that has left its range is lost anyway.
-    changed = changed[(np.abs(local.values(local.keys.keys[changed])) < 1e4).all(axis=1)]
+    changed = changed[local.sound(changed)]
     return parameters.unpack(local.keys.keys[changed], local.packed(changed))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from foldin.arrays import Array, spans
 from foldin.corpus import Corpus
 from foldin.keytable import MISSING
+from foldin.scoring import Query, Scorer
 from foldin.scoring.lists import Lists
 from foldin.scoring.sums import bounds_of
 from foldin.trainer.events import ages, everyone, with_only
@@ -32,6 +33,16 @@ class Questions:
 
         return Questions(self.users[chosen], picked(self.sessions), picked(self.wanted))
 
+    def seen(self, corpus: Corpus) -> Lists:
+        """For each question, the items that are not to be recommended: its history or its session."""
+        if len(self.sessions.items):
+            return self.sessions
+        starts, stops = corpus.histories.starts[self.users], corpus.histories.stops[self.users]
+        return Lists(bounds_of(stops - starts), corpus.histories.pool.items[spans(starts, stops)])
+
+    def queries(self, scorer: Scorer, corpus: Corpus) -> list[Query]:
+        return [scorer.query(corpus, user, self.sessions[at]) for at, user in enumerate(self.users.tolist())]
+
     def sample(self, most: int, random: np.random.Generator) -> "Questions":
         return self.take(np.sort(random.permutation(len(self))[:most]))
 
@@ -43,6 +54,20 @@ class Holdout:
     known: Questions  # of users with a history, for any hidden item
     new_items: Questions  # of the same users, for new items
     visitors: Questions  # from the first few hidden items of a user, for the rest
+
+    def sample(self, most: int, random: np.random.Generator) -> "Holdout":
+        """With at most this many questions of each kind."""
+        kinds = (self.known, self.new_items, self.visitors)
+        return Holdout(self.corpus, self.new, *(questions.sample(most, random) for questions in kinds))
+
+    def cases(self) -> dict[str, tuple[Questions, Array]]:
+        """Each kind of question, and a mask of the items that may answer it."""
+        eligible = self.corpus.eligible != 0
+        return {
+            "known users": (self.known, eligible),
+            "new items": (self.new_items, eligible & self.new),
+            "visitors": (self.visitors, eligible),
+        }
 
 
 def _lists(owners: Array, items: Array, asked: Array) -> Lists:
@@ -59,7 +84,7 @@ def hold_out(
     visitor_share: float,
     random: np.random.Generator,
 ) -> Holdout:
-    """Hide the latest interactions (random ones if they have no times), some whole items and some whole users.
+    """Hide the latest interactions (random ones, if they have no times), and some whole items and users.
 
     With a `visitor_share` of 0, no user is hidden and anyone's late items make a session.
     """

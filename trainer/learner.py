@@ -7,15 +7,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from foldin.arrays import Array, grown
+from foldin.changes import NewInteractions, PutItems
 from foldin.corpus import Corpus
 from foldin.jit import kernel
+from foldin.keys import USERS
 from foldin.keytable import MISSING
 from foldin.model_settings import ModelSettings
 from foldin.progress import Progress, quiet
 from foldin.scoring import Patch, Recipe, Scorer
 from foldin.scoring.recipe import Rows
 from foldin.trainer.assembly import assemble
-from foldin.trainer.fitting import fit
+from foldin.trainer.fitting import FEWEST_VALIDATED, fit
 from foldin.trainer.folding import fold_in
 from foldin.trainer.parameters import Parameters
 from foldin.trainer.weighting import idf_by_row
@@ -127,3 +129,18 @@ def _having(starts: Array, stops: Array, features: Array, wanted: Array) -> Arra
         for at in range(starts[row], stops[row]):
             found[row] |= wanted[features[at]]
     return found
+
+
+def warm_up() -> None:
+    """Compile the kernels of the default model's training, by training on a few made-up interactions."""
+    corpus, events = Corpus(), np.arange(FEWEST_VALIDATED + 200, dtype=np.int32)
+    ids, weights = [str(item) for item in range(41)], np.ones(len(events), np.float32)
+    corpus.apply(PutItems([{"id": name, "features": {"digit": name[-1]}} for name in ids]))
+    users = USERS.keys(map(str, events // 10))
+    change = NewInteractions(
+        users, ids, events % len(ids), [""], 0 * events, weights, events.astype(np.float64)
+    )
+    corpus.apply(change)
+    learner = Learner.fit(corpus, ModelSettings(epochs=1))
+    learner.learn(*corpus.rows_of(change), weights, 0)
+    learner.take_changes()

@@ -85,7 +85,7 @@ def _fill(
 
 
 def find_neighbours(events: Events, shares: Array, item_count: int, threads: int) -> Lists:
-    """`shares` are the events' weights before ageing. The lists' weights average 1, however much data there is."""
+    """`shares` are the events' weights before ageing. The lists' weights average 1, whatever the data."""
     liked = shares > 0
     users, items = events.users[liked], events.items[liked]
     if not len(items):

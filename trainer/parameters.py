@@ -11,6 +11,8 @@ from foldin.scoring import Recipe
 from foldin.trainer import descent, softmax
 
 DENSE = Namespace("vector entry")
+CHUNK = 65_536  # rows copied at a time
+LARGEST = 1e4
 
 
 def dense_keys(recipe: Recipe) -> Array:
@@ -49,11 +51,19 @@ class Parameters:
         )
         return values
 
+    def sound(self, slots: Array) -> Array:
+        """Whether each row is finite, and small enough for the half precision that serving keeps ids in."""
+        chunks = np.array_split(slots, len(slots) // CHUNK + 1)
+        small = [(np.abs(self.values(self.keys.keys[chunk])) < LARGEST).all(axis=1) for chunk in chunks]
+        return np.concatenate(small) & np.concatenate(
+            [np.isfinite(self.table[chunk]).all(axis=1) for chunk in chunks]
+        )
+
     def packed(self, slots: Array) -> Array:
         """Whole rows, as they are stored."""
         rows = np.empty((len(slots), self.table.shape[1] + 1), np.float32)
-        for start in range(0, len(slots), 100_000):
-            chunk = slice(start, start + 100_000)
+        for start in range(0, len(slots), CHUNK):
+            chunk = slice(start, start + CHUNK)
             rows[chunk, :-1], rows[chunk, -1] = self.table[slots[chunk]], self.lessons[slots[chunk]]
         return rows
 

@@ -106,14 +106,14 @@ class Softmax:
         threads = max(1, min(threads, len(visits) // (3 * rule.users)))
         self._works = [_work(table, lessons, rule) for _ in range(threads)]
 
-    def epoch(self, seed: int, progress: Callable[[float], None] = lambda share: None) -> float:
+    def epoch(self, seed: int, between: Callable[[], None] = lambda: None) -> float:
         """One pass, and its mean loss. On one thread, the same seed and table give the same result."""
         random, threads = np.random.default_rng(seed), len(self._works)
         visits = random.permutation(self.visits)
         rounds = np.array_split(visits, len(visits) // (self.rule.users * BATCHES_PER_CALL * threads) + 1)
         totals = np.zeros(2)
         with ThreadPoolExecutor(threads) as pool:
-            for done, users in enumerate(rounds):
+            for users in rounds:
                 shares = zip(
                     self._works,
                     np.array_split(users, threads),
@@ -123,5 +123,5 @@ class Softmax:
                 first, *rest = ((self.table, self.lessons, self.rule, *share) for share in shares)
                 others = [pool.submit(softmax_kernel.run, *arguments) for arguments in rest]
                 totals += np.sum([softmax_kernel.run(*first), *(other.result() for other in others)], axis=0)
-                progress((done + 1) / len(rounds))
+                between()
         return float(totals[0] / max(totals[1], 1e-9))

@@ -8,7 +8,7 @@ from foldin.keytable import MISSING
 from foldin.scoring import Weighting
 
 IDF_POWER = 1.5
-# A feature that one record or none has may turn out to be rare or common, so it weighs this share of the rarest.
+# A feature on one record or none may prove rare or common, so it weighs this share of the rarest.
 UNSEEN_SHARE = 0.5
 
 

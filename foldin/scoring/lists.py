@@ -23,3 +23,11 @@ class Lists:
 
     def __getitem__(self, row: int) -> Array:
         return self.items[self.bounds[row] : self.bounds[row + 1]]
+
+    def hold(self, items: Array) -> Array:
+        """Whether each of `items[r]` is in list r."""
+        rows = np.arange(len(items))
+        pairs = np.sort(np.append(np.repeat(rows, np.diff(self.bounds)) << 32 | self.items, 2**62))
+        asked = rows[:, None] << 32 | items
+        held: Array = pairs[np.searchsorted(pairs, asked)] == asked
+        return held

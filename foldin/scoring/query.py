@@ -104,6 +104,19 @@ class Query:
     def scan(self) -> Array:
         return self.score(np.arange(len(self.tables.biases), dtype=np.int32))
 
+    def plain_terms(self, rows: Array) -> tuple[Array, float]:
+        """For a user: the rows' embedding, neighbour and content terms with no weight, and the shortness."""
+        scratch, mix, scorer = self.scratch, self.mix, self.scorer
+        gate, traits = scorer.blend.embedding, scorer.traits[rows]
+        weight = gate.long + (gate.short - gate.long) * mix[kernels.SHORTNESS]
+        only_content = np.zeros_like(mix)
+        only_content[kernels.CONTENT_WEIGHT] = mix[kernels.PROFILE_SCALE]
+        terms = np.empty((3, len(rows)), np.float32)
+        terms[0] = scorer.vectors[rows] @ self.vector * traits[:, kernels.TO_USER] / weight
+        terms[1] = kernels.damped(scratch.votes[rows])
+        kernels.score(self.tables, scratch, self.vector, only_content, rows, terms[2])
+        return terms.T, float(mix[kernels.SHORTNESS])
+
     def favoured(self, count: int, allowed: Array | None = None, banned_rows: Array = NO_ROWS) -> Array:
         """Up to `count` distinct rows that the sparse terms favour, which an index of vectors may miss."""
         scratch, size = self.scratch, max(count, 1) + kernels.LEADING_FEATURES

@@ -188,7 +188,15 @@ class Scorer:
         self.refresh(corpus, moved)
         return moved
 
-    def _user(self, corpus: Corpus, row: int, session: Array, record: Record | None) -> Query:
+    def forget(self, corpus: Corpus, user_keys: Array) -> None:
+        """Erase these users' own rows, which only the paper's losses have."""
+        rows = corpus.users.find(user_keys)
+        self.user_own[rows[(rows != MISSING) & (rows < len(self.user_own))]] = 0
+
+    def query(
+        self, corpus: Corpus, row: int, session: Array = NO_ROWS, record: Record | None = None
+    ) -> Query:
+        """As `for_user`, but a query with no signal is returned too, and scores by bias."""
         start = stop = 0
         base, features = None, NO_FEATURES
         records, at = None, row
@@ -215,7 +223,7 @@ class Scorer:
         self, corpus: Corpus, user_row: int = MISSING, session: Array = NO_ROWS, record: Record | None = None
     ) -> Query | None:
         """None if nothing known could rank items. An inline `record` replaces the user's stored one."""
-        query = self._user(corpus, user_row, np.ascontiguousarray(session, np.int32), record)
+        query = self.query(corpus, user_row, np.ascontiguousarray(session, np.int32), record)
         return query if query.answered else None
 
     def like_item(self, corpus: Corpus, item_row: int) -> Query | None:
@@ -233,9 +241,7 @@ class Scorer:
         return query if query.answered else None
 
     def for_users(self, corpus: Corpus, user_rows: Array) -> Batch:
-        return Batch(
-            self.tables(corpus), (self._user(corpus, row, NO_ROWS, None) for row in user_rows.tolist())
-        )
+        return Batch(self.tables(corpus), (self.query(corpus, row) for row in user_rows.tolist()))
 
     def like_items(self, corpus: Corpus, item_rows: Array) -> Batch:
         return Batch(self.tables(corpus), (self._item(corpus, row) for row in item_rows.tolist()))
