@@ -1,22 +1,25 @@
 """The paper's model on SciPy matrices: Kula 2015, "Metadata Embeddings for User and Item Cold-start
 Recommendations". A user or an item is the weighted sum of its features' embeddings and biases."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foldin.arrays import Array, grown
+from foldin.arrays import Array, appended, grown
 from foldin.errors import InvalidInput
 from foldin.progress import Progress, quiet
 from foldin.trainer import softmax
-from foldin.trainer.descent import LOSSES, Descent, Features, Objective, Side, row_width, vectors
+from foldin.trainer.descent import LOSSES, Descent, Objective, row_width, vectors
+from foldin.trainer.feature_table import FeatureTable
 from foldin.trainer.matrices import Matrix, checked, checked_features, checked_rows, entry_rows
 from foldin.trainer.softmax_arrays import softmax_epoch, softmax_vectors
 from foldin.trainer.stopping import Pairs, mean_auc, validation_pairs
 
+FORMAT = 1  # of a saved model
 PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
 
 
@@ -27,50 +30,10 @@ class Representations(NamedTuple):
     biases: Array
 
 
-@dataclass
-class _Learned:
-    """What is known of the users' features, or of the items'."""
-
-    noun: str
-    table: Array
-    described: bool = False  # trained with a feature matrix, so a row of the table is not a user or an item
-
-    def check(self, features: Matrix | None) -> None:
-        name, known = f"{self.noun}_features", len(self.table)
-        if features is None and self.described:
-            raise InvalidInput(f"the model was trained with {name}; pass them here too")
-        if features is not None and features.shape[1] < known:
-            raise InvalidInput(
-                f"{name} has {features.shape[1]} columns, but the model knows {known} features"
-            )
-
-    def width(self, features: Matrix | None, rows: int) -> int:
-        """How many features there are once training resumes with these."""
-        self.check(features)
-        if features is None and rows < len(self.table):
-            raise InvalidInput(f"interactions has {rows} {self.noun}s, but the model knows {len(self.table)}")
-        return rows if features is None else int(features.shape[1])
-
-    def sums(self, features: Matrix | None, rows: Array | None) -> Array:
-        if features is None:
-            return self.table.copy() if rows is None else self.table[rows]
-        chosen = features if rows is None else features[rows]
-        # Features that came after training add nothing.
-        known = chosen[:, : len(self.table)] if chosen.shape[1] > len(self.table) else chosen
-        return np.asarray(known @ self.table)
-
-
 def _check_number(name: str, value: Any, kind: type, low: float, high: float) -> None:
     if not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
         noun = "an integer" if kind is Integral else "a number"
         raise InvalidInput(f"{name} must be {noun} from {low:g} to {high:g}, not {value!r}")
-
-
-def _side(learned: _Learned, features: Matrix | None) -> Side:
-    if features is None:
-        return Side(learned.table)
-    bounds = features.indptr.astype(np.int64)
-    return Side(learned.table, Features(bounds[:-1], bounds[1:], features.indices, features.data))
 
 
 class Model:
@@ -103,7 +66,7 @@ class Model:
         self.threads, self.seed = int(threads), int(seed)
         self.epochs_trained = 0
         self.validation_aucs: list[float] = []  # after each epoch of the latest call
-        self._sides: tuple[_Learned, _Learned] | None = None
+        self._sides: tuple[FeatureTable, FeatureTable] | None = None
 
     def fit(
         self,
@@ -179,16 +142,41 @@ class Model:
         """For each row of `item_features`. An identity matrix gives those of the features themselves."""
         return self._represent(1, checked_features(item_features, "item_features"))
 
+    def save(self, path: str | Path) -> None:
+        """Write everything that `load` needs to predict and to resume. The file holds no pickle."""
+        users, items = self._learned
+        settings = {**self.objective._asdict(), "threads": self.threads, "seed": self.seed}
+        state = [FORMAT, settings, self.epochs_trained, users.described, items.described]
+        with open(path, "wb") as file:
+            np.savez(file, state=json.dumps(state, default=int), users=users.table, items=items.table)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with np.load(path) as file:
+            version, settings, epochs, *described = json.loads(file["state"].item())
+            if version != FORMAT:
+                raise InvalidInput(f"{path} is a model of format {version}; this version reads {FORMAT}")
+            model = cls(**settings)
+            tables = (appended(model._empty_table(), file[name]) for name in ("users", "items"))
+            users, items = map(FeatureTable, ("user", "item"), tables, described)
+        model._sides, model.epochs_trained = (users, items), epochs
+        return model
+
+    def _empty_table(self) -> Array:
+        width_of = softmax.row_width if self.objective.loss == "softmax" else row_width
+        return np.zeros((0, width_of(self.objective.dim)), np.float32)
+
     @property
-    def _learned(self) -> tuple[_Learned, _Learned]:
+    def _learned(self) -> tuple[FeatureTable, FeatureTable]:
         if self._sides is None:
             raise InvalidInput("the model is not trained yet; call fit first")
         return self._sides
 
     def _grow(self, features: tuple[Matrix, Matrix], shape: tuple[int, int]) -> None:
-        width_of = softmax.row_width if self.objective.loss == "softmax" else row_width
-        empty = np.zeros((0, width_of(self.objective.dim)), np.float32)
-        sides = self._sides or (_Learned("user", empty), _Learned("item", empty))
+        sides = self._sides or (
+            FeatureTable("user", self._empty_table()),
+            FeatureTable("item", self._empty_table()),
+        )
         widths = [side.width(given, rows) for side, given, rows in zip(sides, features, shape, strict=True)]
         for side, given, width in zip(sides, features, widths, strict=True):
             side.table, side.described = grown(side.table, width), given is not None
@@ -201,7 +189,7 @@ class Model:
         if self.objective.loss == "softmax":
             tables = self._learned[0].table, self._learned[1].table
             return softmax_epoch(self.objective, tables, (user_features, item_features), matrix, self.threads)
-        users, items = _side(self._learned[0], user_features), _side(self._learned[1], item_features)
+        users, items = self._learned[0].side(user_features), self._learned[1].side(item_features)
         samples = entry_rows(matrix), matrix.indices, matrix.data
         return Descent(self.objective, users, items, *samples, matrix.shape[1], threads=self.threads).epoch
 

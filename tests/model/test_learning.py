@@ -131,6 +131,20 @@ def test_resuming_equals_not_stopping(loss, described):
 
 
 @every_loss
+def test_a_saved_model_resumes_as_if_it_had_not_stopped(loss, tmp_path):
+    _, likes = tastes()
+    model = Model(DIM, loss, learning_rate=0.1, seed=3).fit(likes, kinds(60), epochs=2)
+
+    model.save(tmp_path / "model")
+    loaded = Model.load(tmp_path / "model")
+
+    kept, restored = (each.fit_partial(likes, kinds(60)) for each in (model, loaded))
+    assert np.array_equal(*(each.predict(0, np.arange(60), kinds(60)) for each in (kept, restored)))
+    with pytest.raises(ValueError, match="trained with item_features"):
+        Model.load(tmp_path / "model").predict(0, 0)
+
+
+@every_loss
 def test_users_items_and_features_are_folded_in(loss):
     matching, likes = tastes()
     model = Model(DIM, loss).fit(likes[:70, :50], kinds(50), epochs=30)
