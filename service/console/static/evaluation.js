@@ -4,7 +4,7 @@ import { meter } from "./charts.js";
 import { snippet } from "./curl.js";
 import { el } from "./dom.js";
 import { date, phrase } from "./format.js";
-import { blank, hint } from "./parts.js";
+import { hint } from "./parts.js";
 
 function comparison(name, { model, popularity }) {
   const row = (metric) => {
@@ -16,13 +16,19 @@ function comparison(name, { model, popularity }) {
   return el("table", {}, el("thead", {}, head), el("tbody", {}, Object.keys(model).map(row)));
 }
 
-export function evaluation(report) {
-  if (!report) {
-    return [blank("None yet. This command tests foldin on your own latest data:"), snippet("foldin evaluate")];
+const tables = (results) => el("div.tables", {}, Object.entries(results).map(([name, found]) => comparison(name, found)));
+
+/** Until `foldin evaluate` has made a `report`, the training's own `validation` stands in. */
+export function evaluation({ report, validation = {} }) {
+  if (report) {
+    const when = date(report.evaluated_at, "minute");
+    return [hint(`Lists of ${report.n}, against held-out interactions, ${when} UTC. Higher is better.`), tables(report.results)];
   }
-  const cases = Object.entries(report.results).filter(([, found]) => found?.model && found.popularity);
+  const validated = Object.keys(validation).length > 0;
   return [
-    hint(`On held-out interactions, ${date(report.evaluated_at, "minute")} UTC. Higher is better.`),
-    el("div.tables", {}, cases.map(([name, found]) => comparison(name, found))),
+    validated && hint("From the last training, on a small sample of the interactions that also tuned it. Higher is better."),
+    validated && tables(validation),
+    hint(validated ? "For an independent test on your latest data:" : "None yet. To test foldin on your latest data:"),
+    snippet("foldin evaluate"),
   ];
 }

@@ -92,6 +92,7 @@ export function overviewView(_parameters, signal) {
   ];
   const details = el("div.stack");
   let polls = 0;
+  let more;
 
   async function refresh() {
     const found = await send(status, signal);
@@ -100,11 +101,9 @@ export function overviewView(_parameters, signal) {
     model.follow(found);
     curves.follow(found.report?.curve);
     if (!found.interactions) return put(details);
-    if (!details.children.length || ++polls % POLLS_PER_OVERVIEW === 0) {
-      const more = await send(overview, signal);
-      activity.follow(more.timeline);
-      quality.follow(more.evaluation);
-    }
+    if (!details.children.length || ++polls % POLLS_PER_OVERVIEW === 0) more = await send(overview, signal);
+    activity.follow(more.timeline);
+    quality.follow({ report: more.evaluation, validation: found.report?.validation });
     if (!details.children.length) put(details, panels);
   }
 
