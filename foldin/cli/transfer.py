@@ -160,6 +160,7 @@ def import_files(
     for path in paths:
         path.stat()  # a missing file is reported before Postgres starts
     _unwind_when_terminated()
+    sys.setswitchinterval(0.0005)  # a thread that holds the change log's lock must not wait long for Python's
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         try:
             with progress_bars() as progress:

@@ -1,6 +1,6 @@
 """The validation that HTTP applies to a field, run over a column."""
 
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
@@ -14,6 +14,7 @@ IDS: TypeAdapter[Any] = TypeAdapter(list[records.Id | None])
 TYPES: TypeAdapter[Any] = TypeAdapter(list[records.Type | None])
 WEIGHTS: TypeAdapter[Any] = TypeAdapter(list[records.Weight | None])
 TIMESTAMPS: TypeAdapter[Any] = TypeAdapter(list[records.Timestamp | None])
+SHORT = r"^[ -~]{1,100}$"
 POINT_ZERO = r"^([0-9]+)\.0+$"
 ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
 
@@ -66,9 +67,11 @@ class Checks:
                 whole = (cells == cells.floor()) & (cells.abs() < exact)
                 self.refuse(column, cells, ~whole, "is neither text nor an exact integer")
                 cells = cells.cast(pl.Int64, strict=False)
-            if cells.dtype.is_integer() or cells.dtype in (pl.Categorical, pl.Enum, pl.Decimal):
+            if cells.dtype.is_integer() or cells.dtype.is_decimal():
                 cells = cells.cast(pl.String)
-        ids = self.valid(column, cells, IDS, pl.String)
+        # Most ids are distinct, and short printable ones are too many to pass through Python.
+        plain = isinstance(cells, pl.Series) and cells.dtype == pl.String and cells.str.contains(SHORT).all()
+        ids = cast(pl.Series, cells) if plain else self.valid(column, cells, IDS, pl.String)
         if options.trim_ids:
             ids = ids.str.replace(POINT_ZERO, "$1")
         elif ids.head(1_000).str.contains(POINT_ZERO).any():

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from foldin.errors import InvalidInput
 from foldin.files.options import Kind, Options
@@ -31,6 +32,7 @@ REQUIRED: dict[Kind, tuple[str, ...]] = {
 }
 
 
+@lru_cache(4_096)
 def plain(name: str) -> str:
     """One spelling for `User ID`, `userId` and `user_id`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name

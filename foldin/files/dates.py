@@ -1,5 +1,7 @@
 """Dates and times as people write them. What is not known here is left to `records.epoch_seconds`."""
 
+import re
+
 import polars as pl
 
 from foldin import records
@@ -29,11 +31,15 @@ IS_DATE = (
     rf"|^{WEEKDAY}(?:[0-9]{{1,2}}[-/ ]{MONTH}|{MONTH} [0-9]{{1,2}},?)[-/ ][0-9]{{2,4}}\b"
 )
 # Nearly every file has one of these, and Polars reads them several times faster than it matches a pattern.
+ISO = "^[0-9]{4}-[0-9]{2}-[0-9]{2}%s[0-9]{2}:[0-9]{2}:[0-5][0-9]%s$"
+FRACTION = r"(?:\.[0-9]{1,6})?"
 USUAL_FORMATS = {
-    r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?$": "%Y-%m-%d %H:%M:%S%.f",
-    r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?$": "%Y-%m-%dT%H:%M:%S%.f",
-    r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?Z$": "%Y-%m-%dT%H:%M:%S%.fZ",
-    r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?[-+][0-9:]{2,5}$": "%+",
+    **{
+        ISO % (gap, digits + zone): f"%Y-%m-%d{gap}%H:%M:%S{fraction}{zone}"
+        for digits, fraction in [("", ""), (FRACTION, "%.f")]
+        for gap, zone in [(" ", ""), ("T", ""), ("T", "Z")]
+    },
+    ISO % ("[T ]", FRACTION + "[-+][0-9]{2}:[0-9]{2}"): "%+",
     r"^(?:19|20)[0-9]{6}$": "%Y%m%d",
     r"^(?:19|20)[0-9]{10}$": "%Y%m%d%H%M",
     r"^(?:19|20)[0-9]{12}$": "%Y%m%d%H%M%S",
@@ -57,8 +63,13 @@ def in_range(microseconds: pl.Series) -> pl.Series:
 def from_epoch(numbers: pl.Series) -> pl.Series:
     """Epoch seconds or milliseconds, as microseconds."""
     number = pl.lit(numbers.cast(pl.Float64))
-    seconds = pl.when(number.abs() >= records.FIRST_MILLISECONDS).then(number / 1000).otherwise(number)
-    return in_range(pl.select((seconds * 1e6 + 0.5).floor().cast(pl.Int64, strict=False)).to_series())
+    unit = pl.when(number.abs() >= records.FIRST_MILLISECONDS).then(1e3).otherwise(1e6)
+    return in_range(pl.select((number * unit + 0.5).floor().cast(pl.Int64, strict=False)).to_series())
+
+
+def is_clearly_epoch(numbers: pl.Series) -> bool:
+    numbers = numbers.cast(pl.Float64)
+    return (numbers.is_between(1e8, 1e10) | numbers.is_between(1e12, 1e13)).all()
 
 
 def _spelt_out(cells: pl.Series, date: str) -> pl.Series:
@@ -108,7 +119,7 @@ class Dates:
                 return in_range(_parsed(cells, self._format))
             except pl.exceptions.PolarsError as error:
                 raise InvalidInput(f"--date-format {self._format}: {error}") from None
-        found = pl.Series([], dtype=pl.Int64).extend_constant(None, len(cells))
+        found = cells.clear(len(cells)).cast(pl.Int64)
         for read in self._usual, self._numeric, self._unusual:
             rest = _only(cells, found.is_null())
             if rest.count():
@@ -116,8 +127,9 @@ class Dates:
         return in_range(found)
 
     def _usual(self, cells: pl.Series) -> pl.Series:
-        found = cells.clear(len(cells)).cast(pl.Int64)
-        for pattern, format in () if self._format == "epoch" else USUAL_FORMATS.items():
+        found, first = cells.clear(len(cells)).cast(pl.Int64), cells.drop_nulls()[0]
+        likeliest_first = sorted(USUAL_FORMATS.items(), key=lambda usual: not re.match(usual[0], first))
+        for pattern, format in () if self._format == "epoch" else likeliest_first:
             if (fits := cells.str.contains(pattern)).any():
                 found = found.fill_null(_parsed(_only(cells, fits), format))
                 if found.count() == cells.count():

@@ -36,7 +36,7 @@ def _quoted_rows(
     """Rows, where each starts in `block`, and where broken ones do. The last row may extend `block`."""
 
     def lines(start: int) -> Iterator[str]:
-        yield from islice(block, start, None)
+        yield from map(block.__getitem__, range(start, len(block)))
         for line in iter(rest.readline, ""):
             block.append(line)
             yield line
@@ -125,7 +125,7 @@ class Delimited(Table):
             hint = f"; quote any cell that holds {self.separator!r}" if found > width else ""
             faults.append((line, f"has {found} cell{'s' * (found > 1)} where the table has {width}{hint}"))
         rows = rows.filter(~misfit)
-        if last and len(rows) > 1:
+        if last and len(rows):
             first, *others = [cell for cell in rows.row(-1)[: len(cells)] if cell]
             if TOTAL.fullmatch(first) and not any(re.search(r"[^\W\d]{2}", cell) for cell in others):
                 faults.append((rows["line"][-1], "is a row of totals"))

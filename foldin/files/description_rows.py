@@ -25,6 +25,7 @@ from foldin.files.table import Cells, Chunk
 from foldin.records import Record
 
 ROWS_PER_ID_IN_A_LOG = 5
+STRUCTURED = ("features", "attributes", "vector")  # in a table, these may be JSON text
 ROWS_AT_ONCE = 10_000
 
 
@@ -91,10 +92,10 @@ class DescriptionRows:
         columns = {"id": ids, "line": chunk.lines}
         for at, name in enumerate(self._source.table.names):
             cells = chunk.cells[name]
-            if name != column and isinstance(cells, pl.Series) and not self._typed:
+            if isinstance(cells, pl.Series) and not self._typed:
                 columns[str(at)] = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
                 self._tallies[name].add(columns[str(at)])
-            elif name != column:
+            else:
                 columns[str(at)] = _as_json(checks, name, cells)
         rows = checks.kept(pl.DataFrame(columns), self._source.name, self._report)
         self.rows += len(rows)
@@ -193,7 +194,7 @@ class DescriptionRows:
 
     def _converter(self, column: str, role: Role) -> Callable[[str], Any]:
         if self._typed:
-            return partial(_from_json, role, column in self._source.flagged("strings"))
+            return partial(_from_json, role)
         converters: dict[str, Callable[[str], Any]] = {
             "number": forms.number,
             "boolean": forms.truth,
@@ -224,13 +225,13 @@ class DescriptionRows:
         self._report.reject(self._source.name, ((lines[row], cause) for row, cause in causes.items()))
 
 
-def _from_json(role: Role, as_string: bool, cell: str) -> Any:
+def _from_json(role: Role, cell: str) -> Any:
     value = orjson.loads(cell)
     if not isinstance(value, str):
-        return cell if as_string else value
+        return cell if role.form == "string" else value
     if role.form == "list":
         return forms.members(value, next((mark for mark in forms.LIST_SEPARATORS if mark in value), "|"))
-    return forms.structure(value) if role.name is None and role.form == "json" else value
+    return forms.structure(value) if role.name is None and role.parts[0] in STRUCTURED else value
 
 
 def _put(record: Record, role: Role, value: Any) -> None:

@@ -75,6 +75,8 @@ def import_descriptions(engine: Engine, paths: Sequence[Path], job: Job) -> None
                 count += len(piece)
             unnamed += rows.unnamed_rows
     report.check(options.skip_bad_rows)
+    if not count:
+        raise Refused(f"nothing was imported: no id has a valid record\n{report.listed_bad_rows()}", report)
     if options.replace and unnamed:
         cause = "--replace would retire the items on bad rows whose id cannot be read; fix those rows first"
         raise Refused(f"nothing was imported: {cause}\n{report.listed_bad_rows()}", report)

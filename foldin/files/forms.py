@@ -11,7 +11,7 @@ import polars as pl
 from foldin.files.dates import IS_DATE
 from foldin.files.numbers import FAILED, NO_VALUE, is_number
 
-Form = Literal["string", "number", "boolean", "date", "list", "json"]
+Form = Literal["string", "number", "boolean", "date", "list", "json", "as it is"]
 LIST_SEPARATORS = ("|", ";", ",")  # the first that a column has is its separator
 PATTERNS = {
     "no value": NO_VALUE,

@@ -11,6 +11,7 @@ from foldin.files.options import Kind, Options
 
 SEPARATORS = ("\t", "::", ",", ";", "|")  # the earlier wins a tie
 LINES_SEARCHED = 100
+LINES_OF_A_HEADER = 8
 LONGEST_LINE = 100_000
 
 
@@ -21,15 +22,13 @@ class Header(NamedTuple):
     lines: int  # how many come before the data
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    line = line[:LONGEST_LINE]
-    quoting = len(separator) == 1
-    cells = (
-        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        if quoting
-        else line.split(separator)
-    )
-    return [cell.strip() for cell in cells]
+def _row(lines: Sequence[str], at: int, separator: str) -> tuple[list[str], int]:
+    """The cells of the row that starts on this line, and the line after it. A name may wrap."""
+    if len(separator) > 1:
+        return [cell.strip() for cell in lines[at].split(separator)], at + 1
+    starts = (line[:LONGEST_LINE] for line in lines[at : at + LINES_OF_A_HEADER])
+    reader = csv.reader(starts, delimiter=separator, skipinitialspace=True)
+    return [" ".join(cell.split()) for cell in next(reader)], at + reader.line_num
 
 
 def _usual_width(rows: Sequence[list[str]]) -> tuple[float, int]:
@@ -68,7 +67,9 @@ def find_header(lines: Sequence[str], kind: Kind, options: Options) -> Header:
     hint = re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.IGNORECASE)  # a line that Excel writes and obeys
     lines = ["", *lines[1:]] if hint else lines
     separators = [options.separator] if options.separator else [hint[1]] if hint else SEPARATORS
-    tables = {separator: [_cells(line, separator) for line in lines] for separator in separators}
+    tables = {
+        separator: [_row(lines, at, separator)[0] for at in range(len(lines))] for separator in separators
+    }
     steadiest = max(tables, key=lambda separator: _usual_width(tables[separator])[0])
     rows = tables[steadiest]
     width = _usual_width(rows)[1]
@@ -95,4 +96,4 @@ def find_header(lines: Sequence[str], kind: Kind, options: Options) -> Header:
         )
     cells = tables[separator][at]
     width = max((number for number, cell in enumerate(cells, 1) if cell), default=1)
-    return Header(separator, _names(cells), width, at + 1)
+    return Header(separator, _names(cells), width, _row(lines, at, separator)[1])

@@ -1,5 +1,6 @@
 """A file's rows as checked interactions."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,7 +9,7 @@ import polars as pl
 from foldin.errors import InvalidInput
 from foldin.files.checks import TIMESTAMPS, TYPES, WEIGHTS, Checks
 from foldin.files.columns import FIELDS, REQUIRED, matching
-from foldin.files.dates import Dates, from_epoch, in_range
+from foldin.files.dates import Dates, from_epoch, in_range, is_clearly_epoch
 from foldin.files.numbers import Numbers, without_no_values
 from foldin.files.reading import Source
 from foldin.files.spelling import Ambiguous
@@ -27,6 +28,7 @@ SCHEMA = pl.Schema(
         "id": pl.String,
     }
 )
+DAY_SECONDS = 86_400
 WEIGHED = ["type", "weight", "rating"]
 
 
@@ -70,7 +72,18 @@ class InteractionRows:
         if self._options.type:
             rows = rows.with_columns(pl.col("type").fill_null(self._options.type))
         rows = self._weighed(checks, rows).with_columns(line=chunk.lines)
-        return checks.kept(rows, self._source.name, self._report)
+        rows = checks.kept(rows, self._source.name, self._report)
+        self._note_surprises(rows)
+        return rows
+
+    def _note_surprises(self, rows: pl.DataFrame) -> None:
+        if (rows["timestamp"] > (time.time() + DAY_SECONDS) * 1e6).any():
+            self._report.note("some timestamps are in the future, and count as now")
+        if "timestamp" in self._source.fields and rows["timestamp"].has_nulls():
+            self._report.note("some rows have no timestamp, and count as now")
+        unweighed = rows.select(pl.all_horizontal(pl.col(WEIGHED).is_null()).any()).item()
+        if unweighed and self._source.fields.keys() & WEIGHED:
+            self._report.note("some rows have no type, weight or rating, and weigh 1")
 
     def _values(self, checks: Checks, field: str, column: str, cells: Cells) -> pl.Series:
         if field.endswith("id"):
@@ -92,10 +105,10 @@ class InteractionRows:
         if series.dtype == pl.String:
             cells = series if self._source.table.typed else without_no_values(series)
             times = self._dates.microseconds(cells)
-        elif series.dtype.is_numeric() and self._options.date_format:
-            times = self._dates.microseconds(series.cast(pl.String))
         elif series.dtype.is_numeric():
-            times = from_epoch(series)
+            # A number in JSON is an epoch, as over HTTP. In a table it may be a date such as 20260301.
+            as_epoch = not self._options.date_format and (series is not cells or is_clearly_epoch(series))
+            times = from_epoch(series) if as_epoch else self._dates.microseconds(series.cast(pl.String))
         elif series.dtype in (pl.Datetime, pl.Date):
             times = in_range(series.dt.epoch("us"))
         else:

@@ -6,9 +6,8 @@ together and brings equal rows into one part.
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,22 +17,25 @@ from foldin.arrays import Array
 from foldin.changes import NewInteractions
 from foldin.files.interaction_rows import SCHEMA, InteractionRows
 from foldin.files.reading import Job
-from foldin.files.spool import PLACE, Spool, place_of
+from foldin.files.report import quoted
+from foldin.files.spool import BUCKETS, PLACE, Spool, place_of
+from foldin.files.threads import in_threads
 from foldin.keys import USERS
-from foldin.store import transaction, transfer
+from foldin.store import items, transaction, transfer
 from foldin.store.database import Lock, lock
-from foldin.store.interactions import CLOCK, NO_TIME, Batch, compare_ids, copy_fields, record_batch
+from foldin.store.interactions import CLOCK, NO_TIME, Batch, compare_ids, record_batch
 from foldin.weights import Weights
 
 ROWS_PER_TRANSACTION = 20_000
 CONTENT = [field for field in SCHEMA if field != "id"]
-ITEM_BITS = 2**20 - 1  # a place ends in a hash of the item, so that even one huge user can be split
+# Two halves of the users are written at once, so that Postgres and Python are both kept busy.
+LANES = {Lock.IMPORT: range(BUCKETS // 2), Lock.IMPORT_TOO: range(BUCKETS // 2, BUCKETS)}
+LOW_BITS = 2**32 - 1
 
 
 def _factorised(texts: pl.Series) -> tuple[list[str], Array]:
-    first = texts.arg_unique()
-    distinct = texts.gather(first)
-    codes = texts.replace_strict(distinct, pl.int_range(len(first), dtype=pl.Int32, eager=True))
+    distinct = texts.unique(maintain_order=True)
+    codes = texts.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
     return distinct.to_list(), codes.to_numpy()
 
 
@@ -60,9 +62,11 @@ def _batch(rows: pl.DataFrame) -> Batch:
 def _placed(rows: pl.DataFrame, file: int, first_row: int) -> pl.DataFrame:
     user_ids, codes = _factorised(rows["user_id"])
     keys, sent_at = USERS.keys(user_ids)[codes], rows["timestamp"].fill_null(NO_TIME)
-    items = rows["item_id"].hash().to_numpy().view(np.int64)
+    # A place ends in the time, or failing that a hash of the item, so that even one huge user can be split.
+    hashes = (rows["item_id"].hash() & LOW_BITS).cast(pl.Int64)
+    within_user = (rows["timestamp"] // 10**6).clip(0, LOW_BITS).fill_null(hashes).to_numpy()
     return rows.with_columns(
-        pl.Series(PLACE, keys & ~ITEM_BITS | items & ITEM_BITS),
+        pl.Series(PLACE, keys & ~LOW_BITS | within_user),
         user_key=keys,
         timestamp=sent_at,
         happened_at=CLOCK.happened_at(sent_at.to_numpy()),
@@ -93,35 +97,20 @@ def _settle_ids(engine: Engine, job: Job, paths: Sequence[Path], by_id: Spool, s
             job.report.reject(str(paths[file]), zip(rows["line"], causes, strict=True))
 
 
-class Piece(NamedTuple):
-    """One transaction's rows. `copy` numbers the equal rows of a file from 1, and is null beside an id."""
-
-    rows: pl.DataFrame
-    part_ids: pl.Series
-    batch: Batch
-    fields: Array
-
-
-def _pieces(by_user: Spool, settled: Array, files: int) -> Iterator[Piece]:
-    for part in by_user.parts():
-        part_ids = part["id"].drop_nulls()
-        part = part.filter(~settled[part["row"].to_numpy()]).sort("user_key", "row")
-        equal = pl.struct("file", "id", *CONTENT)
-        part = part.with_columns(copy=pl.when(pl.col("id").is_null()).then(pl.lit(1, pl.UInt32)))
-        # Few rows repeat, and numbering only those is much faster.
-        if len(at := part.select(equal.hash().is_duplicated()).to_series().arg_true()):
-            copies = part[at].select(pl.col("row").cum_count().over("file", "id", *CONTENT)).to_series()
-            part = part.with_columns(part["copy"].scatter(at, copies))
-        if files > 1:
-            part = part.unique(["id", "copy", *CONTENT], keep="first", maintain_order=True)
-        for rows in part.iter_slices(ROWS_PER_TRANSACTION):
-            batch = _batch(rows)
-            yield Piece(rows, part_ids, batch, copy_fields(batch))
+def _numbered(part: pl.DataFrame, files: int) -> pl.DataFrame:
+    """With `copy`, which numbers the equal rows of a file from 1 and is null beside an id."""
+    part = part.with_columns(copy=pl.when(pl.col("id").is_null()).then(pl.lit(1, pl.UInt32)))
+    equal = ["file", "id", *CONTENT]
+    # Few rows repeat, and numbering only those is much faster.
+    if len(at := part.select("user_key", "item_id", "timestamp").hash_rows().is_duplicated().arg_true()):
+        number = pl.when(pl.col("id").is_null()).then(pl.col("row").cum_count().over(equal))
+        part = part.with_columns(part["copy"].scatter(at, part[at].select(number).to_series()))
+    return part.unique(["id", "copy", *CONTENT], keep="first", maintain_order=True) if files > 1 else part
 
 
-def _missing(conn: Connection, piece: Piece) -> Array:
+def _missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> Array:
     """Which rows the database lacks."""
-    rows = piece.rows.filter(pl.col("id").is_null())
+    rows = piece.filter(pl.col("id").is_null())
     matches = []
     spans = rows.group_by("user_key", maintain_order=True).agg(
         first=pl.col("timestamp").min(),
@@ -130,30 +119,55 @@ def _missing(conn: Connection, piece: Piece) -> Array:
     for found in transfer.read_spans(conn, *(column.to_numpy() for column in spans)):
         stored = pl.DataFrame(found, {**SCHEMA, "sent_at": pl.Int64}, orient="row")
         # One that the file has under its id is spoken for.
-        stored = stored.filter(~pl.col("id").is_in(piece.part_ids.implode()).fill_null(False))
+        stored = stored.filter(~pl.col("id").is_in(part_ids.implode()).fill_null(False))
         as_sent = stored.filter(pl.col("sent_at") != pl.col("timestamp")).with_columns(timestamp="sent_at")
         both = pl.concat([stored, as_sent]).select(CONTENT)
         matches.append(both.join(rows, CONTENT, how="semi", nulls_equal=True).group_by(CONTENT).len())
     if not matches:
-        return np.ones(len(piece.rows), bool)
+        return np.ones(len(piece), bool)
     counts = pl.concat(matches).group_by(CONTENT).sum()
-    counted = piece.rows.join(counts, CONTENT, how="left", nulls_equal=True, maintain_order="left")
+    counted = piece.join(counts, CONTENT, how="left", nulls_equal=True, maintain_order="left")
     return (counted["copy"] > counted["len"]).fill_null(True).to_numpy()
 
 
-def _write(engine: Engine, piece: Piece, dry_run: bool) -> int:
+def _lane(
+    engine: Engine, parts: Iterator[pl.DataFrame], turn: Lock, settled: Array, files: int, dry_run: bool
+) -> Iterator[tuple[int, int]]:
+    """One transaction a step. Yields how many rows it had, and how many of them were new."""
+    for part in parts:
+        rows = part.filter(~settled[part["row"].to_numpy()]).sort("user_key", "happened_at", "row")
+        for piece in _numbered(rows, files).iter_slices(ROWS_PER_TRANSACTION):
+            with transaction(engine) as conn:
+                # Two imports take turns, or both would find the same rows missing. Live writes do not wait.
+                lock(conn, turn, idle_seconds=120)
+                new = _missing(conn, piece, part["id"].drop_nulls())
+                if new.any() and not dry_run:
+                    new = record_batch(conn, _batch(piece), new)
+            yield len(piece), int(new.sum())
+
+
+def _note_unknown_items(engine: Engine, job: Job, sample: pl.DataFrame) -> None:
+    """Ids that are spelt one way here and another in the catalogue would give no other sign."""
+    ids = sample["item_id"].gather_every(len(sample) // 500 + 1).unique(maintain_order=True).to_list()
     with transaction(engine) as conn:
-        # Two imports take turns, or both would find the same rows missing. Live writes do not wait.
-        lock(conn, Lock.IMPORT, idle_seconds=120)
-        new = _missing(conn, piece)
-        return int((new if dry_run else record_batch(conn, piece.batch, piece.fields, new)).sum())
+        unknown = transfer.unknown_items(conn, ids) if items.ever_listed(conn) else []
+    if 2 * len(unknown) > len(ids):
+        job.report.note(
+            f"most of these items, such as {quoted(unknown[0])}, have no record, so they cannot be "
+            "recommended yet; check that the catalogue spells their ids the same way"
+        )
 
 
 def import_interactions(engine: Engine, weights: Weights, paths: Sequence[Path], job: Job) -> None:
     by_user, by_id, count, report = Spool(job.scratch), Spool(job.scratch), 0, job.report
     for file, path in enumerate(paths):
-        with job.open(path) as source:
-            for rows in filter(len, InteractionRows(source, weights)):
+        with (
+            job.open(path) as source,
+            closing(in_threads([iter(InteractionRows(source, weights))])) as chunks,
+        ):
+            for rows in filter(len, chunks):
+                if not count:
+                    _note_unknown_items(engine, job, rows)
                 rows = _placed(rows, file, count)
                 count += len(rows)
                 by_user.add(rows.drop("line"))
@@ -162,11 +176,14 @@ def import_interactions(engine: Engine, weights: Weights, paths: Sequence[Path],
     _settle_ids(engine, job, paths, by_id, settled)
     report.check(job.options.skip_bad_rows)
 
-    done, pieces = int(settled.sum()), _pieces(by_user, settled, len(paths))
-    with ThreadPoolExecutor(1) as ahead:  # prepares the next piece while Postgres takes this one
-        coming = ahead.submit(next, pieces, None)
-        while piece := coming.result():
-            coming = ahead.submit(next, pieces, None)
-            report.stored += _write(engine, piece, job.options.dry_run)
-            job.progress("storing interactions", done := done + len(piece.rows), count)
+    done = int(settled.sum())
+    lanes = [
+        _lane(engine, by_user.parts(buckets), turn, settled, len(paths), job.options.dry_run)
+        for turn, buckets in LANES.items()
+    ]
+    with closing(in_threads(lanes)) as steps:
+        for size, new in steps:
+            report.stored += new
+            job.progress("storing interactions", done := done + size, count)
+    job.progress("storing interactions", count, count)
     report.unchanged = report.rows - report.bad - report.stored

@@ -18,7 +18,7 @@ def _bare(cells: pl.Series) -> pl.Series:
         return cells
     return (
         cells.str.normalize("NFKC")
-        .str.replace(CURRENCY, "")
+        .str.replace(rf"^([-(]?){CURRENCY}|{CURRENCY}(\)?)$", "$1$2")
         .str.replace_all(r"[ '\u2019]([0-9]{3})\b", "$1")
         .str.replace(r"^[\u2212\u2013]", "-")
         .str.replace(r"^(?:\(([0-9.,]+)\)|([0-9.,]+)-)$", "-$1$2")

@@ -11,13 +11,14 @@ from foldin.files.columns import FIELDS, plain
 from foldin.files.dates import IS_DATE
 from foldin.files.forms import Form, Tally
 from foldin.files.reading import Source
+from foldin.files.typed import JsonLines
 
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-CODES = _words("id no nr code sku ean upc gtin isbn asin zip zipcode postcode barcode uuid guid mpn key")
+CODES = _words("id no nr code sku ean upc gtin isbn asin zip zipcode postcode barcode uuid guid mpn phone")
 REFERENCES = _words("invoice order url uri link href image img photo thumbnail slug handle index unnamed")
 CHANGING = _words("stock quantity qty inventory availability date time timestamp created updated modified")
 PERSONAL = _words(
@@ -28,12 +29,14 @@ PROSE = _words("description desc summary overview abstract body content about bi
 OWN = _words(
     "product item article movie book short long full display me html"
 )  # may go with a title or prose
-PLURALS = _words("tags genres categories keywords labels topics interests")
+PLURALS = _words("tags genres categories keywords labels topics interests ids")
 LINK = (
     r"(?i)^(?:[a-z][a-z0-9+.-]*://|www\.|/\S*$|\S+@\S+\.\w+$|\S+\.(?:jpe?g|png|gif|webp|avif|svg|html?|pdf)$)"
 )
 FEW_ROWS = 30  # in fewer, every column looks unique
-FORM_NAMES = {"string": "", "json": " (JSON)"}
+FORM_NAMES = {"string": "", "as it is": "", "json": " (JSON)"}
+WHOLE_FORMS: dict[str, Form] = {"text": "string", "available": "boolean"}
+FLAGS = ("features", "text", "attributes", "lists", "strings", "ignore")
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Role:
     name: str | None
     parts: tuple[str, ...]
     form: Form = "string"
-    reason: str = ""
+    reason: str = ""  # for having no parts
 
     def __str__(self) -> str:
         if not self.parts:
@@ -54,15 +57,15 @@ class Role:
         return parts + FORM_NAMES.get(self.form, f" ({self.form})")
 
 
-def name_words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+def _name_words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _has(name: str, vocabulary: frozenset[str]) -> bool:
     """Whatever the letter case: `InvoiceNo` and `INVOICENO` both have `invoice`."""
     joined = plain(name)
     long_words = (word for word in vocabulary if len(word) > 4 or word in ("date", "code", "url"))
-    return bool(name_words(name) & vocabulary) or any(
+    return bool(vocabulary.intersection(_name_words(name))) or any(
         joined.startswith(word) or joined.endswith(word) for word in long_words
     )
 
@@ -104,58 +107,68 @@ def _guess(name: str, form: Form, cells: pl.Series, for_users: bool) -> tuple[st
 
 
 def _form(name: str, tally: Tally | None, cells: pl.Series) -> Form:
-    if tally is None:  # the cells are JSON
-        kinds: dict[Form, str] = {"number": "^[-0-9]", "boolean": "^[tf]", "list": r"^\[", "json": r"^\{"}
-        return next((form for form, start in kinds.items() if _share(cells, start) > 0.5), "string")
-    if _is(name, TITLES | PROSE) or (tally.form == "number" and _has(name, CODES)):
+    """With no tally the cells are JSON."""
+    starts: dict[Form, str] = {"number": "^[-0-9]", "boolean": "^[tf]", "list": r"^\[", "json": r"^\{"}
+    forms = (form for form, start in starts.items() if _share(cells, start) > 0.5)
+    form = tally.form if tally else next(forms, "as it is")
+    last_word = "".join(_name_words(name)[-1:])
+    if form == "number" and (last_word in CODES or last_word.endswith("code")):
+        return "string"
+    if tally is None:
+        return form
+    if _is(name, TITLES | PROSE):
         return "string"
     listed = _has(name, PLURALS) or tally.counts["|"] > 0.1 * tally.values
-    return "list" if tally.form == "string" and listed and _share(cells, LINK) <= 0.5 else tally.form
+    joined = form == "string" or (form == "number" and tally.counts[","])
+    return "list" if listed and joined and _share(cells, LINK) <= 0.5 else form
+
+
+def _is_whole_field(field: str, cells: pl.Series, is_json: bool) -> bool:
+    """A shop's own column named `features` holds words, not an object."""
+    return field not in ("features", "attributes") or is_json or cells.str.contains(r'^"?\s*\{').all()
+
+
+def _role(name: str, flags: set[str], tally: Tally | None, cells: pl.Series, for_users: bool) -> Role:
+    parts = tuple(part for part in ("features", "text", "attributes") if part in flags)
+    form: Form = "list" if "lists" in flags else "string" if "strings" in flags else _form(name, tally, cells)
+    if not parts:
+        texts = cells if tally else cells.str.strip_chars('"')
+        parts = ("features",) if "lists" in flags else _guess(name, form, texts, for_users)
+    if for_users and parts in [(), ("attributes",)]:
+        return Role(name, (), reason="it is not something to learn from")
+    if parts == ("text",) and "lists" not in flags:
+        form = "string" if tally else "as it is"
+    return Role(name.replace(":", "_").lstrip("$") or "_", parts, form)
 
 
 def choose_roles(
     source: Source, tallies: Mapping[str, Tally], sample: Mapping[str, pl.Series], varying: set[str]
 ) -> dict[str, Role]:
     """`varying` columns differ among the rows of one id."""
-    kind, names = source.job.kind, source.table.names
-    flags = {
-        flag: source.flagged(flag)
-        for flag in ("features", "text", "attributes", "lists", "strings", "ignore")
-    }
-    if both := set(flags["features"]) & set(flags["attributes"]):
-        raise InvalidInput(
-            f"{min(both)!r} is in both --features and --attributes; a feature can be filtered on too"
-        )
-    renamed = {column: field for field, column in source.fields.items()}
-    roles = {}
-    for column in names:
+    kind, fields, roles = source.job.kind, source.fields, {}
+    flagged = {flag: source.flagged(flag) for flag in FLAGS}
+    renamed = {column: field for field, column in fields.items() if field != "id"}
+    for column in source.table.names:
         name, cells, tally = renamed.get(column, column), sample[column].drop_nulls(), tallies.get(column)
-        form = _form(name, tally, cells)
-        holds_objects = _share(cells, r'^"?\{') == (len(cells) > 0) or (not tally and column == name)
-        parts = tuple(part for part in ("features", "text", "attributes") if column in flags[part])
-        if (
-            column in renamed
-            and name in FIELDS[kind]
-            and (holds_objects or name not in ("features", "attributes"))
-        ):
-            whole: dict[str, Form] = {"text": "string", "id": "string", "available": "boolean"}
-            roles[column] = Role(None, (name,), whole.get(name, "json"))
-            continue
-        if column in flags["lists"] or column in flags["strings"] or parts == ("text",):
-            form = "list" if column in flags["lists"] else "string"
-        asked = bool(parts) or column in renamed or column in flags["lists"] or column in flags["strings"]
-        name = name.replace(":", "_").lstrip("$") or column
-        if column in flags["ignore"] or not (asked or not tally or tally.counts["filled"]):
-            roles[column] = Role(name, (), reason="" if column in flags["ignore"] else "it is empty")
+        flags = {flag for flag, columns in flagged.items() if column in columns}
+        asked, is_json = bool(flags) or column in renamed, isinstance(source.table, JsonLines)
+        if {"features", "attributes"} <= flags:
+            raise InvalidInput(
+                f"{column!r} is in both --features and --attributes; filters read features too"
+            )
+        if column == fields["id"] and not asked:
+            roles[column] = Role(None, ("id",))
+        elif "ignore" in flags:
+            roles[column] = Role(name, ())
+        elif column in renamed and name in FIELDS[kind] and _is_whole_field(name, cells, is_json):
+            roles[column] = Role(None, (name,), WHOLE_FORMS.get(name, "json") if tally else "as it is")
+        elif tally and not tally.counts["filled"] and not asked:
+            roles[column] = Role(name, (), reason="it is empty")
         elif column in varying and not asked:
             roles[column] = Role(name, (), reason="it differs among the rows of one id")
         else:
-            texts = cells if tally else cells.str.strip_chars('"')
-            parts = parts or (
-                ("features",) if column in flags["lists"] else _guess(name, form, texts, kind == "users")
-            )
-            if kind == "users" and parts in [(), ("attributes",)]:
-                roles[column] = Role(name, (), reason="it is not something to learn from")
-            else:
-                roles[column] = Role(name, parts, "string" if parts == ("text",) else form)
+            roles[column] = _role(name, flags, tally, cells, kind == "users")
+    names = [role.name for role in roles.values() if role.name and role.parts]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InvalidInput(f"two columns would both be named {twice!r}; leave one out with --ignore")
     return roles

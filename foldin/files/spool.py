@@ -12,7 +12,7 @@ import polars as pl
 
 PLACE = "place"  # an Int64 column; rows with one place come back in one part
 BUCKETS = 64
-PART_BYTES = 16 * 2**20
+PART_BYTES = 8 * 2**20
 
 
 def place_of(column: str) -> pl.Expr:
@@ -69,11 +69,11 @@ class Spool:
         if held:
             yield self._read(held)
 
-    def parts(self) -> Iterator[pl.DataFrame]:
+    def parts(self, buckets: range = range(BUCKETS)) -> Iterator[pl.DataFrame]:
         """In order of place from part to part. Rows with one place stay in the order they came."""
         waiting: list[list[tuple[int, int]]] = []
-        for bucket, pieces in sorted(self._pieces.items()):
-            lowest, highest = self._ranges[bucket]
+        for bucket in sorted(self._pieces.keys() & buckets):
+            pieces, (lowest, highest) = self._pieces[bucket], self._ranges[bucket]
             if lowest == highest or sum(size for _, size in pieces) <= PART_BYTES:
                 waiting.append(pieces)
                 continue

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 import polars as pl
+import polars.selectors as cs
 
 from foldin import limits
 from foldin.errors import InvalidInput
@@ -76,11 +77,11 @@ class Parquet(Table):
     def chunks(self, wanted: Collection[str] | None = None) -> Iterator[Chunk]:
         names = [name for name in self.names if wanted is None or name in wanted]
         # By position, since Polars reads a name such as `^a$` or `*` as a pattern.
-        scan = self._scan.select(pl.nth(map(self.names.index, names)))
+        scan = self._scan.select(pl.nth([self.names.index(name) for name in names]))
         step, size = PARQUET_CELLS // max(len(names), 5), self.path.stat().st_size
         for start in range(0, self._rows, step):
             with _parquet_errors():
-                frame = scan.slice(start, step).collect()
+                frame = scan.slice(start, step).cast({cs.categorical() | cs.enum(): pl.String}).collect()
             stop = start + len(frame)
             lines = pl.int_range(start + 1, stop + 1, eager=True)
             yield Chunk(lines, dict(frame.to_dict()), [], size * stop // self._rows)

@@ -1,9 +1,7 @@
-"""Postgres's binary COPY format, built a column at a time.
+"""Postgres's binary COPY format, built a column at a time."""
 
-A column is an object array with each row's field: its length, then its bytes.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -16,32 +14,52 @@ TRAILER = b"\xff\xff"
 NULL = b"\xff\xff\xff\xff"
 
 
-def texts(values: Sequence[str]) -> Array:
-    """An empty text is NULL."""
+class Table(NamedTuple):
+    columns: list[str]
+    pieces: Array  # bytes objects; those of one row, joined, are that row
+
+
+def texts(values: Sequence[str], codes: Array | slice = slice(None)) -> Array | None:
+    """The column `values[codes]`, in which an empty text is NULL."""
+    if not any(values):
+        return None
     fields = [len(data).to_bytes(4) + data if data else NULL for data in map(str.encode, values)]
-    return np.array(fields, object)
+    return np.array(fields, object)[codes]
 
 
-def numbers(values: Array, missing: Array | None = None) -> Array:
-    packed = np.empty(len(values), [("size", ">i4"), ("value", values.dtype.newbyteorder(">"))])
-    packed["size"], packed["value"] = values.itemsize, values
-    fields = packed.view(f"V{packed.itemsize}").astype(object)
-    if missing is not None:
-        fields[missing] = np.array(NULL, object)
+def numbers(values: Array, missing: Array) -> Array | None:
+    if not missing.any():
+        return values
+    if missing.all():
+        return None
+    fields = _packed([values])
+    fields[missing] = np.array(NULL, object)
     return fields
 
 
-def table(columns: Sequence[Array]) -> Array:
-    """The columns side by side, each row behind its count of fields."""
-    fields = np.empty((len(columns[0]), len(columns) + 1), object)
-    fields[:, 0] = np.array(len(columns).to_bytes(2), object)
-    for at, column in enumerate(columns, 1):
-        fields[:, at] = column
-    return fields
+def _packed(columns: Sequence[Array], field_count: int | None = None) -> Array:
+    """One piece a row. Joining costs by the piece, so all numbers with no NULL among them share one."""
+    parts: list[Array] = [] if field_count is None else [np.array(field_count, np.int16)]
+    for values in columns:
+        parts += [np.array(values.itemsize, np.int32), values]
+    packed = np.empty(len(columns[0]), ",".join(f">{part.dtype.str[1:]}" for part in parts))
+    for at, part in enumerate(parts):
+        packed[f"f{at}"] = part
+    return packed.view(f"V{packed.itemsize}").astype(object)
 
 
-def copy(conn: Connection, target: str, fields: Array) -> None:
-    """Append the rows of a `table` to `target`, which reads `name (column, ...)`."""
-    data = b"".join([HEADER, *fields.ravel().tolist(), TRAILER])
-    with driver(conn).cursor().copy(f"COPY {target} FROM STDIN (FORMAT binary)") as stream:
+def table(columns: Mapping[str, Array | None]) -> Table:
+    """A column is an array of numbers, or comes from `texts` or `numbers`. One that is None is all NULL."""
+    present = {name: values for name, values in columns.items() if values is not None}
+    plain = {name: values for name, values in present.items() if values.dtype != object}
+    fields = {name: values for name, values in present.items() if name not in plain}
+    pieces = np.stack([_packed(list(plain.values()), len(present)), *fields.values()], axis=1)
+    return Table([*plain, *fields], pieces)
+
+
+def copy(conn: Connection, name: str, source: Table, rows: Array | list[int]) -> None:
+    """Append these rows of `source` to the database's table `name`."""
+    data = b"".join([HEADER, *source.pieces[rows].ravel().tolist(), TRAILER])
+    statement = f"COPY {name} ({', '.join(source.columns)}) FROM STDIN (FORMAT binary)"
+    with driver(conn).cursor().copy(statement) as stream:
         stream.write(data)

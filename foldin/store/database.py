@@ -33,6 +33,7 @@ class Lock(IntEnum):
     LOG = 3
     TRAINER = 4
     IMPORT = 5
+    IMPORT_TOO = 6
 
 
 def connect(url: str, connections: int = 8) -> Engine:

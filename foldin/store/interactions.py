@@ -23,8 +23,7 @@ from foldin.store.history import POSTGRES_EPOCH
 from foldin.weights import Weights
 
 NO_TIME = -(2**62)
-TARGET = """foldin.interactions
-    (user_key, happened_at, sent_at, counts_as, user_id, item_id, type, weight, rating, id)"""
+TABLE = "foldin.interactions"
 
 
 class Content(NamedTuple):
@@ -128,21 +127,21 @@ def compare_ids(conn: Connection, batch: Batch) -> tuple[Array, dict[int, str]]:
     return new, conflicts
 
 
-def copy_fields(batch: Batch) -> Array:
+def _table(batch: Batch) -> copying.Table:
     entry, epoch = batch.entry, POSTGRES_EPOCH * 10**6
     return copying.table(
-        [
-            copying.numbers(entry.user_keys),
-            copying.numbers(batch.happened_at - epoch),
-            copying.numbers(batch.sent_at - epoch, batch.sent_at == NO_TIME),
-            copying.numbers(entry.weights),
-            copying.texts(batch.user_ids)[batch.user_codes],
-            copying.texts(entry.item_ids)[entry.item_codes],
-            copying.texts(entry.types)[entry.type_codes],
-            copying.numbers(batch.weights, np.isnan(batch.weights)),
-            copying.numbers(batch.ratings, np.isnan(batch.ratings)),
-            copying.texts(batch.ids) if any(batch.ids) else copying.texts([""]).repeat(len(entry)),
-        ]
+        {
+            "user_key": entry.user_keys,
+            "happened_at": batch.happened_at - epoch,
+            "sent_at": copying.numbers(batch.sent_at - epoch, batch.sent_at == NO_TIME),
+            "counts_as": entry.weights,
+            "user_id": copying.texts(batch.user_ids, batch.user_codes),
+            "item_id": copying.texts(entry.item_ids, entry.item_codes),
+            "type": copying.texts(entry.types, entry.type_codes),
+            "weight": copying.numbers(batch.weights, np.isnan(batch.weights)),
+            "rating": copying.numbers(batch.ratings, np.isnan(batch.ratings)),
+            "id": copying.texts(batch.ids),
+        }
     )
 
 
@@ -153,12 +152,13 @@ def _new_ids(conn: Connection, batch: Batch) -> Array:
     return new
 
 
-def _copy_once(conn: Connection, batch: Batch, fields: Array, new: Array) -> Array:
+def _copy_once(conn: Connection, batch: Batch, new: Array) -> Array:
+    table = _table(batch)
     run(conn, "SAVEPOINT new_interactions")
     # In id order, so that two batches that wait for each other's ids cannot deadlock.
     while rows := sorted(np.flatnonzero(new).tolist(), key=batch.ids.__getitem__):
         try:
-            copying.copy(conn, TARGET, fields[rows])
+            copying.copy(conn, TABLE, table, rows)
             break
         except UniqueViolation:  # another writer has committed one of these ids meanwhile
             run(conn, "ROLLBACK TO new_interactions")
@@ -166,14 +166,14 @@ def _copy_once(conn: Connection, batch: Batch, fields: Array, new: Array) -> Arr
     return new
 
 
-def record_batch(conn: Connection, batch: Batch, fields: Array, new: Array) -> Array:
+def record_batch(conn: Connection, batch: Batch, new: Array) -> Array:
     """Store and log the rows that were found to be `new`, and return which still were."""
     if not new.any():
         return new
     if any(batch.ids):
-        new = _copy_once(conn, batch, fields, new)
+        new = _copy_once(conn, batch, new)
     else:
-        copying.copy(conn, TARGET, fields if new.all() else fields[new])
+        copying.copy(conn, TABLE, _table(batch), new)
     if new.any():
         log.append(conn, batch.entry if new.all() else batch.entry.only(new))
     return new
@@ -216,4 +216,4 @@ def record_interactions(conn: Connection, records: Sequence[Record], weights: We
         return np.zeros(0, bool)
     batch = _batch(records, weights)
     new = _new_ids(conn, batch) if any(batch.ids) else np.ones(len(records), bool)
-    return record_batch(conn, batch, copy_fields(batch), new)
+    return record_batch(conn, batch, new)

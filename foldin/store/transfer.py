@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from foldin.arrays import Array
 from foldin.keys import USERS
 from foldin.records import FIRST_SECOND, LAST_SECOND, Record
-from foldin.store.database import one, stream
+from foldin.store.database import one, run, stream
 from foldin.store.documents import canonical
 from foldin.store.history import IN_PAGES, page_ranges
 from foldin.store.interactions import NO_TIME, microseconds
@@ -91,3 +91,9 @@ def vector_lengths(conn: Connection) -> list[int]:
     """The length of the stored items' vectors, if any has one."""
     length = one(conn, "SELECT min(vector_length) FROM foldin.items")
     return [] if length is None else [length]
+
+
+def unknown_items(conn: Connection, ids: list[str]) -> list[str]:
+    query = "SELECT id FROM foldin.items WHERE id = ANY(%(ids)s)"
+    known = {id for (id,) in run(conn, query, ids=ids)}
+    return [id for id in ids if id not in known]
