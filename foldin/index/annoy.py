@@ -1,4 +1,4 @@
-"""The Annoy back end. Annoy cannot filter or grow, so it is asked for spare rows, and updated ones are retired."""
+"""The Annoy back end. Annoy cannot filter or grow: it is asked for spare rows, and updated ones retire."""
 
 import importlib
 import math
@@ -29,7 +29,7 @@ def _new_index(dim: int, cosine: bool) -> Any:
 
 @dataclass
 class AnnoyBackend:
-    """For a dot product the bias is one more coordinate, divided by `query_length` to be on the others' scale."""
+    """For a dot product a bias is one more coordinate, over `query_length` to match the others' scale."""
 
     dim: int
     cosine: bool

@@ -19,7 +19,7 @@ Search = Callable[[Array, Array, float], Array]
 
 
 def calibrate(source: Source, search: Search, settings: Iterable[float]) -> float:
-    """The first of the rising `settings` at which every trial reaches its recall, or else the last."""
+    """The first of the rising `settings` at which each trial reaches its recall, or else the last."""
     trials = _trials(source)
     for setting in settings:
         while trials and trials[0].passes(search, setting):
@@ -55,10 +55,16 @@ def _trials(source: Source) -> list["_Trial"]:
 class _Trial:
     """Queries with their exact answers. A row that ties with the last of those is as good as it."""
 
-    def __init__(self, source: Source, queries: Array, own_rows: Array | None = None, recall: float = RECALL) -> None:
+    def __init__(
+        self, source: Source, queries: Array, own_rows: Array | None = None, recall: float = RECALL
+    ) -> None:
         own_rows = np.full(len(queries), -1) if own_rows is None else own_rows
         self.recall = recall
-        self.source, self.queries, self.own_rows = source, queries, own_rows[:, None]
+        self.source, self.queries, self.own_rows = (
+            source,
+            queries.astype(np.float32),
+            own_rows.astype(np.int32)[:, None],
+        )
         held = np.zeros(len(source.vectors), bool)
         held[source.rows] = True
         best, _ = top_n(
@@ -71,18 +77,23 @@ class _Trial:
             excluded=(np.concatenate([[0], np.cumsum(own_rows >= 0)]), own_rows[own_rows >= 0]),
             threads=source.threads,
         )
-        scores = np.array([source.scores(query, rows) for query, rows in zip(queries, best, strict=True)])
+        scores = source.scores(queries, best)
         self.bars = scores.min(axis=1) - 1e-6 * np.abs(scores).max(axis=1)
         self.unsolved = np.ones(len(queries), bool)
 
     def passes(self, search: Search, setting: float) -> bool:
         """Settings only rise, so a query once answered in full is not asked again."""
         spare = (1 - self.recall) * COUNT * len(self.queries)
-        for at in np.flatnonzero(self.unsolved):
-            rows = search(self.queries[at], self.own_rows[at], setting)
-            misses = COUNT - np.count_nonzero(self.source.scores(self.queries[at], rows) >= self.bars[at])
-            self.unsolved[at] = misses > 0
-            spare -= misses
+        unsolved = np.flatnonzero(self.unsolved)
+        for first in range(0, len(unsolved), 16):
+            some = unsolved[first : first + 16]
+            found = np.full((len(some), COUNT), -1)
+            for rows, at in zip(found, some, strict=True):
+                answer = search(self.queries[at], self.own_rows[at], setting)
+                rows[: len(answer)] = answer
+            good = (self.source.scores(self.queries[some], found) >= self.bars[some, None]) & (found >= 0)
+            self.unsolved[some] = ~good.all(axis=1)
+            spare -= np.count_nonzero(~good)
             if spare < 0:
                 return False
         return True

@@ -81,7 +81,7 @@ def top_n(
 
 def inverse_lengths(vectors: Array) -> Array:
     """One over each row's length, and 0 for a zero row, whose cosine with anything counts as 0."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    lengths = np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
     inverses: Array = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
     return inverses
 

@@ -89,7 +89,7 @@ def _subtract(slots: Slots, slot: int, point: Array) -> float:
 
 @compiled(_nrt=False)
 def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: Array) -> None:
-    """Write each part's mean and spread to its target slot, and turn its points into offsets from that mean."""
+    """Write each part's mean and spread to its target slot, and make its points offsets from that mean."""
     for part in range(len(targets)):
         start, stop, slot = bounds[part], bounds[part + 1], targets[part]
         share = np.float32(1 / (stop - start))
@@ -104,6 +104,23 @@ def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: A
             square = _subtract(slots, slot, points[at])
             total, farthest = total + square, max(farthest, square)
         slots.spreads[slot] = math.sqrt(max(total * share, FARTHEST_SHARE**2 * farthest))
+
+
+@compiled(_nrt=False)
+def correct_lengths(slots: Slots, nodes: Nodes, row_slots: Array, position: Array) -> None:
+    """Give unit vectors the bias that makes up for their rounded length, so that they rank by distance.
+
+    Cosines of close neighbours differ by less than rounding changes a length.
+    """
+    for row_slot in row_slots:
+        for d in range(len(position)):
+            position[d] = 0
+        slot, square = row_slot, 0.0
+        while slot >= 0:
+            square = _subtract(slots, slot, position) - position[-1] ** 2
+            slot = nodes.slots[slots.owners[slot]]
+        if row_slot >= 0:
+            slots.biases[row_slot] = (1 - square) / 2 if square > 0.5 else 0  # a zero vector stays as it is
 
 
 @helper

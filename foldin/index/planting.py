@@ -1,6 +1,5 @@
 """Building the trees: rows divided level by level, then laid out so that siblings are adjacent."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import chain, pairwise
 
@@ -13,6 +12,7 @@ from foldin.index.splits import Points, divide
 
 LEAF_SIZE = 48
 FAN_OUT = 8
+TOP_ROUNDS = 8  # of settling, for the division into trees: twice the usual saves up to a third of a search
 MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
 # The best of a whole branch strays further from its mean than the best of a leaf.
 BRANCH_REACH = 1.35
@@ -26,7 +26,7 @@ def plant(points_of: Points, rows: Array, dim: int, threads: int, seed: int) -> 
     """Trees over `rows` with all leaves at one depth. The result does not depend on `threads`."""
     sizes = _part_sizes(len(rows))
     random, run = np.random.default_rng(seed), partial(run_in_threads, threads=threads)
-    trees = divide(points_of, rows, sizes[0], 3 * int(sizes[0]), random, run) if len(rows) else []
+    trees = divide(points_of, rows, sizes[0], 3 * int(sizes[0]), random, TOP_ROUNDS, run) if len(rows) else []
     shapes: list[Levels] = [[] for _ in trees]
 
     def grow(tree: int) -> None:
@@ -73,16 +73,9 @@ def _grow(
     parts, shape = [rows], [[len(rows)]]
     for size in sizes:
         largest = LEAF_LIMIT if size == LEAF_SIZE else 3 * int(size)
-        parts = [
-            child for part in parts for child in divide(points_of, part, size, largest, random, _in_turn)
-        ]
+        parts = [child for part in parts for child in divide(points_of, part, size, largest, random)]
         shape.append([len(part) for part in parts])
     return np.concatenate(parts), shape
-
-
-def _in_turn(work: Callable[[int], None], parts: range) -> None:
-    for part in parts:
-        work(part)
 
 
 def _lay_out(levels: list[Array], dim: int) -> tuple[Slots, Nodes]:

@@ -5,10 +5,9 @@ none promises more than the worst row kept. So a search goes as deep as its quer
 """
 
 import math
-import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -19,40 +18,18 @@ from numba.extending import intrinsic
 from foldin.arrays import Array
 from foldin.index.checks import LARGEST_VALUE
 from foldin.index.nodes import BUILT, LANES, LATE, Nodes, Slots, no_nodes, no_slots
+from foldin.index.scratch import BATCH, PerThread, Scratch
 from foldin.jit import compiled, helper
 from foldin.simd import prefetch
 
 BAD_QUERY, SMALL_SCRATCH = -1, -2
 FEWEST_ROWS = 192  # read whatever the promises say: it costs a microsecond and makes tiny indexes exact
 TIE = 1e-6  # promises this close to the worst score are rounding: without it all duplicates would be read
+# Looking a row up in a mask costs a third of scoring it. That comes first once the mask has refused this
+# many more good rows than it passed.
+SIFT_AFTER = 16
 LOW_HALF = 2**32 - 1
 NO_ROW = -(2**63)
-
-
-class Scratch(NamedTuple):
-    query: Array  # int16, padded with zeros
-    frontier: Array  # heap of nodes to open
-    node_scores: Array
-    picked: Array  # slots to score
-    winning: Array
-    kept: Array  # heap of the best rows
-    banned: Array  # one bit per row, clear between searches
-    rows: Array
-    scores: Array
-
-
-class PerThread(threading.local):
-    """One scratch serves every index that a thread searches."""
-
-    def __init__(self) -> None:
-        self.scratch = Scratch(
-            *(np.zeros(0, kind) for kind in ("i2", "i8", "f4", "u4", "f4", "i8", "u1", "i4", "f4"))
-        )
-
-    def enlarge(self, width: int, nodes: int, rows: int, count: int) -> None:
-        needs = (width, nodes, nodes, nodes + 256, nodes + 256, count, rows // 8 + 1, count, count)
-        arrays = zip(self.scratch, needs, strict=True)
-        self.scratch = Scratch(*(old if len(old) >= n else np.zeros(2 * n, old.dtype) for old, n in arrays))
 
 
 def _define_four_dots(_typing: Any, codes: Any, picked: Any, at: Any, query: Any) -> Any:
@@ -149,55 +126,63 @@ def _quantise(query: Array, codes: Array, width: int) -> tuple[float, float]:
 
 
 @helper
-def _score_node(slots: Slots, nodes: Nodes, node: int, query: Array, per_bias: float, scores: Array) -> float:
-    """Write and return the score of a node's mean. Its offset is long, so it needs the unrounded query."""
+def _pick(slots: Slots, nodes: Nodes, node: int, allowed: Array, sift: bool, picked: Array, size: int) -> int:
+    """Add a node's slots to the `size` picked so far, and return the new size."""
+    start, width = nodes.starts[node], slots.codes.shape[1]
+    if not sift:
+        for at in range(nodes.sizes[node]):
+            picked[np.uint64(size + at)] = start + at
+        return size + nodes.sizes[node]  # type: ignore[no-any-return]
+    end, last = np.uint64(size), np.uint64(len(allowed) - 1)
+    for slot in range(start, start + nodes.sizes[node]):
+        row = np.uint64(slots.children[np.uint64(slot)])
+        picked[end] = slot
+        end += np.uint64((allowed[min(row, last)] != 0) & (row <= last))
+    for at in range(size, np.int64(end)):
+        for line in range(0, width, 64):
+            prefetch(slots.codes, picked[at] * width + line)
+    return np.int64(end)  # type: ignore[return-value]
+
+
+@helper
+def _score_mean(slots: Slots, nodes: Nodes, node: int, query: Array, per_bias: float, scores: Array) -> None:
+    """Write the score of a node's position. Its offset is long, so this needs the unrounded query."""
     slot, score = nodes.slots[node], np.float32(0)
     if slot >= 0:
         for d in range(len(query)):
             score += query[d] * np.float32(slots.codes[np.uint64(slot), d])
         score = scores[slots.owners[slot]] + score * slots.scales[slot] + per_bias * slots.biases[slot]
     scores[node] = score
-    return score  # type: ignore[return-value]
 
 
 @helper
-def _pick(slots: Slots, start: int, size: int, allowed: Array, sift: bool, picked: Array) -> int:
-    """Write the slots to score, padded to a multiple of four. Returns their number."""
-    count = 0
-    if sift:
-        for slot in range(start, start + size):
-            row = slots.children[np.uint64(slot)]
-            picked[np.uint64(count)] = slot
-            count += (allowed[np.uint64(min(row, len(allowed) - 1))] != 0) & (row < len(allowed))
-    else:
-        count = size
-        for at in range(size):
-            picked[at] = start + at
-    for at in range(3):
-        picked[np.uint64(count + at)] = start
-    return count
-
-
-@helper
-def _score_slots(slots: Slots, scratch: Scratch, size: int, base: float, per_code: float, per_bias: float, reach: float, bar: float, is_leaf: bool, ahead: int) -> int:
-    """Keep those of the picked slots that score above `bar`, with their scores. No branch depends on a score."""
-    picked, winning, width = scratch.picked, scratch.winning, slots.codes.shape[1]
+def _add_codes(slots: Slots, scratch: Scratch, size: int, per_code: float, ahead: int) -> None:
+    """Add the picked slots' codes' scores to their totals. Prefetches as many codes from slot `ahead` on."""
+    picked, width = scratch.picked, slots.codes.shape[1]
+    for at in range(size, size + 3):
+        picked[np.uint64(at)] = picked[0]
     for first in range(0, size, 4):
         if ahead >= 0:
             for line in range(0, 4 * width, 64):
-                prefetch(slots.codes, ahead + first * width + line)
+                prefetch(slots.codes, (ahead + first) * width + line)
         dots = _four_dots(slots.codes, picked, first, scratch.query)
         for lane in range(4):
-            winning[np.uint64(first + lane)] = dots[lane]
-    winners = np.uint64(0)
+            at = np.uint64(first + lane)  # type: ignore[assignment]
+            scratch.totals[at] += dots[lane] * per_code * slots.scales[picked[at]]
+
+
+@helper
+def _above(bar: float, slots: Slots, scratch: Scratch, size: int, per_bias: float, reach: float) -> int:
+    """Finish the totals, keep the slots whose total is above `bar`, and count them. No branch on a score."""
+    picked, totals, count = scratch.picked, scratch.totals, np.uint64(0)
     for at in range(size):
         slot = picked[at]
-        score = base + winning[at] * per_code * slots.scales[slot] + per_bias * slots.biases[slot]
-        if not is_leaf:
-            score += reach * slots.spreads[slot]
-        picked[winners], winning[winners] = slot, score
-        winners += np.uint64(score > bar)
-    return np.int64(winners)  # type: ignore[return-value]
+        total = totals[at] + per_bias * slots.biases[slot]
+        if reach:
+            total += reach * slots.spreads[slot]
+        picked[count], totals[count] = slot, total
+        count += np.uint64(total > bar)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @helper
@@ -253,12 +238,12 @@ def _search(
     width, node_count = slots.codes.shape[1], len(nodes.starts)
     if len(scratch.query) < width or len(kept) < count or 8 * len(banned) <= row_end:
         return SMALL_SCRATCH
-    if len(frontier) < node_count or len(picked) < node_count + 256:
+    if len(frontier) < node_count or len(picked) < node_count + BATCH:
         return SMALL_SCRATCH
     step, length = _quantise(query, scratch.query, width)
     if math.isnan(length):
         return BAD_QUERY
-    per_code, per_bias = np.float32(step), np.float32(1 / bias_weight)
+    per_code, per_bias = np.float32(step), np.float32(length if cosine else 1 / bias_weight)
     per_spread = min(max(length, shortest) * effort**0.25, 1e18)
     for row in banned_rows:
         if 0 <= row < row_end:
@@ -266,34 +251,41 @@ def _search(
     for at in range(count):
         kept[at] = NO_ROW
     frontier[0], frontier[1] = _key(-math.inf, BUILT), _key(-math.inf, LATE)
-    waiting, worst, looked_at, scored, refusals = 2, np.float32(-math.inf), 0, 0, 0
+    waiting, stacked, worst = 2, 0, np.float32(-math.inf)
+    looked_at = scored = refusals = 0
 
-    inner = 0  # DEBUG
-    while waiting and looked_at <= budget:
-        promise, node = -_score_of(frontier[0]), frontier[0] & LOW_HALF
-        floor = (
-            worst + TIE * abs(worst) if scored >= FEWEST_ROWS * effort and worst > -math.inf else -math.inf
-        )
-        if promise <= floor:
+    while True:
+        full = scored >= FEWEST_ROWS * effort and kept[0] != NO_ROW
+        floor = np.float32(worst + TIE * abs(worst) if full else -math.inf)
+        sift, size = refusals > SIFT_AFTER, 0
+        # Open the most promising node, or many stacked leaves: a narrow mask leaves little in any one.
+        while size == 0 or (stacked and size < BATCH // 2):
+            if stacked:
+                node, stacked = frontier[-stacked], stacked - 1
+            elif waiting and -_score_of(frontier[0]) > floor and looked_at <= budget:
+                node, waiting = frontier[0] & LOW_HALF, waiting - 1
+                _replace_least(frontier, waiting, frontier[waiting])
+                _prefetch_node(slots, nodes, frontier[0] & LOW_HALF)
+            else:
+                break
+            height = nodes.heights[node]
+            looked_at += 0 if height else nodes.sizes[node]
+            first, size = size, _pick(slots, nodes, node, allowed, sift and not height, picked, size)
+            if size > first:
+                _score_mean(slots, nodes, node, query, per_bias, scratch.node_scores)
+                for at in range(first, size):
+                    scratch.totals[np.uint64(at)] = scratch.node_scores[node]
+        if not size:
             break
-        waiting -= 1
-        _replace_least(frontier, waiting, frontier[waiting])
-        # Looking a row up in the mask costs a third of scoring it, so it comes first only if most fail.
-        is_leaf = nodes.heights[node] == 0
-        sift = is_leaf and refusals > 16
-        _prefetch_node(slots, nodes, frontier[0] & LOW_HALF)
-        size = _pick(slots, nodes.starts[node], nodes.sizes[node], allowed, sift, picked)
-        base = _score_node(slots, nodes, node, query, per_bias, scratch.node_scores) if size else worst
-        reach = np.float32(per_spread * nodes.reaches[node])
-        inner += size * (not is_leaf)  # DEBUG
-        if is_leaf:
-            looked_at, scored = looked_at + nodes.sizes[node], scored + size
-        bar = np.float32(worst if is_leaf else floor)
-        ahead = nodes.starts[frontier[0] & LOW_HALF] * width if refusals <= 16 else -1
-        winners = _score_slots(slots, scratch, size, base, per_code, per_bias, reach, bar, is_leaf, ahead)
-        for at in range(winners):
-            score, child = scratch.winning[at], np.uint32(slots.children[picked[at]])
-            if not is_leaf:
+        _add_codes(slots, scratch, size, per_code, -1 if sift else nodes.starts[frontier[0] & LOW_HALF])
+        reach = np.float32(per_spread * nodes.reaches[node] if height else 0)
+        scored += 0 if height else size
+        for at in range(_above(floor if height else worst, slots, scratch, size, per_bias, reach)):
+            score, child = scratch.totals[at], np.uint32(slots.children[picked[at]])
+            if height == 1 and sift:
+                stacked += 1
+                frontier[-stacked] = child
+            elif height:
                 _push(frontier, waiting, _key(-score, child))
                 waiting += 1
             elif len(allowed) and (child >= len(allowed) or not allowed[child]):
@@ -306,7 +298,6 @@ def _search(
     for row in banned_rows:
         if 0 <= row < row_end:
             banned[row >> 3] = 0
-    picked[-1] = looked_at; picked[-2] = inner  # DEBUG
     if looked_at > budget:
         return 0
     if len(vectors):

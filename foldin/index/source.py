@@ -48,10 +48,10 @@ class Source:
     def without_rows(self) -> "Source":
         return replace(self, vectors=self.vectors[:0], rows=self.rows[:0])
 
-    def scores(self, query: Array, rows: Array) -> Array:
-        """Exact, but cosines are times the length of the query."""
+    def scores(self, queries: Array, rows: Array) -> Array:
+        """Each query's exact scores for its own list of rows. Cosines are times the length of the query."""
         vectors = self.vectors[rows]
-        scores: Array = vectors @ query
+        scores: Array = np.einsum("qrd,qd->qr", vectors, queries)
         if self.metric == "cosine":
             scores *= inverse_lengths(vectors)
         return scores if self.biases is None else scores + self.biases[rows]

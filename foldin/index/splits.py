@@ -1,19 +1,19 @@
 """Dividing points into compact parts: random-projection trees split at the median, then settled."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
 from foldin.arrays import Array
 from foldin.jit import helper, kernel
 
-SETTLING_ROUNDS = 8
 SAMPLE_PER_PART = 96
+BLOCK = 1024  # points compared with the means at once
 # The most rows whose points are held at once, which bounds the memory of a build.
 CHUNK = 2**16
 
 Points = Callable[[Array], Array]
-Run = Callable[[Callable[[int], None], range], None]
 
 
 def halve(points: Array, size: float, random: np.random.Generator) -> tuple[Array, Array]:
@@ -21,89 +21,94 @@ def halve(points: Array, size: float, random: np.random.Generator) -> tuple[Arra
 
     Returns an order of the points and the parts' bounds in it. Equal points are parted by position.
     """
-    return _halve_parts(points, np.arange(len(points)), np.array([0, len(points)]), size, random)
+    order, bounds = np.arange(len(points)), np.array([0, len(points)])
+    keys, scratch = np.empty(len(order)), np.empty((3, points.shape[1]), np.float32)
+    while (large := bounds[1:] - bounds[:-1] > size).any():
+        _project(points, order, bounds, large, random.random((len(large), 2)), keys, scratch)
+        order = order[keys.argsort(kind="stable")]
+        bounds = np.concatenate([bounds, (bounds[:-1] + bounds[1:])[large] // 2])
+        bounds.sort()
+    return order, bounds
+
+
+def in_turn(work: Callable[[int], None], parts: range) -> None:
+    for part in parts:
+        work(part)
 
 
 def divide(
-    points_of: Points, rows: Array, size: float, largest: int, random: np.random.Generator, run: Run
+    points_of: Points,
+    rows: Array,
+    size: float,
+    largest: int,
+    random: np.random.Generator,
+    rounds: int = 4,
+    run: Callable[[Callable[[int], None], range], None] = in_turn,
 ) -> list[Array]:
     """`rows` in parts of about `size`, and of `largest` at most.
 
-    A median cuts through whatever cluster lies there, so the rows then settle: each moves to the part with
-    the nearest mean. On trained product vectors a search then reads a tenth as many rows.
+    A median cuts through whatever cluster lies there, so the rows then settle: in each round every one moves
+    to the part with the nearest mean. On trained product vectors a search then reads a tenth as many rows.
     """
     if len(rows) <= size:
         return [rows]
     wanted = int(len(rows) / size * SAMPLE_PER_PART)
     sample = points_of(rows if wanted >= len(rows) else np.sort(random.choice(rows, wanted, replace=False)))
-    centre = sample.mean(axis=0)
+    centre = sample[:: len(sample) // 32 + 1].mean(axis=0)
     sample -= centre  # or a large common offset would swamp float32 distances
     order, bounds = halve(sample, size * len(sample) / len(rows), random)
     labels = np.empty(len(sample), np.int64)
     labels[order] = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    for _ in range(SETTLING_ROUNDS - 1):
-        labels = _nearest(sample.__getitem__, len(sample), _means(sample, labels), run)
-    means = _means(sample, labels)
-    if len(sample) == len(rows):
-        labels = _nearest(sample.__getitem__, len(rows), means, run)
-        order, bounds = _halve_parts(sample, *_grouped(labels), largest, random)
-        return np.split(rows[order], bounds[1:-1])
-    order, bounds = _grouped(_nearest(lambda some: points_of(rows[some]) - centre, len(rows), means, run))
+    means, halves = (
+        np.empty((len(bounds) - 1, len(centre)), np.float32),
+        np.empty(len(bounds) - 1, np.float32),
+    )
+
+    def label(first: int) -> None:
+        some = slice(first, first + BLOCK)
+        closeness = (sample[some] if len(labels) == len(sample) else points_of(rows[some]) - centre) @ means.T
+        closeness -= halves
+        closeness.argmax(axis=1, out=labels[some])
+
+    for rounds_left in reversed(range(rounds)):
+        _average(sample, labels, means, halves)
+        if not rounds_left:
+            labels = np.empty(len(rows), np.int64)
+        run(label, range(0, len(labels), BLOCK))
+    order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
     parts = []
-    for settled in np.split(rows[order], bounds[1:-1]):
-        for part in np.array_split(settled, -(-len(settled) // CHUNK)):
-            if len(part) <= largest:
-                parts.append(part)
+    for part in _cut(rows[order], np.unique(np.cumsum([0, *counts]))):
+        for chunk in [part] if len(part) <= CHUNK else np.array_split(part, len(part) // CHUNK + 1):
+            if len(chunk) <= largest:
+                parts.append(chunk)
             else:
-                order, bounds = halve(points_of(part), largest, random)
-                parts += np.split(part[order], bounds[1:-1])
+                order, bounds = halve(points_of(chunk), largest, random)
+                parts += _cut(chunk[order], bounds)
     return parts
 
 
-def _halve_parts(
-    points: Array, order: Array, bounds: Array, size: float, random: np.random.Generator
-) -> tuple[Array, Array]:
-    keys, scratch = np.empty(len(order)), np.empty((3, points.shape[1]), np.float32)
-    while (large := np.diff(bounds) > size).any():
-        _project(points, order, bounds, large, random.random((len(large), 2)), keys, scratch)
-        order = order[np.argsort(keys, kind="stable")]
-        bounds = np.sort(np.concatenate([bounds, (bounds[:-1] + bounds[1:])[large] // 2]))
-    return order, bounds
-
-
-def _grouped(labels: Array) -> tuple[Array, Array]:
-    counts = np.bincount(labels)
-    return np.argsort(labels, kind="stable"), np.concatenate([[0], np.cumsum(counts[counts > 0])])
-
-
-def _means(points: Array, labels: Array) -> Array:
-    counts = np.bincount(labels)
-    sums = np.zeros((len(counts), points.shape[1]), np.float32)
-    _add_up(points, labels, sums)
-    means: Array = sums[counts > 0] / counts[counts > 0, None].astype(np.float32)
-    return means
-
-
-def _nearest(points_at: Callable[[slice], Array], count: int, means: Array, run: Run) -> Array:
-    labels = np.empty(count, np.int64)
-    halves = np.einsum("ij,ij->i", means, means) / 2
-    step = 1024
-
-    def label(first: int) -> None:
-        closeness = points_at(slice(first, first + step)) @ means.T
-        closeness -= halves
-        closeness.argmax(axis=1, out=labels[first : first + step])
-
-    run(label, range(0, count, step))
-    return labels
+def _cut(rows: Array, bounds: Array) -> list[Array]:
+    return [rows[start:stop] for start, stop in pairwise(bounds.tolist())]
 
 
 @kernel
-def _add_up(points: Array, labels: Array, sums: Array) -> None:
+def _average(points: Array, labels: Array, means: Array, halves: Array) -> None:
+    """Write each label's mean, and half its squared length: infinity if no point has the label."""
+    for label in range(len(means)):
+        halves[label] = 0
+        for d in range(means.shape[1]):
+            means[label, d] = 0
     for point in range(len(points)):
         label = labels[point]
-        for d in range(points.shape[1]):
-            sums[label, d] += points[point, d]
+        halves[label] += 1
+        for d in range(means.shape[1]):
+            means[label, d] += points[point, d]
+    for label in range(len(means)):
+        count, square = halves[label], np.float32(0)
+        for d in range(means.shape[1]):
+            means[label, d] /= max(count, np.float32(1))
+            square += means[label, d] * means[label, d]
+        halves[label] = square / 2 if count else np.inf
 
 
 @helper

@@ -8,9 +8,10 @@ from foldin.arrays import Array, grown, spans
 from foldin.index.calibration import COUNT, FEW_ROWS, calibrate
 from foldin.index.checks import LARGEST_VALUE
 from foldin.index.exact import inverse_lengths
-from foldin.index.nodes import BUILT, LATE, LEAF_LIMIT, Nodes, Slots, decoded, describe, place, reserve
+from foldin.index.nodes import BUILT, LATE, LEAF_LIMIT, Nodes, Slots, correct_lengths, decoded, describe, place, reserve
 from foldin.index.planting import FIRST_NODE, plant
-from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, PerThread, compiled_search
+from foldin.index.scratch import PerThread
+from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, compiled_search
 from foldin.index.source import Source
 from foldin.index.splits import halve
 
@@ -58,6 +59,7 @@ class Trees:
         usual = float(np.median(slots.spreads[nodes.slots[leaves]])) if len(leaves) else 0.0
         biased = source.biases is not None and bool(source.biases.any())
         trees = cls(dim, cosine, length, biased, usual, slots, nodes, row_slots)
+        trees._correct(held.astype(np.int32))
         trees._calibrate(source)
         return trees
 
@@ -68,7 +70,7 @@ class Trees:
             nonlocal current
             if reach != current:
                 reaches[:], current = shape * reach, reach
-            return self.best(query.astype(np.float32), COUNT, 1.0, banned_rows=banned_rows.astype(np.int32))[0]
+            return self.best(query, COUNT, 1.0, banned_rows=banned_rows)[0]
 
         current = 1.0
         reach = calibrate(source, search_with, REACHES) if len(source.rows) > FEW_ROWS else CAUTIOUS_REACH
@@ -115,6 +117,7 @@ class Trees:
             done, full = place(
                 self.slots, self.nodes, self.row_slots, rows, points, self.usual_spread, scratch
             )
+            self._correct(self.row_slots[rows[:done]])
             rows, points = rows[done:], points[done:]
             if len(rows):
                 self._make_room(full)
@@ -138,6 +141,7 @@ class Trees:
         for array in self.nodes:
             array[sibling] = array[node]
         points = decoded(self.slots, held, self.dim) + decoded(self.slots, np.array([slot]), self.dim)
+        points[:, -1] *= not self.cosine  # there a bias only corrects rounding
         order, bounds = halve(points, size - 1, np.random.default_rng(sibling))
         points, children, spreads = (
             points[order],
@@ -163,6 +167,12 @@ class Trees:
             if self.nodes.heights[half]:  # its rows lie around its children's means, not on them
                 own = self.nodes.slots[half]
                 self.slots.spreads[own] = np.hypot(self.slots.spreads[own], inner.mean())
+            else:
+                self._correct(self._held(half))
+
+    def _correct(self, row_slots: Array) -> None:
+        if self.cosine:
+            correct_lengths(self.slots, self.nodes, row_slots, np.empty(self.dim + 1, np.float32))
 
     def _held(self, node: int) -> Array:
         start = self.nodes.starts[node]

@@ -87,7 +87,7 @@ def test_identical_vectors_give_balanced_trees_with_bounded_leaves(metric, value
 
 
 def test_taller_trees_take_over_when_there_would_be_too_many(monkeypatch):
-    monkeypatch.setattr(planting, "MOST_TREES", 2)
+    monkeypatch.setattr(planting, "MOST_TREES", 8)
     vectors, queries = np.split(clustered(np.random.default_rng(4), 20200), [20000])
 
     forest = Forest.build(vectors)

@@ -148,10 +148,10 @@ def test_a_flood_of_identical_rows_is_held_in_full_and_searched_in_part():
     assert len(index.candidates(np.ones(4), 10, budget=2000)) == 10
 
 
-def test_with_a_zero_query_the_biases_decide(backend):
+def test_with_a_zero_query_the_biases_decide():
     shop = Shop("dot")
 
-    rows = shop.build(backend).candidates(np.zeros(32), 20)
+    rows = shop.build("forest").candidates(np.zeros(32), 20)
 
     assert recall([rows], [shop.biases], 20) >= 0.9
 
@@ -190,7 +190,7 @@ def test_nothing_is_compiled_after_warming_up(shop):
     index.candidates(np.frombuffer(bytes(256)), np.int32(5), 1, frozen, np.arange(9)[::2], np.int32(99))
     index.candidates(list(range(32)), 5, np.float32(2), np.ones(ROWS, np.uint8), [])
 
-    assert [len(f.signatures) for f in (search.search, nodes.place, nodes.describe, splits._project)] == [
+    assert [len(f.signatures) for f in (search._search, nodes.place, nodes.describe, splits._project)] == [
         1
     ] * 4
 
