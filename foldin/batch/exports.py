@@ -9,28 +9,24 @@ import numpy as np
 import orjson
 
 from foldin import limits
-from foldin.arrays import Array, spans
+from foldin.arrays import Array
 from foldin.batch.mapping import mapper
 from foldin.catalogue.language import Parser
-from foldin.catalogue.selections import Selection, select
+from foldin.catalogue.selections import select
 from foldin.corpus import AVAILABLE, UNAVAILABLE, Corpus
 from foldin.errors import InvalidInput
-from foldin.index import top_n
 from foldin.keys import USERS
 from foldin.keytable import MISSING
 from foldin.progress import Progress, quiet
+from foldin.ranking.exhaustive import Tops, tops_for_items, tops_for_users
 from foldin.ranking.features import described_features
 from foldin.ranking.indexes import ItemIndexes
-from foldin.ranking.picking import admitted, best_allowed
-from foldin.ranking.seen import withheld
-from foldin.scoring import Batch
 from foldin.snapshot import Snapshot
 
 QUERIES_PER_TASK = 1_024
 EMBEDDINGS_PER_BATCH = 20_000
 
 Columns = dict[str, Any]
-Tops = tuple[Array, Array, Array]  # rows and scores by query and rank, and which queries the model answered
 
 
 @dataclass
@@ -44,10 +40,9 @@ class Job:
     exclude_seen: bool = True
     seen_types: list[str] | None = None  # in place of `exclude_seen`
 
-    def eligible(self) -> Selection:
-        return select(
-            self.snapshot.corpus, self.snapshot.catalogue, Parser().parse(orjson.loads(self.filter))
-        )
+    def allowed(self) -> Array:
+        condition = Parser().parse(orjson.loads(self.filter))
+        return select(self.snapshot.corpus, self.snapshot.catalogue, condition).mask
 
 
 def _job(snapshot: Snapshot, n: int, filter: dict[str, Any] | None, threads: int) -> Job:
@@ -60,41 +55,14 @@ def _job(snapshot: Snapshot, n: int, filter: dict[str, Any] | None, threads: int
     return Job(replace(snapshot, indexes=ItemIndexes()), n, orjson.dumps(filter).decode(), threads)
 
 
-def _tops(job: Job, batch: Batch, bounds: Array, banned: Array, **scoring: Any) -> Tops:
-    """Query k may not have `banned[bounds[k]:bounds[k + 1]]`. One with no signal gets what is popular."""
-    scorer, allowed = job.snapshot.scorer, job.eligible().mask
-    rows, scores = top_n(
-        batch.vectors,
-        scorer.vectors,
-        job.n,
-        allowed=allowed,
-        excluded=(bounds, banned),
-        adjust=batch.adjust,
-        threads=job.threads,
-        **scoring,
-    )
-    if len(strangers := np.flatnonzero(~batch.answered)):
-        depth = job.n + int(np.diff(bounds)[strangers].max())
-        popular, _ = best_allowed(allowed, scorer.popularity, job.snapshot.corpus.items.keys, depth)
-        rows[strangers] = MISSING
-        for query in strangers.tolist():
-            found = admitted(popular, allowed, banned[bounds[query] : bounds[query + 1]])[: job.n]
-            rows[query, : len(found)], scores[query, : len(found)] = found, scorer.popularity[found]
-    return rows, scores, batch.answered
-
-
 def _neighbours(job: Job, items: Array) -> Tops:
-    batch = job.snapshot.scorer.like_items(job.snapshot.corpus, items)
-    return _tops(job, batch, np.arange(len(items) + 1), items, metric="cosine")
+    return tops_for_items(job.snapshot.corpus, job.snapshot.scorer, items, job.n, job.allowed(), job.threads)
 
 
 def _favourites(job: Job, users: Array) -> Tops:
     corpus, scorer = job.snapshot.corpus, job.snapshot.scorer
-    starts, stops = corpus.histories.starts[users], corpus.histories.stops[users]
-    touches = corpus.histories.pool.take(spans(starts, stops))
-    flags = withheld(corpus, touches, job.exclude_seen if job.seen_types is None else job.seen_types)
-    bounds = np.append(0, np.cumsum(flags))[np.append(0, np.cumsum(stops - starts))]
-    return _tops(job, scorer.for_users(corpus, users), bounds, touches.items[flags], biases=scorer.biases)
+    exclude_seen = job.exclude_seen if job.seen_types is None else job.seen_types
+    return tops_for_users(corpus, scorer, users, job.n, job.allowed(), job.threads, exclude_seen)
 
 
 def _long_form(corpus: Corpus, subject: str, result: str, ids: list[str], tops: Tops) -> Columns:
@@ -125,7 +93,7 @@ def _ranked(
                 waiting.append(ids[start : start + QUERIES_PER_TASK])
                 yield rows[start : start + QUERIES_PER_TASK]
 
-    yield [], (np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32), np.zeros(0, np.bool_))
+    yield [], Tops(np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32), np.zeros(0, np.bool_))
     # A worker's own threads each take a task.
     with mapper(scheduler) as run:
         for tops in run(function, replace(job, threads=1) if scheduler else job, tasks()):
@@ -155,7 +123,7 @@ def similar(
     items, done = _listed_items(corpus), 0
     subjects = ((corpus.item_ids.take(rows), rows) for rows in _in_batches(items, QUERIES_PER_TASK))
     for ids, tops in _ranked(_neighbours, job, subjects, scheduler):
-        progress("Finding neighbours", done := done + len(ids), len(items))
+        progress("finding neighbours", done := done + len(ids), len(items))
         yield _long_form(corpus, "item_id", "similar_id", ids, tops)
 
 
@@ -186,7 +154,7 @@ def recommendations(
 
     total, done = corpus.count_users(), 0
     for ids, tops in _ranked(_favourites, job, map(known, user_id_batches), scheduler):
-        progress("Recommending", done := done + len(ids), max(total, done))
+        progress("recommending", done := done + len(ids), max(total, done))
         yield _long_form(corpus, "user_id", "item_id", ids, tops)
 
 
@@ -202,7 +170,7 @@ def embeddings(snapshot: Snapshot, progress: Progress = quiet) -> Iterator[Colum
         ("feature", features, corpus.feature_names, scorer.embeddings, scorer.feature_rows[:, scorer.dim]),
     ):
         for rows in _in_batches(every_row, EMBEDDINGS_PER_BATCH):
-            progress("Exporting embeddings", done := done + len(rows), len(items) + len(features))
+            progress("exporting embeddings", done := done + len(rows), len(items) + len(features))
             yield {
                 "kind": [kind] * len(rows),
                 "id": names.take(rows),

@@ -14,7 +14,7 @@ COORDINATE_COST = 0.4e-9  # of a vector that is scored
 ROW_COST = 0.5e-9  # of a pass over a mask or a column
 ID_COST = 1.5e-6
 PLACE_COST = 8e-6  # of each place down to the end of the page
-TOUCH_COST = 20e-9
+TOUCH_COST = 10e-9
 CHARACTER_COST = 0.1e-6
 SEARCH_COST = 100e-6
 
@@ -43,9 +43,10 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
         cost += CHARACTER_COST * len(orjson.dumps(record))
     if isinstance(query, RecommendQuery):
         cost += ID_COST * len(query.item_ids or ())
-        user = MISSING if query.user_id is None else corpus.user_row(query.user_id)
-        if user != MISSING:
-            cost += TOUCH_COST * int(corpus.histories.stops[user] - corpus.histories.starts[user])
-        elif not query.item_ids:
-            cost += ROW_COST * items
+        if cost + TOUCH_COST * items > SLOW:  # otherwise no history can be long enough to matter
+            user = MISSING if query.user_id is None else corpus.user_row(query.user_id)
+            touches = (
+                0 if user == MISSING else int(corpus.histories.stops[user] - corpus.histories.starts[user])
+            )
+            cost += TOUCH_COST * touches if touches or query.item_ids else ROW_COST * items
     return cost > SLOW

@@ -1,26 +1,33 @@
 """The two indexes over the items' vectors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from foldin.arrays import Array
 from foldin.corpus import DELETED, Corpus
 from foldin.index import Index
+from foldin.keytable import MISSING
 from foldin.progress import Progress, quiet
-from foldin.scoring import Scorer
+from foldin.ranking.exhaustive import Tops, tops_for_items, tops_for_users
+from foldin.ranking.seen import seen_rows
+from foldin.ranking.shortlists import TUNED_DEPTH, Shortlists
+from foldin.scoring import Query, Scorer
 from foldin.settings import Settings
 
-SAMPLED_QUERIES = 500
-STAGE = "Building indexes"
+SAMPLED_QUERIES = 500  # that tune an index
+TRIED_QUERIES = 128  # of those, that tune its shortlists
+STAGE = "building indexes"
 
 
 @dataclass
 class ItemIndexes:
     """Without them, every eligible item is scored."""
 
-    cosine: Index | None = None  # for items like an item
-    dot: Index | None = None  # for items that suit a user
+    cosine: Shortlists | None = None  # for items like an item
+    dot: Shortlists | None = None  # for items that suit a user
 
     @classmethod
     def build(
@@ -30,38 +37,43 @@ class ItemIndexes:
         rows = np.flatnonzero(corpus.item_status != DELETED).astype(np.int32)
         if len(rows) < settings.index_from or not scorer.trained:
             return cls()
-        backend, threads = settings.index, settings.threads
+        threads, allowed = settings.threads, corpus.eligible.view(np.bool_)
+        build = partial(Index.build, scorer.vectors, rows=rows, backend=settings.index, threads=threads)
         progress(STAGE, 0, 2)
-        items = scorer.vectors[_sampled(rows)]
-        cosine = Index.build(
-            scorer.vectors, "cosine", queries=items, rows=rows, backend=backend, threads=threads
+        items = _sampled(rows)
+        cosine = Shortlists(build("cosine", queries=scorer.vectors[items]))
+        items = items[:TRIED_QUERIES]
+        asked = ((scorer.like_item(corpus, row), np.array([row], np.int32)) for row in items.tolist())
+        cosine.tune(
+            _trials(asked, tops_for_items(corpus, scorer, items, TUNED_DEPTH, allowed, threads)), allowed
         )
+
         progress(STAGE, 1, 2)
-        dot = Index.build(
-            scorer.vectors,
-            "dot",
-            biases=scorer.biases,
-            queries=_user_vectors(corpus, scorer),
-            rows=rows,
-            backend=backend,
-            threads=threads,
+        users = _sampled(np.flatnonzero(corpus.histories.stops > corpus.histories.starts))
+        batch = scorer.for_users(corpus, users)
+        vectors = batch.vectors[batch.answered] if batch.answered.any() else None
+        dot = Shortlists(build("dot", biases=scorer.biases, queries=vectors))
+        users = users[:TRIED_QUERIES]
+        asked = ((scorer.for_user(corpus, row), seen_rows(corpus, row, True)) for row in users.tolist())
+        dot.tune(
+            _trials(asked, tops_for_users(corpus, scorer, users, TUNED_DEPTH, allowed, threads)), allowed
         )
         progress(STAGE, 2, 2)
         return cls(cosine, dot)
 
     def update(self, scorer: Scorer, rows: Array) -> None:
         """Follow the scorer's new or moved vectors."""
-        if len(rows) and self.cosine is not None and self.dot is not None:
+        if len(rows) and self.cosine and self.dot:
             vectors = scorer.vectors[rows]
-            self.cosine.update(rows, vectors)
-            self.dot.update(rows, vectors, scorer.biases[rows])
+            self.cosine.index.update(rows, vectors)
+            self.dot.index.update(rows, vectors, scorer.biases[rows])
 
 
 def _sampled(rows: Array) -> Array:
     return np.random.default_rng(0).choice(rows, min(len(rows), SAMPLED_QUERIES), replace=False)
 
 
-def _user_vectors(corpus: Corpus, scorer: Scorer) -> Array | None:
-    active = np.flatnonzero(corpus.histories.stops > corpus.histories.starts)
-    batch = scorer.for_users(corpus, _sampled(active))
-    return batch.vectors[batch.answered] if batch.answered.any() else None
+def _trials(asked: Iterator[tuple[Query | None, Array]], tops: Tops) -> Iterator[tuple[Query, Array, Array]]:
+    for (query, banned), best in zip(asked, tops.rows, strict=True):
+        if query is not None and best[0] != MISSING:
+            yield query, banned, best[best != MISSING]

@@ -11,15 +11,15 @@ from foldin.catalogue.selections import Selection, select
 from foldin.corpus import NO_ROWS, Corpus
 from foldin.errors import NotFound
 from foldin.features import TEXT_FIELD
-from foldin.index import Index
 from foldin.keytable import MISSING
 from foldin.ranking.boosts import Boosts
 from foldin.ranking.caps import Caps
 from foldin.ranking.explain import explanations
 from foldin.ranking.queries import ItemQuery, Ranked, Ranking, RecommendQuery, SimilarQuery
 from foldin.ranking.rules import rules_of
-from foldin.ranking.search import Popularity, Search
-from foldin.ranking.seen import withheld
+from foldin.ranking.search import Search
+from foldin.ranking.seen import seen_rows
+from foldin.ranking.shortlists import Shortlists
 from foldin.scoring import Query
 from foldin.snapshot import Snapshot
 
@@ -45,8 +45,7 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> Ranking:
     banned = session = _known_rows(corpus, query.item_ids, skipped) if query.item_ids else NO_ROWS
     user = MISSING if query.user_id is None else corpus.user_row(query.user_id)
     if user != MISSING:
-        history = corpus.histories.of(user)
-        seen = history.items[withheld(corpus, history, query.exclude_seen)]
+        seen = seen_rows(corpus, user, query.exclude_seen)
         banned = np.concatenate((seen, session)) if len(session) else seen
     subject = snapshot.scorer.for_user(corpus, user, session, query.user)
     return _ranking(snapshot, query, subject, snapshot.indexes.dot, banned, skipped)
@@ -69,7 +68,7 @@ def _ranking(
     snapshot: Snapshot,
     query: ItemQuery,
     subject: Query | None,
-    index: Index | None,
+    shortlists: Shortlists | None,
     banned: Array,
     skipped: list[str],
 ) -> Ranking:
@@ -78,10 +77,7 @@ def _ranking(
     eligible = select(corpus, catalogue, rules.filter)
     if query.exclude:
         banned = np.concatenate((banned, _known_rows(corpus, query.exclude, skipped)))
-    if subject is None:
-        search = Search(snapshot, Popularity(snapshot.scorer.popularity), None, eligible, banned)
-    else:
-        search = Search(snapshot, subject, None if query.exact else index, eligible, banned)
+    search = Search(snapshot, subject, None if query.exact else shortlists, eligible, banned)
     if query.candidates is not None:
         search.candidates = _known_rows(corpus, query.candidates, skipped)
     boosted = [(select(corpus, catalogue, condition), by) for condition, by in rules.boosts]

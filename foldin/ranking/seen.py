@@ -6,15 +6,22 @@ import numpy as np
 
 from foldin.arrays import Array
 from foldin.corpus import Corpus
-from foldin.histories import Touches
 
 
-def withheld(corpus: Corpus, touches: Touches, exclude_seen: bool | Sequence[str]) -> Array:
-    """A flag for each touch. A dislike always counts, and a bare impression only if its type is named."""
+def withheld(corpus: Corpus, positions: Array | slice, exclude_seen: bool | Sequence[str]) -> Array:
+    """Flags places in the pool of histories. A dislike always counts; a bare impression, only if named."""
+    pool = corpus.histories.pool
     flags: Array
     if exclude_seen is True:
-        flags = touches.weights != 0
+        flags = pool.weights[positions].astype(np.bool_)
     else:
         types = np.uint64(corpus.type_mask(exclude_seen or ()))
-        flags = (touches.weights < 0) | (touches.types & types != 0)
+        flags = (pool.weights[positions] < 0) | (pool.types[positions] & types != 0)
     return flags
+
+
+def seen_rows(corpus: Corpus, user: int, exclude_seen: bool | Sequence[str]) -> Array:
+    histories = corpus.histories
+    span = slice(histories.starts.item(user), histories.stops.item(user))
+    rows: Array = histories.pool.items[span][withheld(corpus, span, exclude_seen)]
+    return rows

@@ -34,7 +34,7 @@ def test_a_known_user_gets_their_kind_and_a_stranger_what_is_popular(shop):
 
 
 def test_an_unavailable_and_a_deleted_item_leave_an_answer_that_is_still_full(shop):
-    first, second, *rest = ids(ask(shop, user_id="ua0"))
+    first, second = ids(ask(shop, user_id="ua0", n=2))
 
     apply(shop, PutItems([{"id": first, "available": False}]), DeleteItems([second]))
 
