@@ -134,10 +134,11 @@ def test_what_a_user_knows_is_never_their_negative():
     assert np.sign(vectors(items, DIM)[1]).tolist() == [1] * 10 + [0] * 10 + [-1] * 10
 
 
-def test_threads_lose_none_of_their_private_updates():
+@pytest.mark.parametrize("idle_rows", [0, 9000])
+def test_threads_lose_none_of_their_private_updates(idle_rows):
     """With a tiny rate every slope stays at 1/2, so an accumulator counts the updates that reached it."""
     rng = np.random.default_rng(0)
-    users, items = new_table(500, DIM), new_table(3000, DIM)
+    users, items = new_table(500, DIM), new_table(3000 + idle_rows, DIM)
     samples = rng.integers(500, size=120_000), rng.integers(3000, size=120_000), rng.choice([-1, 1], 120_000)
     items[:, 17:19] = 1
     descent = Descent(Objective("logistic", DIM, 1e-9), Side(users), Side(items), *samples, 3000, threads=2)
@@ -145,7 +146,7 @@ def test_threads_lose_none_of_their_private_updates():
     descent.epoch(0)
     descent.epoch(1)
 
-    counted = np.isclose((items[:, 18] - 1) * 4, 2 * np.bincount(samples[1]), atol=0.01)
+    counted = np.isclose((items[:3000, 18] - 1) * 4, 2 * np.bincount(samples[1]), atol=0.01)
     assert counted.mean() > 0.95  # without locks, a few may collide
 
 

@@ -1,7 +1,7 @@
 """How threads share a table. They take no locks (Hogwild), and update the busiest rows privately.
 
 Threads that write to one tag's row spend their time passing its cache lines around. So each keeps its own
-copy of such rows, and merges its progress into the table every few dozen updates.
+copy of such rows, and merges its progress into the table every hundred or so updates.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from foldin.trainer.descent.losses import ONE
 from foldin.trainer.descent.tables import EXTRAS, Side, plain
 
 # Updates of one row, by all threads together, between a thread's merges. Many more would overshoot.
-UNMERGED = 128
+UNMERGED = 256
 # Copying a row pays from this many updates by each thread in an epoch.
 BUSY = 16
 MAX_COPIED_BYTES = 16 << 20
@@ -44,14 +44,16 @@ class Share:
         # For each busy feature: its shared row, its copy, and the copy as it was last merged.
         self.merges = np.column_stack([addresses[busy], *_addresses(self._copies).reshape(2, -1)])
         addresses[busy] = self.merges[:, 1]
+        whole = len(busy) == len(side.table)
+        self._table = side.table  # kernels hold only its address
         self.rows = Rows(
-            side.table,
+            self._copies if whole else side.table,
             plain(starts, np.int64),
             plain(stops, np.int64),
             plain(indices, np.int32),
             plain(weights, np.float32),
             plain(None, np.uint8) if side.touched is None else side.touched.view(np.uint8),
-            addresses,
+            addresses[:0] if whole else addresses,
         )
 
 
@@ -66,12 +68,18 @@ def busy_features(side: Side, visits: Array | None, threads: int) -> tuple[Array
     """
     if visits is None:
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    if side.features is not None:
+    if side.features is None:
+        uses = np.pad(visits, (0, len(side.table) - len(visits)))
+    else:
         starts, stops = side.features.starts[: len(visits)], side.features.stops[: len(visits)]
-        visits = np.bincount(side.features.indices[spans(starts, stops)], np.repeat(visits, stops - starts))
-    busy = np.flatnonzero(visits >= BUSY * threads)
-    busy = np.sort(busy[np.argsort(-visits[busy])[: MAX_COPIED_BYTES // (2 * side.table.strides[0])]])
-    return busy, (visits[busy] // max(UNMERGED, 8 * threads)).astype(np.intp)
+        features = side.features.indices[spans(starts, stops)]
+        uses = np.bincount(features, np.repeat(visits, stops - starts), len(side.table))
+    busy, room = np.flatnonzero(uses >= BUSY * threads), MAX_COPIED_BYTES // (2 * side.table.shape[1] * 4)
+    if len(uses) <= min(room, 2 * len(busy)):
+        busy = np.arange(len(uses))  # with the whole table copied, no address has to be looked up
+    elif len(busy) > room:
+        busy = np.sort(busy[np.argpartition(-uses[busy], room)[:room]])
+    return busy, (uses[busy] // max(UNMERGED, 8 * threads)).astype(np.intp)
 
 
 def timetable(counts: Array) -> Array:
