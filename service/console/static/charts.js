@@ -1,7 +1,7 @@
 // Charts. Shapes stretch with the page and labels are ordinary text, so both stay sharp on a phone.
 
 import { el, styled, svg } from "./dom.js";
-import { precise, short } from "./format.js";
+import { short } from "./format.js";
 
 const PLOT = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 
@@ -43,5 +43,6 @@ export function lineChart(description, points, xName) {
   const place = ([x, y]) => `${(100 * (x - xs[0])) / (xs.at(-1) - xs[0] || 1)},${(100 * (high - y)) / (high - low)}`;
   const line = svg("path", { class: "line", d: `M${points.map(place).join("L")}h0` });
   const ends = [...new Set([xs[0], xs.at(-1)])].map((x) => `${xName} ${x}`);
-  return frame(description, [high, (high + low) / 2, low].map(precise), ends, line);
+  const decimals = Math.max(1 - Math.floor(Math.log10(high - low)), 0);
+  return frame(description, [high, (high + low) / 2, low].map((y) => y.toFixed(decimals)), ends, line);
 }

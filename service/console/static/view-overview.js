@@ -11,16 +11,17 @@ import { firstSteps } from "./welcome.js";
 
 const POLL_MS = 2000;
 const POLLS_PER_OVERVIEW = 15;
-const STATES = { idle: "Up to date", training: "Training", stalled: "Stalled" };
+const STATES = { idle: "Up to date", training: "Training", stalled: "Stalled", failed: "Failed" };
 
 function tiles(model) {
   const tile = (name, value, note) => el("div.tile", {}, el("dt", {}, name), el("dd", {}, value, note && el("small", {}, note)));
+  const state = model.state === "idle" && model.error ? "failed" : model.state;
   const lag = model.pending ? `${whole(model.pending)} to learn, ${duration(model.lag_seconds)} behind` : "no lag";
   return el(
     "dl.tiles",
     {},
     ["items", "users", "interactions"].map((name) => tile(phrase(name), whole(model[name]))),
-    tile("Model", el(`span.state.${model.state}`, {}, STATES[model.state]), lag),
+    tile("Model", el(`span.state.${state}`, {}, STATES[state]), lag),
   );
 }
 
