@@ -1,5 +1,7 @@
 """`foldin up`, filled with a real shop's data."""
 
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +18,7 @@ from foldin.store.notes import get_note, put_note
 from foldin.store.training import read_training
 
 NOTE = "demo"
+COMPILE = "from foldin.trainer.learner import warm_up; warm_up()"
 HOUSEHOLD = "1228"
 HOT_DOG_BUNS = "1098066"
 
@@ -56,12 +59,20 @@ def _load(stack: Stack) -> None:
     source = journey.data_folder()
     print("Loading Complete Journey, a year of grocery purchases published by 84.51°.", flush=True)
     started = time.monotonic()
-    with progress_bars() as progress:
-        journey.load(stack.engine, stack.settings, source, progress)
-    with transaction(stack.engine) as conn:
-        put_note(conn, NOTE, True)
-        purchases = log.head(conn)[1].stored
-    print(f"Loaded {purchases:,} purchases in {time.monotonic() - started:.0f} s. Training.", flush=True)
+    # The trainer must not start on half of the data, but its kernels can be compiled meanwhile.
+    compiler = subprocess.Popen([sys.executable, "-P", "-c", COMPILE], stderr=subprocess.DEVNULL)
+    try:
+        with progress_bars() as progress:
+            journey.load(stack.engine, stack.settings, source, progress)
+            with transaction(stack.engine) as conn:
+                put_note(conn, NOTE, True)
+                purchases = log.head(conn)[1].stored
+            print(f"Loaded {purchases:,} purchases in {time.monotonic() - started:.0f} s.", flush=True)
+            progress("compiling, this once", 0, None)
+            compiler.wait()
+    finally:
+        compiler.kill()
+    print("Training a model.", flush=True)
 
 
 def _serves_a_model(stack: Stack) -> bool:

@@ -13,7 +13,8 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 SOAK_SECONDS = 20 * 60
 TASTES = 10
 ALL_BUT_EVENTS = """
-    SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables WHERE relname != 'interactions'"""
+    SELECT sum(pg_total_relation_size(relid))::bigint
+    FROM pg_stat_user_tables WHERE relname != 'interactions'"""
 
 
 def items(count):
