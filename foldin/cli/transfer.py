@@ -60,8 +60,9 @@ def _print_import(report: Report, kind: str, dry_run: bool) -> None:
         print(f"Note: {_printable(note)}")
     if report.bad:
         print(f"Skipped {report.bad:,} bad row{'s' * (report.bad > 1)}:\n{report.listed_bad_rows(5)}")
+    noun = kind.removesuffix("s") if report.stored == 1 else kind
     counts = [
-        f"{report.stored:,} {kind} {'would be ' * dry_run}stored",
+        f"{report.stored:,} {noun} {'would be ' * dry_run}stored",
         f"{report.unchanged:,} already there",
     ]
     counts += [f"{report.retired:,} {'would be ' * dry_run}retired"] * bool(report.retired)

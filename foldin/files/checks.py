@@ -15,6 +15,7 @@ TYPES: TypeAdapter[Any] = TypeAdapter(list[records.Type | None])
 WEIGHTS: TypeAdapter[Any] = TypeAdapter(list[records.Weight | None])
 TIMESTAMPS: TypeAdapter[Any] = TypeAdapter(list[records.Timestamp | None])
 SHORT = r"^[ -~]{1,100}$"
+LIKE_BLANKS = ["NULL", "null", "\\N", "NaN", "nan", "None", "#N/A", "undefined"]
 POINT_ZERO = r"^([0-9]+)\.0+$"
 ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
 
@@ -76,6 +77,8 @@ class Checks:
             ids = ids.str.replace(POINT_ZERO, "$1")
         elif ids.head(1_000).str.contains(POINT_ZERO).any():
             report.note(f"{column} has ids that end in .0, and they stay so; --trim-ids reads 12.0 as 12")
+        if not typed and len(blanks := ids.filter(ids.is_in(LIKE_BLANKS))):
+            report.note(f"{column} has the id {blanks[0]}; if that stands for no id, make those cells blank")
         if not typed:
             self.refuse(
                 column, ids, ids.str.contains(ROUNDED), "was rounded by a spreadsheet; save it as text"

@@ -43,7 +43,7 @@ def matching(names: Sequence[str], wanted: str) -> list[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(quoted, names[:40]))
+    return ", ".join(map(quoted, names[:40])) or "none"
 
 
 def named(names: Sequence[str], wanted: Sequence[str], flag: str) -> list[str]:
@@ -58,22 +58,23 @@ def named(names: Sequence[str], wanted: Sequence[str], flag: str) -> list[str]:
     return found
 
 
-def find_fields(kind: Kind, names: Sequence[str], options: Options) -> dict[str, str]:
-    """The column of each field that has one. For items and users, `map` may also rename a column."""
-    found = {field: match for field, column in options.map.items() for match in matching(names, column)[:1]}
+def _candidates(kind: Kind, names: Sequence[str], options: Options) -> dict[str, list[str]]:
+    found = {field: matching(names, column) for field, column in options.map.items()}
     spoken_for = [*options.ignore, *options.features, *options.text, *options.attributes, *options.lists]
     taken = {plain(part) for value in spoken_for for part in (value, *value.split(","))}
     for field, other_names in FIELDS[kind].items():
-        if field in options.map:
-            continue
-        free = [name for name in names if name not in found.values()]
-        if field not in REQUIRED[kind]:
-            free = [name for name in free if plain(name) not in taken]
-        matches = matching(free, field)
-        others = [name for other in other_names for name in matching(free, other)]
-        if len(matches or others) == 1:
-            (found[field],) = matches or others
+        if field not in found:
+            free = [name for name in names if [name] not in found.values()]
+            free = [name for name in free if field in REQUIRED[kind] or plain(name) not in taken]
+            found[field] = matching(free, field) or [
+                name for other in other_names for name in matching(free, other)
+            ]
     return found
+
+
+def find_fields(kind: Kind, names: Sequence[str], options: Options) -> dict[str, str]:
+    """The column of each field that has one. For items and users, `map` may also rename a column."""
+    return {field: found[0] for field, found in _candidates(kind, names, options).items() if len(found) == 1}
 
 
 def check_fields(kind: Kind, names: Sequence[str], options: Options) -> None:
@@ -81,13 +82,13 @@ def check_fields(kind: Kind, names: Sequence[str], options: Options) -> None:
     for field, column in options.map.items():
         named(names, [column], f"--map {field}:")
     named(names, options.ignore, "--ignore")
-    found = find_fields(kind, names, options)
-    if missing := [field for field in REQUIRED[kind] if field not in found]:
+    candidates = _candidates(kind, names, options)
+    for field, found in candidates.items():
+        if len(found) > 1:
+            raise InvalidInput(f"{_listed(found)} could each be {field}; choose with --map {field}=COLUMN")
+    if missing := [field for field in REQUIRED[kind] if not candidates[field]]:
         raise InvalidInput(
-            f"no one column of {_listed(names)} is named {' or '.join(missing)}. Say which it is with "
+            f"no column is named {' or '.join(missing)} among {_listed(names)}. Say which it is with "
             + " ".join(f"--map {field}=COLUMN" for field in missing)
             + f", or name the columns of a file with no header: --columns {','.join(REQUIRED[kind])},..."
         )
-    for field in FIELDS[kind].keys() - found.keys():
-        if len(matches := matching(names, field)) > 1:
-            raise InvalidInput(f"{_listed(matches)} could each be {field}; choose with --map {field}=COLUMN")

@@ -27,7 +27,8 @@ CLEAR_DATES = (
 # With dashes a short year could come first, so only slashes may have one.
 EITHER_ORDER = r"^([0-9]{1,2})(?:/([0-9]{1,2})/([0-9]{4}|[0-9]{2})|-([0-9]{1,2})-([0-9]{4}))\b"
 IS_DATE = (
-    rf"(?i){EITHER_ORDER}|^[0-9]{{4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}\b|^(?:[0-9]{{1,2}}\.){{2}}[0-9]{{4}}"
+    rf"(?i){EITHER_ORDER}|^[0-9]{{4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}(?:$|[ T])"
+    r"|^(?:[0-9]{1,2}\.){2}[0-9]{4}\b"
     rf"|^{WEEKDAY}(?:[0-9]{{1,2}}[-/ ]{MONTH}|{MONTH} [0-9]{{1,2}},?)[-/ ][0-9]{{2,4}}\b"
 )
 # Nearly every file has one of these, and Polars reads them several times faster than it matches a pattern.

@@ -26,6 +26,7 @@ from foldin.records import Record
 
 ROWS_PER_ID_IN_A_LOG = 5
 STRUCTURED = ("features", "attributes", "vector")  # in a table, these may be JSON text
+DUMPED_NULLS = ["NULL", "\\N"]  # as databases write them
 ROWS_AT_ONCE = 10_000
 
 
@@ -163,8 +164,10 @@ class DescriptionRows:
 
     def _spelt(self, checks: Checks, column: str, role: Role, cells: pl.Series) -> pl.Series:
         """Numbers and dates in one spelling."""
-        if self._typed or role.form in ("string", "list"):
+        if self._typed:
             return cells
+        if role.form in ("string", "list"):  # here a word such as None may be a value
+            return cells.replace(DUMPED_NULLS, None) if role.name else cells
         cells = without_no_values(cells)
         if role.form not in ("number", "date"):
             return cells
@@ -227,6 +230,8 @@ class DescriptionRows:
 
 def _from_json(role: Role, cell: str) -> Any:
     value = orjson.loads(cell)
+    if role.name is None and role.form == "boolean":
+        return forms.truth(str(value))
     if not isinstance(value, str):
         return cell if role.form == "string" else value
     if role.form == "list":

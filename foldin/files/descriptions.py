@@ -59,7 +59,8 @@ def _retire(engine: Engine, job: Job, listed: Array) -> None:
 
 def import_descriptions(engine: Engine, paths: Sequence[Path], job: Job) -> None:
     options, report, spool = job.options, job.report, Spool(job.scratch)
-    listed, unnamed, count = [], 0, 0
+    listed: list[Array] = []
+    unnamed = count = 0
     with transaction(engine) as conn:
         lengths = transfer.vector_lengths(conn)
     for path in paths:

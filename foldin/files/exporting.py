@@ -18,9 +18,9 @@ from foldin.store import consistent_view, items, log, transfer, users
 
 # Features and attributes differ in name and type from record to record, so in a table they are JSON.
 AS_JSON = ("features", "attributes")
-USER_COLUMNS = pl.Schema({"id": pl.String, "features": pl.String, "text": pl.String})
+USER_COLUMNS = pl.Schema(dict.fromkeys(["id", "features", "text"], pl.String))
 ITEM_COLUMNS = pl.Schema(
-    {**USER_COLUMNS, "vector": pl.List(pl.Float64), "attributes": pl.String, "available": pl.Boolean}
+    USER_COLUMNS | {"vector": pl.List(pl.Float64), "attributes": pl.String(), "available": pl.Boolean()}
 )
 
 

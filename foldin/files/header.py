@@ -53,9 +53,12 @@ def _header_row(rows: Sequence[list[str]], kind: Kind, options: Options) -> int 
     """The first row that names the required fields, and has only titles and notes above it."""
     found, fullest, width = [], 0, _usual_width(rows)[1]
     for at, row in enumerate(rows):
-        if fullest < max(_filled(row), 3) and find_fields(kind, row, options).keys() >= {*REQUIRED[kind]}:
+        named = find_fields(kind, row, options).keys()
+        # Otherwise a row of data with a cell such as ID could pass for the header.
+        stands_out = _filled(row) > fullest or len(named) == _filled(row) > 1
+        if stands_out and named >= {*REQUIRED[kind]}:
             found.append(at)
-        fullest = max(fullest, _filled(row))
+        fullest = max(fullest, _filled(row)) if any(row) else 0
     return max(found, key=lambda at: min(len(rows[at]), width), default=None)
 
 

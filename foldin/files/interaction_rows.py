@@ -8,7 +8,7 @@ import polars as pl
 
 from foldin.errors import InvalidInput
 from foldin.files.checks import TIMESTAMPS, TYPES, WEIGHTS, Checks
-from foldin.files.columns import FIELDS, REQUIRED, matching
+from foldin.files.columns import REQUIRED, plain
 from foldin.files.dates import Dates, from_epoch, in_range, is_clearly_epoch
 from foldin.files.numbers import Numbers, without_no_values
 from foldin.files.reading import Source
@@ -52,7 +52,7 @@ class InteractionRows:
         self._report.roles |= dict.fromkeys(names, "ignored") | {
             column: field for field, column in fields.items()
         }
-        unused = [name for other in FIELDS["interactions"]["timestamp"] for name in matching(names, other)]
+        unused = [name for name in names if plain(name).endswith(("date", "time", "timestamp", "edat"))]
         if "timestamp" not in fields:
             hint = f"; choose one with --map timestamp={unused[0]}" if unused else ""
             self._report.note(

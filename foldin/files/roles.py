@@ -78,7 +78,7 @@ def _is(name: str, vocabulary: frozenset[str]) -> bool:
 
 
 def _share(cells: pl.Series, pattern: str) -> float:
-    return cells.str.contains(pattern).sum() / max(len(cells), 1)
+    return int(cells.str.contains(pattern).sum()) / max(len(cells), 1)
 
 
 def _guess(name: str, form: Form, cells: pl.Series, for_users: bool) -> tuple[str, ...]:
@@ -93,8 +93,8 @@ def _guess(name: str, form: Form, cells: pl.Series, for_users: bool) -> tuple[st
         return ()
     if form in ("list", "json"):
         return ("features",)
-    if form == "number":  # that of a column with no name, and no two alike, is a data frame's index
-        return ("attributes",) if unique and name.isdecimal() else ("features",)
+    if form == "number":  # a first column with no name, and no two cells alike, is a data frame's index
+        return ("attributes",) if name == "1" and cells.is_unique().all() else ("features",)
     if _is(name, TITLES) and not for_users:
         return ("text", "attributes")
     if (
@@ -109,8 +109,8 @@ def _guess(name: str, form: Form, cells: pl.Series, for_users: bool) -> tuple[st
 def _form(name: str, tally: Tally | None, cells: pl.Series) -> Form:
     """With no tally the cells are JSON."""
     starts: dict[Form, str] = {"number": "^[-0-9]", "boolean": "^[tf]", "list": r"^\[", "json": r"^\{"}
-    forms = (form for form, start in starts.items() if _share(cells, start) > 0.5)
-    form = tally.form if tally else next(forms, "as it is")
+    forms = [form for form, start in starts.items() if _share(cells, start) > 0.5]
+    form: Form = tally.form if tally else forms[0] if forms else "as it is"
     last_word = "".join(_name_words(name)[-1:])
     if form == "number" and (last_word in CODES or last_word.endswith("code")):
         return "string"
@@ -129,7 +129,7 @@ def _is_whole_field(field: str, cells: pl.Series, is_json: bool) -> bool:
 
 
 def _role(name: str, flags: set[str], tally: Tally | None, cells: pl.Series, for_users: bool) -> Role:
-    parts = tuple(part for part in ("features", "text", "attributes") if part in flags)
+    parts: tuple[str, ...] = tuple(part for part in ("features", "text", "attributes") if part in flags)
     form: Form = "list" if "lists" in flags else "string" if "strings" in flags else _form(name, tally, cells)
     if not parts:
         texts = cells if tally else cells.str.strip_chars('"')
@@ -161,8 +161,8 @@ def choose_roles(
         elif "ignore" in flags:
             roles[column] = Role(name, ())
         elif column in renamed and name in FIELDS[kind] and _is_whole_field(name, cells, is_json):
-            roles[column] = Role(None, (name,), WHOLE_FORMS.get(name, "json") if tally else "as it is")
-        elif tally and not tally.counts["filled"] and not asked:
+            roles[column] = Role(None, (name,), "as it is" if is_json else WHOLE_FORMS.get(name, "json"))
+        elif tally and not tally.values and not asked:
             roles[column] = Role(name, (), reason="it is empty")
         elif column in varying and not asked:
             roles[column] = Role(name, (), reason="it differs among the rows of one id")

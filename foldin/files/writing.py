@@ -78,7 +78,7 @@ def _json_lines(frame: pl.DataFrame) -> bytes:
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes], scratch: Path) -> None:
-    parts = []
+    parts: list[Path] = []
     for frame in frames:
         parts.append(scratch / f"{len(parts)}.arrow")
         frame.write_ipc(parts[-1], compression="lz4")

@@ -150,3 +150,18 @@ def test_records_that_http_would_refuse_are_bad_rows(shop):
     report = shop.load("items", records, skip_bad_rows=True)
 
     assert ([row.line for row in report.bad_rows], report.stored) == ([2, 3, 4, 5, 6, 7], 1)
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(shop):
+    with pytest.raises(Refused, match="no column is named id among 'name', 'country'"):
+        shop.load("users", "name,country\nAnn,ID\nBo,DE\n")
+
+
+def test_a_database_dump_keeps_its_nulls_and_its_times_are_no_features(shop):
+    shop.load("items", "id,brand,seen\na,NULL,2024-01-31T10:00:00+01:00\nb,None,\\N\nc,Acme,\n")
+
+    assert shop.stored("items") == [
+        {"id": "a", "attributes": {"seen": "2024-01-31T09:00:00Z"}},
+        {"id": "b", "features": {"brand": "None"}},
+        {"id": "c", "features": {"brand": "Acme"}},
+    ]

@@ -162,6 +162,7 @@ def test_json_lines_are_checked_as_http_checks_them(read):
         (b"PAR1 and no more", "rows.parquet", "cannot be read"),
         ('[{"user_id": 1}]', "rows.json", "one record a line"),
         ("user_id,item_id,Weight,WEIGHT\n1,2,3,4", "rows.csv", "--map weight=COLUMN"),
+        ("user_id,item_id,date,time\n1,2,3,4", "rows.csv", "--map timestamp=COLUMN"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(read, content, name, cause):
