@@ -36,13 +36,13 @@ class Snapshot:
         if isinstance(change, Learned):
             if change.generation == self.generation and len(change.patch):
                 moved = self.scorer.apply(self.corpus, packing.loads(Patch, change.patch.data))
-                self.indexes.update(self.scorer, moved)
+                self.indexes.update(self.scorer, moved, self.corpus)
                 self.learned_at = entry.position.seq
         else:
             described = self.corpus.apply(change)
             self.catalogue.apply(self.corpus, change)
             self.scorer.refresh(self.corpus, described)
-            self.indexes.update(self.scorer, described)
+            self.indexes.update(self.scorer, described, self.corpus)
             if isinstance(change, NewInteractions):
                 self.scorer.count(self.corpus, self.corpus.rows_of(change)[1])
             elif isinstance(change, DeleteUser):

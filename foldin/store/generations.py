@@ -39,7 +39,7 @@ def create_generation(conn: Connection, frozen: bytes, report: dict[str, Any]) -
             """INSERT INTO foldin.generations (format, trained_at, report, frozen)
                VALUES (%(format)s, now(), %(report)s::json, %(frozen)s) RETURNING id""",
             format=FORMAT,
-            report=orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY).decode(),
+            report=orjson.dumps(report, default=list, option=orjson.OPT_SERIALIZE_NUMPY).decode(),
             frozen=frozen,
         )
     )
