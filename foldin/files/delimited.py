@@ -30,10 +30,8 @@ def _literal(line: str, separator: str) -> list[str] | None:
     return [cell[1:-1] if cell.startswith('"') and cell.endswith('"') else cell for cell in cells]
 
 
-def _quoted_rows(
-    block: list[str], rest: TextIO, separator: str
-) -> tuple[list[list[str]], list[int], list[int]]:
-    """Rows, where each starts in `block`, and where broken ones do. The last row may extend `block`."""
+def _quoted_rows(block: list[str], rest: TextIO, separator: str) -> Iterator[tuple[int, list[str] | None]]:
+    """Where each row starts in `block`, and its cells unless it is broken. The last may extend `block`."""
 
     def lines(start: int) -> Iterator[str]:
         yield from map(block.__getitem__, range(start, len(block)))
@@ -41,24 +39,18 @@ def _quoted_rows(
             block.append(line)
             yield line
 
-    rows, starts, broken, at = [], [], [], 0
+    at = 0
     while at < len(block):
         first = at
         reader = csv.reader(lines(first), delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for row in reader:
-                rows.append(row)
-                starts.append(at)
+                yield at, row
                 if (at := first + reader.line_num) >= len(block):
                     break
         except csv.Error:  # go on from the next line, so that a stray quote swallows no other row
-            if cells := _literal(block[at], separator):
-                rows.append(cells)
-                starts.append(at)
-            else:
-                broken.append(at)
+            yield at, _literal(block[at], separator)
             at += 1
-    return rows, starts, broken
 
 
 class Delimited(Table):
@@ -94,17 +86,19 @@ class Delimited(Table):
         """A column for each name, by position, with each row's `line`, `width` and `excess` text."""
         lines, count, faults = pl.Series(block), len(self.names), []
         if len(self.separator) == 1 and lines.str.contains('"', literal=True).any():
-            rows, starts, broken = _quoted_rows(block, rest, self.separator)
-            faults = [(start + at, "has a quote that is not closed") for at in broken]
-            # One flat list, because Polars is slow to take a list of lists.
-            widths = pl.Series([len(row) for row in rows], dtype=pl.UInt32)
-            flat = [
-                cell for row in rows for cell in (row if len(row) == count else (row + [""] * count)[:count])
-            ]
-            columns = [pl.Series(flat[at::count], dtype=pl.String) for at in range(count)]
-            excess = pl.Series(["".join(row[count:]) for row in rows], dtype=pl.String)
-            numbers = pl.Series(starts, dtype=pl.Int64)
-        else:
+            flat, starts, lengths = [], [], []
+            for at, row in _quoted_rows(block, rest, self.separator):
+                if row is None:
+                    faults.append((start + at, "has a quote that is not closed"))
+                    continue
+                starts.append(at)
+                lengths.append(len(row))
+                flat += row if len(row) == count else (row + [""] * count)[:count]
+                flat.append("".join(row[count:]) if len(row) > count else "")
+            cells = pl.Series(flat, dtype=pl.String)
+            *columns, excess = (cells.gather_every(count + 1, at) for at in range(count + 1))
+            numbers, widths = pl.Series(starts, dtype=pl.Int64), pl.Series(lengths, dtype=pl.UInt32)
+        else:  # with no quote in sight, a row is a line, and Polars splits them all at once
             widths = lines.str.count_matches(self.separator, literal=True) + 1
             *columns, excess = lines.str.splitn(self.separator, count + 1).struct.unnest().fill_null("")
             numbers = pl.int_range(len(block), eager=True)

@@ -86,6 +86,8 @@ class InteractionRows:
             self._report.note("some rows have no type, weight or rating, and weigh 1")
 
     def _values(self, checks: Checks, field: str, column: str, cells: Cells) -> pl.Series:
+        if isinstance(cells, list) and field not in ("weight", "rating") and _types(cells) <= {str}:
+            cells = pl.Series(cells, dtype=pl.String)
         if field.endswith("id"):
             return checks.ids(column, cells, self._source.table.typed, self._options, self._report)
         if field == "timestamp":
@@ -101,7 +103,7 @@ class InteractionRows:
         return checks.valid(column, cells, WEIGHTS, pl.Float64)
 
     def _times(self, checks: Checks, column: str, cells: Cells) -> pl.Series:
-        series = cells if isinstance(cells, pl.Series) else _one_type(cells)
+        series = cells if isinstance(cells, pl.Series) else _numbers_or_marks(cells)
         if series.dtype == pl.String:
             cells = series if self._source.table.typed else without_no_values(series)
             times = self._dates.microseconds(cells)
@@ -141,9 +143,12 @@ class InteractionRows:
         return rows
 
 
-def _one_type(values: list[object]) -> pl.Series:
-    """JSON values as text or numbers. Of a mixture, only where the values are is kept."""
-    types = set(map(type, values)) - {type(None)}
-    if types <= {str} or types <= {int, float}:
-        return pl.Series(values, dtype=pl.String if types <= {str} else pl.Float64, strict=False)
+def _types(values: list[object]) -> set[type]:
+    return set(map(type, values)) - {type(None)}
+
+
+def _numbers_or_marks(values: list[object]) -> pl.Series:
+    """JSON numbers. Of a mixture of types, only where the values are is kept."""
+    if _types(values) <= {int, float}:
+        return pl.Series(values, dtype=pl.Float64, strict=False)
     return pl.Series([None if value is None else True for value in values], dtype=pl.Boolean)
