@@ -1,30 +1,41 @@
 """From learned rows and a corpus to a Scorer."""
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import lsqr
 
 from foldin.arrays import Array, grown
 from foldin.corpus import Corpus
 from foldin.scoring import Recipe, Scorer
 from foldin.scoring.lists import Lists
 from foldin.scoring.scorer import CHUNK
-from foldin.scoring.sums import bounds_of, weighted
+from foldin.scoring.sums import OUTLOOKS, bounds_of, weighted
 from foldin.trainer.events import popularity, read_events, shares
 from foldin.trainer.neighbours import find_neighbours, grouped
 from foldin.trainer.parameters import Parameters, dense_keys
 from foldin.trainer.weighting import idf_by_row
 
+OUTLOOK_ITEMS = 200_000  # the most that outlooks are fitted on
+RIDGE = 2.0
 CARRIERS = 128  # listed for each feature
 
 
-def _typical(corpus: Corpus, idf: Array, lately: Array) -> Array:
-    """The profile, at length one, of a user who touched what everyone did."""
-    profile, touched = np.zeros(len(idf)), np.flatnonzero(lately)
-    for rows in np.array_split(touched, len(touched) // 500_000 + 1):
-        described, _ = weighted(corpus.item_features, rows, idf)
-        profile += np.bincount(
-            described.features, described.weights * lately[rows][described.owners()], len(idf)
-        )
-    return profile / max(float(np.linalg.norm(profile)), 1e-12)
+def _outlooks(corpus: Corpus, idf: Array, counts: Array) -> Array:
+    """By feature: the profile of a user who touched what everyone did, and ridge regressions of popularity."""
+    touched = np.flatnonzero(counts[:, 0])
+    touched = touched[:: len(touched) // OUTLOOK_ITEMS + 1]
+    described, _ = weighted(corpus.item_features, touched, idf)
+    if not len(described.features):
+        return np.zeros(OUTLOOKS)
+    matrix = csr_array((described.weights, described.features, described.bounds), (len(touched), len(idf)))
+    counts = counts[touched]
+    lately = counts[:, 1:].mean(axis=1)
+    profile = matrix.T @ lately
+    slopes = [
+        lsqr(matrix, logs - logs.mean(), RIDGE**0.5, iter_lim=10)[0]
+        for logs in np.log1p([counts[:, 0], lately])
+    ]
+    return np.column_stack((profile / max(float(np.linalg.norm(profile)), 1e-12), *slopes))
 
 
 def _carriers(corpus: Corpus, biases: Array) -> Lists:
@@ -50,7 +61,7 @@ def assemble(corpus: Corpus, recipe: Recipe, parameters: Parameters, threads: in
         scorer.user_own = grown(scorer.user_own, len(corpus.users))
     for table, keys in (
         (scorer.own, corpus.items.keys),
-        (scorer.feature_rows[:, :-1], corpus.features.keys),
+        (scorer.feature_rows[:, :-OUTLOOKS], corpus.features.keys),
         (scorer.user_own, corpus.users.keys),
     ):
         for start in range(0, len(table), CHUNK):
@@ -58,7 +69,7 @@ def assemble(corpus: Corpus, recipe: Recipe, parameters: Parameters, threads: in
 
     events = read_events(histories, recipe.timed)
     scorer.counts[:], scorer.counted[:] = popularity(histories, events), histories.item_counts
-    scorer.feature_rows[:, -1] = _typical(corpus, scorer.idf, scorer.counts[:, 1:].mean(axis=1))
+    scorer.feature_rows[:, -OUTLOOKS:] = _outlooks(corpus, scorer.idf, scorer.counts)
     scorer.neighbours = find_neighbours(events, shares(histories, events), len(corpus.items), threads)
     del events
     scorer.refresh(corpus, np.arange(len(corpus.items)))

@@ -83,7 +83,7 @@ def _contests(
     rows = np.maximum(rivals, 0)
     distinct, places = np.unique(rows, return_inverse=True)
     sums, counts = scorer.sums(corpus, distinct)[0], scorer.live_counts(corpus, distinct)
-    by_item = np.column_stack((rarity(counts), item_terms(sums[:, -2], sums[:, -1], counts)))
+    by_item = np.column_stack((rarity(counts), item_terms(sums, counts)))
     terms, shortness = (
         np.empty((*rows.shape, 3 + by_item.shape[1]), np.float32),
         np.empty((len(rows), 1), np.float32),

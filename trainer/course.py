@@ -16,9 +16,9 @@ from foldin.trainer.events import Events
 from foldin.trainer.parameters import Parameters, dense_keys
 from foldin.trainer.softmax_kernel import Lessons, Sparse
 
-HALF_LIFE = 0.25  # of an interaction's weight as a target, as a share of all interactions
+HALF_LIFE = 0.2  # of an interaction's weight as a target, as a share of all interactions
 # A feature on this many items learns at half speed. At full speed, rare ones stand in for ids and overfit.
-HALF_RATE_CARRIERS = 10
+HALF_RATE_CARRIERS = 6
 PROJECTION_START = 0.5
 PROJECTION_RATE = 2.0
 

@@ -4,7 +4,7 @@ A model is trained with some interactions hidden, which choose its temperature, 
 The same model then carries on with all of them, so tuning costs little more than training.
 """
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ DEFAULT_EPOCHS, BLIND_EPOCHS = 20, 10  # with no validation, and with too little
 READINGS, PATIENCE = 15, 2
 FINAL_SHARE = 0.5
 # The more that users differ, the wider the range of logits they need. Any more than that overfits.
-FIRST_SHARPNESS, LEAST_SHARPNESS, MOST_SHARPNESS = 5.0, 3.5, 14.0
+FIRST_SHARPNESS, LEAST_SHARPNESS, MOST_SHARPNESS = 5.0, 4.5, 14.0
 BASE_SHARPNESS, SHARPNESS_PER_NAT = 2.0, 4.0
 SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
 REPORTED_PAIRS = 50_000_000  # of a question and an item, scored for each case in the report
@@ -89,7 +89,7 @@ def _first_recipe(corpus: Corpus, settings: ModelSettings, events: int) -> Recip
     small, unit = len(corpus.items) <= SMALL_CATALOGUE, settings.loss == "softmax"
     blend = Blend(reach=32_768 if small else 4_096)
     if not unit:
-        blend = replace(blend, embedding=Gate(0.7, 0.7), item=[0.5, 0, 0.3, 0.1, 0.1, 0, 0, 0])
+        blend = replace(blend, embedding=Gate(0.7, 0.7), item=[0.5, 0, 0.3, 0.1, 0.1, 0, 0, 0, 0, 0])
     return Recipe(
         settings.model_dump(),
         settings.dim or (128 if small and unit and events > 50_000 else 64),
@@ -185,4 +185,4 @@ def fit(
     chosen = {"loss": settings.loss, "dim": recipe.dim, "learning_rate": recipe.learning_rate}
     if recipe.unit:
         chosen["temperature"] = round(1 / recipe.sharpness, 3)
-    return recipe, parameters, chosen | report | {"blend": asdict(recipe.blend)}
+    return recipe, parameters, chosen | report | {"blend": recipe.blend.described()}

@@ -14,7 +14,7 @@ MOST_VISITS = 6  # to one user in a pass, however long their history
 BATCH_INTERACTIONS = 4_096
 NEGATIVES = 256
 SPLITS = 2
-DROPOUT = 0.15
+DROPOUT = 0.1
 START = 0.1  # the length of a fresh row
 BATCHES_PER_CALL = 16  # short calls let a pass be cancelled, and keep the threads level
 
@@ -65,7 +65,7 @@ def surprise(expected: Array) -> Array:
     return logs.astype(np.float32)
 
 
-def _work(table: Array, lessons: Lessons, rule: Rule) -> Work:
+def new_work(table: Array, lessons: Lessons, rule: Rule) -> Work:
     items, width, entries = len(lessons.item_slots), table.shape[1] - EXTRAS + 1, len(lessons.dense_slots)
     columns = min(items, min(rule.users * rule.span, len(lessons.items) * MOST_VISITS) + rule.negatives)
     queries = rule.users * max(rule.splits, 1)
@@ -104,7 +104,7 @@ class Softmax:
         self.table, self.lessons, self.rule, self.visits = table, lessons, rule, visits
         # With few batches to a pass, threads would mostly overwrite each other's steps.
         threads = max(1, min(threads, len(visits) // (3 * rule.users)))
-        self._works = [_work(table, lessons, rule) for _ in range(threads)]
+        self._works = [new_work(table, lessons, rule) for _ in range(threads)]
 
     def epoch(self, seed: int, between: Callable[[], None] = lambda: None) -> float:
         """One pass, and its mean loss. On one thread, the same seed and table give the same result."""

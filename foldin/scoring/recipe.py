@@ -27,9 +27,15 @@ class Blend:
     neighbours: Gate = NEIGHBOURS
     content: Gate = CONTENT
     # One for each of `sums.item_terms`.
-    item: list[float] = field(default_factory=lambda: [0.5, 0.2, 0.1, 0.1, 0.1, -0.3, 0.0, 0.0])
+    item: list[float] = field(default_factory=lambda: [0.5, 0.2, 0.1, 0.1, 0.1, -0.3, 0.0, 0.0, 0.0, 0.0])
     decay: float = 0.0  # the item k places before a history's last weighs 1 / (1 + decay * k)
     reach: int = 16_384  # entries of neighbour lists that one query may read
+
+    def described(self) -> dict[str, Any]:
+        """As plain JSON values."""
+        return {
+            name: value._asdict() if isinstance(value, Gate) else value for name, value in vars(self).items()
+        }
 
 
 @dataclass

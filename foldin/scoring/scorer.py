@@ -22,7 +22,7 @@ from foldin.scoring.batch import Batch
 from foldin.scoring.lists import Lists
 from foldin.scoring.query import NO_FEATURES, Parts, Query
 from foldin.scoring.recipe import Blend, Patch
-from foldin.scoring.sums import centred, inverse_lengths, item_terms, rarity, summed
+from foldin.scoring.sums import OUTLOOKS, centred, inverse_lengths, item_terms, rarity, summed
 
 HALF_LIVES = (np.inf, 0.2, 0.04)  # of popularity, as shares of all interactions
 UNTRAINED_DIM = 64
@@ -51,7 +51,7 @@ class Scorer:
     user_own: Array
     projection: Array
     centre: Array
-    # By feature: its embedding, its bias, and how typical it is of what people have touched lately.
+    # By feature: its embedding, its bias, and the outlooks that `item_terms` describes.
     feature_rows: Array
     idf: Array
     vectors: Array
@@ -73,7 +73,7 @@ class Scorer:
             np.zeros((0, dim + 1), kind) for kind in (np.float16, np.float32, np.float32)
         )
         centre, idf = np.zeros(0, np.float32), np.zeros(0, np.float32)
-        features, vectors = np.zeros((0, dim + 2), np.float32), np.zeros((0, dim), np.float32)
+        features, vectors = np.zeros((0, dim + 1 + OUTLOOKS), np.float32), np.zeros((0, dim), np.float32)
         return cls(trained, unit, blend, unseen_idf, own, users, projection, centre, features, idf, vectors)
 
     @classmethod
@@ -135,9 +135,9 @@ class Scorer:
     def sums(self, corpus: Corpus, rows: Array) -> tuple[Array, Array]:
         """Items as sums of `feature_rows`, with ids and `vector`s; and the scales of their raw features."""
         sums, scales = summed(corpus.item_features, rows, self.idf, self.feature_rows)
-        sums[:, :-1] += self.own[rows]
+        sums[:, :-OUTLOOKS] += self.own[rows]
         if len(self.centre):
-            sums[:, :-1] += self.projected(corpus.item_dense[rows])
+            sums[:, :-OUTLOOKS] += self.projected(corpus.item_dense[rows])
         return sums, scales
 
     def live_counts(self, corpus: Corpus, rows: Array) -> Array:
@@ -153,7 +153,7 @@ class Scorer:
             rows = item_rows[start : start + CHUNK]
             sums, scales = self.sums(corpus, rows)
             counts = self.live_counts(corpus, rows)
-            rare, vectors = rarity(counts), sums[:, :-2]
+            rare, vectors = rarity(counts), sums[:, : self.dim]
             gates = 1 + (self.blend.embedding.rare - 1) * rare
             vectors *= (gates * inverse_lengths(vectors) if self.unit else gates)[:, None]
             content_gates = 1 + (self.blend.content.rare - 1) * rare
@@ -161,7 +161,7 @@ class Scorer:
             self.traits[rows] = np.column_stack(
                 (inverse_lengths(vectors), 1 / gates, scales, scales * content_gates)
             )
-            self.biases[rows] = (item_terms(sums[:, -2], sums[:, -1], counts) * self.blend.item).sum(axis=1)
+            self.biases[rows] = (item_terms(sums, counts) * self.blend.item).sum(axis=1)
             self.popularity[rows] = counts[:, 1:].mean(axis=1)
 
     def count(self, corpus: Corpus, item_rows: Array) -> None:
@@ -178,7 +178,7 @@ class Scorer:
             self.user_own = grown(self.user_own, len(corpus.users))
         for keys, table, learned in (
             (corpus.items, self.own, patch.items),
-            (corpus.features, self.feature_rows[:, :-1], patch.features),
+            (corpus.features, self.feature_rows[:, :-OUTLOOKS], patch.features),
             (corpus.users, self.user_own, patch.users),
         ):
             rows = keys.find(learned.keys)
@@ -209,7 +209,7 @@ class Scorer:
         if records is not None:
             sums, scales = summed(records, np.array([at]), self.idf, self.feature_rows)
             indices, values = records.row(at)
-            base, features = sums[0, :-2], (indices, values * scales)
+            base, features = sums[0, : self.dim], (indices, values * scales)
         if start < stop and row < len(self.user_own):
             base = self.user_own[row, :-1] + (0 if base is None else base)
         return Query(self, corpus, Parts(start, stop, session, base, features))
@@ -233,7 +233,7 @@ class Scorer:
     def like_record(self, corpus: Corpus, record: Record) -> Query | None:
         records = _known(corpus, record, corpus.item_encoder, ITEM_FEATURES)
         sums, scales = summed(records, FIRST_ROW, self.idf, self.feature_rows)
-        base = sums[0, :-2]
+        base = sums[0, : self.dim]
         if vector := record.get("vector"):
             base += self.projected(np.array([vector], np.float32))[0, :-1]
         features = (records.indices, records.weights * scales)

@@ -8,6 +8,7 @@ from foldin.arrays import Array, spans
 from foldin.jit import kernel
 from foldin.ragged import Ragged
 
+OUTLOOKS = 3
 SHORTEST = 1e-12  # a vector shorter than this has no direction
 
 
@@ -88,8 +89,13 @@ def rarity(counts: Array) -> Array:
     return rare
 
 
-def item_terms(learned: Array, typical: Array, counts: Array) -> Array:
-    """The columns that `Blend.item` weighs: the learned bias, popularity at each half-life, rarity, and
-    how typical the item's features are of what people have touched lately."""
-    rare = rarity(counts)
-    return np.column_stack((learned, learned * rare, np.log1p(counts), rare, typical, typical * rare))
+def item_terms(sums: Array, counts: Array) -> Array:
+    """The columns that `Blend.item` weighs: the learned bias, popularity at each half-life, and rarity.
+
+    Then the outlooks, which end each row of `sums`: how typical the item's features are of what people have
+    touched lately, and the popularity that they lead one to expect, over all time and lately.
+    """
+    learned, outlooks, rare = sums[:, -OUTLOOKS - 1], sums[:, -OUTLOOKS:], rarity(counts)
+    return np.column_stack(
+        (learned, learned * rare, np.log1p(counts), rare, outlooks[:, 0], outlooks * rare[:, None])
+    )

@@ -1,0 +1,75 @@
+import numpy as np
+import orjson
+import pytest
+
+from foldin.errors import InvalidInput
+from foldin.model_settings import ModelSettings
+from foldin.trainer import tuning
+from foldin.trainer.evaluation import evaluate, set_aside
+from foldin.trainer.metrics import auc, list_metrics
+from tests.relevance.shops import DAY, clustered, copied, corpus_of, likes
+
+
+def test_metrics_agree_with_a_list_marked_by_hand():
+    ndcg, precision, recall, mrr = list_metrics(np.array([[False, True, False, True]]), np.array([3]))[0]
+
+    assert ndcg == pytest.approx((1 / np.log2(3) + 1 / np.log2(5)) / (1 + 1 / np.log2(3) + 1 / 2))
+    assert (precision, recall, mrr) == (0.5, 2 / 3, 0.5)
+    assert auc(np.array([2, 5]), np.array([1, 2, 3, 4])) == (1.5 + 4) / 8
+
+
+def test_what_is_asked_for_is_the_latest_and_cannot_be_learned_from():
+    items, records = clustered()
+    corpus = corpus_of(items, [record | {"timestamp": at * DAY} for at, record in enumerate(records)])
+
+    holdout = set_aside(corpus, 1_000, 0)
+
+    shown = holdout.corpus.histories
+    assert shown.pool.times.max() < 0.81 * len(records) * DAY
+    assert holdout.new.any()
+    assert not shown.item_counts[holdout.new].any()
+    for at, user in enumerate(holdout.known.users):
+        whole = corpus.histories.of(user)
+        assert whole.times[np.isin(whole.items, holdout.known.wanted[at])].min() > shown.pool.times.max()
+    assert not holdout.visitors.sessions.hold(np.array([holdout.visitors.wanted[0]] * len(holdout.visitors)))[
+        0
+    ].any()
+
+
+def test_evaluation_finds_planted_tastes_in_every_case():
+    report = evaluate(corpus_of(*clustered(users=500)), ModelSettings(dim=16))
+
+    assert list(report["results"]) == ["known users", "new items", "visitors"]
+    for case in orjson.loads(orjson.dumps(report))["results"].values():
+        assert list(case["model"]) == ["ndcg", "precision", "recall", "mrr", "auc", "coverage"]
+        assert case["model"]["ndcg"] > 2 * case["popularity"]["ndcg"]
+        assert case["model"]["auc"] > 0.9
+
+
+def test_evaluation_finds_nothing_where_there_is_nothing_to_find():
+    rng = np.random.default_rng(0)
+    records = [{"user_id": f"u{rng.integers(400)}", "item_id": f"i{rng.integers(300)}"} for _ in range(5_000)]
+
+    results = evaluate(corpus_of([], records), ModelSettings(dim=16))["results"]
+
+    assert results["known users"]["model"]["auc"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_too_little_data_is_refused_with_the_reason():
+    with pytest.raises(InvalidInput, match="too few interactions"):
+        evaluate(corpus_of([], likes(["u"], ["i"])), ModelSettings())
+
+
+def test_tuning_replaces_a_bad_setting_and_sends_its_work_through_the_mapper(monkeypatch):
+    monkeypatch.setattr(tuning, "ROUNDS", ({"learning_rate": (1e9, 0.1)},))
+    _, records = clustered(users=90)
+
+    def shipped(function, shared, tasks):
+        return (function(copied(shared), task) for task in tasks)
+
+    report = tuning.tune(
+        corpus_of([], records), ModelSettings(loss="bpr", learning_rate=1e-9), mapper=shipped
+    )
+
+    assert report["changes"] == {"learning_rate": 0.1}
+    assert ["rejected" in trial for trial in report["trials"]] == [False, True, False]
