@@ -14,11 +14,12 @@ from foldin.progress import Progress, quiet
 from foldin.ranking.exhaustive import Tops, tops_for_items, tops_for_users
 from foldin.ranking.seen import seen_rows
 from foldin.ranking.shortlists import TUNED_DEPTH, Shortlists
+from foldin.ranking.sketches import item_points
 from foldin.scoring import Query, Scorer
 from foldin.settings import Settings
 
 SAMPLED_QUERIES = 500  # that tune an index
-TRIED_QUERIES = 128  # of those, that tune its shortlists
+TRIED_QUERIES = 256  # of those, that tune its shortlists
 STAGE = "building indexes"
 
 
@@ -38,10 +39,12 @@ class ItemIndexes:
         if len(rows) < settings.index_from or not scorer.trained:
             return cls()
         threads, allowed = settings.threads, corpus.eligible.view(np.bool_)
-        build = partial(Index.build, scorer.vectors, rows=rows, backend=settings.index, threads=threads)
+        build = partial(Index.build, rows=rows, backend=settings.index, threads=threads)
         progress(STAGE, 0, 2)
         items = _sampled(rows)
-        cosine = Shortlists(build("cosine", queries=scorer.vectors[items]))
+        points = item_points(corpus, scorer, np.arange(len(corpus.items)))
+        cosine = Shortlists(build(points, "cosine", queries=points[items]))
+        del points
         items = items[:TRIED_QUERIES]
         asked = ((scorer.like_item(corpus, row), np.array([row], np.int32)) for row in items.tolist())
         cosine.tune(
@@ -52,7 +55,7 @@ class ItemIndexes:
         users = _sampled(np.flatnonzero(corpus.histories.stops > corpus.histories.starts))
         batch = scorer.for_users(corpus, users)
         vectors = batch.vectors[batch.answered] if batch.answered.any() else None
-        dot = Shortlists(build("dot", biases=scorer.biases, queries=vectors))
+        dot = Shortlists(build(scorer.vectors, "dot", biases=scorer.biases, queries=vectors))
         users = users[:TRIED_QUERIES]
         asked = ((scorer.for_user(corpus, row), seen_rows(corpus, row, True)) for row in users.tolist())
         dot.tune(
@@ -61,12 +64,11 @@ class ItemIndexes:
         progress(STAGE, 2, 2)
         return cls(cosine, dot)
 
-    def update(self, scorer: Scorer, rows: Array) -> None:
+    def update(self, scorer: Scorer, rows: Array, corpus: Corpus) -> None:
         """Follow the scorer's new or moved vectors."""
         if len(rows) and self.cosine and self.dot:
-            vectors = scorer.vectors[rows]
-            self.cosine.index.update(rows, vectors)
-            self.dot.index.update(rows, vectors, scorer.biases[rows])
+            self.cosine.index.update(rows, item_points(corpus, scorer, rows))
+            self.dot.index.update(rows, scorer.vectors[rows], scorer.biases[rows])
 
 
 def _sampled(rows: Array) -> Array:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldin.arrays import Array
+from foldin.catalogue.language import EVERYTHING
 from foldin.catalogue.selections import RowSet, Selection
 from foldin.ranking.boosts import Boosts
 from foldin.ranking.caps import Caps
@@ -105,15 +106,13 @@ class Search:
 
     def _best_of(self, band: RowSet, depth: int, exact: bool) -> tuple[Array, bool]:
         subject, shortlists = self.subject, self.shortlists
-        if (
-            not exact
-            and subject
-            and shortlists
-            and band.count > max(NARROW, 8 * (length := shortlists.length(depth)))
-        ):
-            rows = shortlists.rows(subject, length, band.mask, band.count, self.banned)
-            if rows is not None:
-                return rows, False
+        if shortlists and subject and not exact:
+            filtered = band is not self.eligible or self.eligible.condition != EVERYTHING
+            length = shortlists.length(subject, depth, band.mask if filtered else None)
+            if band.count > max(NARROW, 8 * length):
+                rows = shortlists.rows(subject, length, band.mask, band.count, self.banned)
+                if rows is not None:
+                    return rows, False
         scanning = subject is None or self._scanned is not None
         if band.count <= (NARROW if scanning else max(NARROW, GATHERED_SHARE * len(band.mask))):
             return admitted(band.rows, band.mask, self.banned), True

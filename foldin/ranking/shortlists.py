@@ -1,4 +1,4 @@
-"""The items worth scoring for a query. An index knows only the vectors' part of a score, so it lists extra."""
+"""The items worth scoring for a query. An index knows only part of a score, so it lists extra."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,11 +9,13 @@ from foldin.arrays import Array
 from foldin.corpus import NO_ROWS
 from foldin.index import Index
 from foldin.ranking.picking import admitted
+from foldin.ranking.sketches import query_point
 from foldin.scoring import Query
 
 TUNED_DEPTH = 10
-TUNED_RECALL = 0.98  # above the promised 0.95, because a sample is noisy and later items go unmeasured
-WIDTHS = (48, 72, 108, 162, 243, 364, 546, 820)
+TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
+WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820)
+DISTANT_EXTRA = 64  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
 ROWS_READ_PER_SCORE = 20  # by the index, in the time that it takes to score one
 
@@ -21,14 +23,21 @@ ROWS_READ_PER_SCORE = 20  # by the index, in the time that it takes to score one
 @dataclass
 class Shortlists:
     index: Index
-    width: int = WIDTHS[0]  # the rows listed for a tier of TUNED_DEPTH
+    width: int = WIDTHS[0]  # the rows listed for an unfiltered tier of TUNED_DEPTH
 
-    def length(self, depth: int) -> int:
-        return max(2 * depth, int(self.width * (depth / TUNED_DEPTH) ** GROWTH))
+    def length(self, query: Query, depth: int, filtered: Array | None) -> int:
+        # A filter that an item passes itself is likely to pass its close neighbours too.
+        own = query.parts.session if query.parts.content_share is not None else NO_ROWS
+        if depth == TUNED_DEPTH and (filtered is None or (len(own) and filtered[own[0]])):
+            return self.width
+        return max(2 * depth, int((self.width + DISTANT_EXTRA) * (depth / TUNED_DEPTH) ** GROWTH))
 
     def rows(self, query: Query, length: int, allowed: Array, count: int, banned: Array) -> Array | None:
         """Distinct rows, from the `count` that are allowed; None where scoring all of those is quicker."""
-        near = self.index.candidates(query.vector, length, 1.0, allowed, banned, ROWS_READ_PER_SCORE * count)
+        point = query_point(query)
+        if not np.count_nonzero(point):  # a user known only by features that have no embeddings yet
+            return None
+        near = self.index.candidates(point, length, 1.0, allowed, banned, ROWS_READ_PER_SCORE * count)
         if len(near) < length:
             return None
         return admitted(

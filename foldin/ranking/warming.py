@@ -4,8 +4,9 @@ import numpy as np
 
 from foldin import index, scoring
 from foldin.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
+from foldin.corpus import NO_ROWS
 from foldin.keys import USERS
-from foldin.ranking import features
+from foldin.ranking import features, sketches
 from foldin.ranking.items import recommend
 from foldin.ranking.queries import RecommendQuery
 from foldin.snapshot import Snapshot
@@ -29,4 +30,7 @@ def warm_up() -> None:
         snapshot.apply(Entry(Position(), change))
     for rules in ({}, {"boost": [{"filter": {"kind": {"$gt": "a"}}, "by": 2}]}):
         recommend(snapshot, RecommendQuery.model_validate(rules))
+    if item := snapshot.scorer.like_item(snapshot.corpus, 0):
+        sketches.query_point(item)
+    sketches.item_points(snapshot.corpus, snapshot.scorer, NO_ROWS)
     features.cosines(np.ones((1, 1), np.float32), np.zeros(1, np.int32), np.ones(1, np.float32))

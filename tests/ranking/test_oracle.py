@@ -251,6 +251,15 @@ def test_an_edited_and_a_new_item_are_found_through_the_index_at_once():
     assert ids(ask(world.snapshot, item={"features": {"group": "g30"}}))[0] == "new"
 
 
+def test_items_that_share_only_a_brand_new_feature_find_each_other_through_the_index():
+    snapshot = apply(
+        World(LARGE).snapshot, PutItems([{"id": key, "features": {"maker": "new"}} for key in "xy"])
+    )
+
+    assert ids(ask(snapshot, item_id="x"))[0] == "y"
+    assert "y" in ids(ask(snapshot, item_ids=["x"], n=200))
+
+
 def test_more_overlapping_boosts_than_can_be_searched_apart_are_still_exact():
     world = World(LARGE)
     halves = [[f"g{k}" for k in range(60) if k >> bit & 1] for bit in range(6)]
