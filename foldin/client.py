@@ -129,8 +129,9 @@ class Client:
     def __init__(
         self, url: str = "http://127.0.0.1:8000", key: str | None = None, *, retries: int = 5, **options: Any
     ) -> None:
-        defaults = {"timeout": 60, "trust_env": httpx.URL(url).host not in LOOPBACK}  # no proxy for loopback
-        self._http = httpx.Client(base_url=url, **defaults | options)
+        options.setdefault("timeout", 60)
+        options.setdefault("trust_env", httpx.URL(url).host not in LOOPBACK)  # no proxy for loopback
+        self._http = httpx.Client(base_url=url, **options)
         if key:
             self._http.headers["Authorization"] = f"Bearer {key}"
         self._retries = retries

@@ -58,8 +58,10 @@ class Body:
             async with asyncio.timeout(limits.BODY_SECONDS):
                 while more:
                     if max(size, declared) > SMALL_BYTES and not self._taken:
-                        await self._room.take(declared or limit)
-                        self._taken = declared or limit
+                        # A query waits in its parsed form, so the largest counts as the largest batch does.
+                        share = (declared or limit) * limits.BODY_BYTES // limit
+                        await self._room.take(share)
+                        self._taken = share
                     message = await self._receive()
                     if message["type"] != "http.request":
                         raise Refused(400, "the connection closed before the body ended")

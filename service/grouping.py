@@ -16,6 +16,9 @@ from foldin.service.messages import Recorded
 from foldin.store.interactions import record_interactions
 from foldin.weights import Weights
 
+REST_SECONDS = 0.002
+MOST_RESTS = 10
+
 
 class Waiting(NamedTuple):
     batch: Batch
@@ -27,6 +30,7 @@ class GroupCommit:
         self._database, self._live, self._weights = database, live, weights
         self._waiting: deque[Waiting] = deque()
         self._arrived = asyncio.Event()
+        self.rankings_came = False
 
     async def record(self, batch: Batch) -> Recorded:
         """Returns once the batch is committed and served."""
@@ -53,6 +57,16 @@ class GroupCommit:
             for waiting, answer in zip(group, answers, strict=True):
                 if not waiting.answer.cancelled():
                     waiting.answer.set_result(answer)
+            if size < INTERACTIONS_PER_ENTRY and len(group) + len(self._waiting) > 1:
+                await self._rest()
+
+    async def _rest(self) -> None:
+        """Let the next group grow. A commit costs as much as ten rankings, so it rests on while they come."""
+        for _ in range(MOST_RESTS):
+            self.rankings_came = False
+            await asyncio.sleep(REST_SECONDS)
+            if not self.rankings_came:
+                return
 
     async def _commit(self, batches: list[Batch]) -> list[Recorded | Exception]:
         def store(conn: Connection) -> list[Recorded | Exception]:

@@ -60,7 +60,7 @@ class Service:
         self._waiting_for = "the database"
 
     async def rank(self, rank: Rank, query: ItemQuery | FeatureQuery) -> Ranking:
-        snapshot = self.live.snapshot
+        snapshot, self._groups.rankings_came = self.live.snapshot, True
         if answers.is_slow(snapshot, query):
             ranking = await self.live.read(lambda snapshot: rank(snapshot, query))
         else:

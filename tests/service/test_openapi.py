@@ -4,6 +4,7 @@ import hypothesis
 import jsonschema_rs
 import pytest
 import schemathesis
+from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
     content_type_conformance,
@@ -51,15 +52,12 @@ def test_schemathesis_finds_no_server_error_and_no_answer_off_its_schema(shared,
 
     for result in schema.get_all_operations():
         operation = result.ok()
-        modes = schemathesis.GenerationMode if operation.body or operation.query else [None]
+        modes = list(GenerationMode) if operation.body or operation.query else [GenerationMode.POSITIVE]
+        cases = [operation.as_strategy(generation_mode=mode) for mode in modes]
 
         @hypothesis.settings(max_examples=examples, suppress_health_check=list(hypothesis.HealthCheck))
-        @hypothesis.given(hypothesis.strategies.one_of([strategy(operation, mode) for mode in modes]))
+        @hypothesis.given(hypothesis.strategies.one_of(cases))
         def conforms(case):
             case.call_and_validate(base_url=shared.url, checks=CHECKS)
 
         conforms()
-
-
-def strategy(operation, mode):
-    return operation.as_strategy(generation_mode=mode or schemathesis.GenerationMode.POSITIVE)

@@ -1,0 +1,125 @@
+"""The HTTP service on the demo's data, with default settings and one worker, under wrk.
+
+Rankings are measured beside a FastAPI route that does nothing and beside LightFM, in turns.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import median
+
+import httpx
+import polars as pl
+
+from benchmarks import report, traffic, wrk
+from benchmarks.report import Row
+from benchmarks.traffic import Traffic
+from foldin import Client
+from foldin.cli.journey import data_folder
+from foldin.postgres import embedded
+from foldin.store import connect
+
+PATHS = ("/recommend", "/similar")
+PEER_DIM = 64
+
+
+@contextmanager
+def started(*arguments: str, probe: str, environment: Mapping[str, str] = os.environ) -> Iterator[str]:
+    """Run a Python module with `--port`, and yield its URL once `probe` answers."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, command = f"http://127.0.0.1:{port}", [sys.executable, "-m", *arguments, "--port", str(port)]
+    with subprocess.Popen(command, stdout=sys.stderr, env=environment) as process:
+        try:
+            while process.poll() is None:
+                with suppress(httpx.TransportError):
+                    if httpx.get(url + probe, trust_env=False).is_success:
+                        break
+                time.sleep(0.5)
+            else:
+                raise SystemExit(f"{arguments[0]} did not start")
+            yield url
+        finally:
+            process.terminate()
+
+
+def demo_traffic(url: str) -> Traffic:
+    """Filters are drawn by product, as pages are: half name a department, and half a category."""
+    products = pl.read_parquet(data_folder() / "products.parquet")
+    purchases = pl.read_parquet(data_folder() / "transactions.parquet").filter(pl.col("quantity") > 0)
+    filters = [{"department": name} for name in products["department"].drop_nulls()]
+    filters += [{"category": name} for name in products["product_category"].drop_nulls()]
+    user_ids = purchases["household_id"].unique().sort().cast(pl.String).to_list()
+    return Traffic(url, user_ids, products["product_id"].cast(pl.String).to_list(), filters)
+
+
+def rates(shop: Traffic, seconds: int, rounds: int = 3) -> list[Row]:
+    """Each rate is the median of its rounds."""
+    peer_command = "benchmarks.serving_peers", "--dim", str(PEER_DIM)
+    one_core = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # the other core is wrk's
+    with started(*peer_command, probe="/nothing", environment=one_core) as peers:
+        cases = [(path, filtered) for filtered in (False, True) for path in PATHS]
+        loads = [(peers, [wrk.get("/nothing", {})]), *((shop.url, shop.rankings(*case)) for case in cases)]
+        measured = [[wrk.run(*load, seconds).rate for load in loads] for _ in range(rounds)]
+        lightfm = {path: wrk.run(peers, shop.rankings(path), seconds).rate for path in PATHS}
+    nothing, *ours = map(median, zip(*measured, strict=True))
+    return [
+        {
+            "route": f"{path} with a filter" if filtered else path,
+            "requests/s": rate,
+            "of an empty route": rate / nothing,
+            f"times LightFM ({PEER_DIM} dimensions)": None if filtered else rate / lightfm[path],
+            "recall@10": traffic.recall(shop, path, filtered),
+        }
+        for (path, filtered), rate in zip(cases, ours, strict=True)
+    ] + [
+        {"route": "an empty FastAPI route", "requests/s": nothing},
+        *({"route": f"LightFM {path}", "requests/s": rate} for path, rate in lightfm.items()),
+    ]
+
+
+def measure(folder: Path, seconds: int) -> dict[str, list[Row]]:
+    with started("foldin", "demo", "--data-dir", str(folder), probe="/readyz") as url, Client(url) as client:
+        while not client.model()["generation"]:
+            time.sleep(0.5)
+        client.wait_until_idle()
+        shop = demo_traffic(url)
+        throughput = rates(shop, seconds)
+        half = mean_rate(throughput[:2]) / 2
+        latencies, freshness = traffic.under_load(shop, half, 5 * seconds)
+        latencies += traffic.through_a_swap(shop, half)
+        with embedded(folder) as database_url:
+            engine = connect(database_url)
+            sizes = ((1, 64), (1_000, 4), (10_000, 2))
+            ingested = [traffic.ingestion(shop, engine, *size, 2 * seconds) for size in sizes]
+            engine.dispose()
+    return {
+        "Rankings, one worker": throughput,
+        "Latency at half of that load": latencies,
+        "Learning from a stream": [freshness],
+        "Ingestion, with the trainer running": ingested,
+    }
+
+
+def mean_rate(rows: list[Row]) -> float:
+    """Of an even mix of these routes."""
+    return float(len(rows) / sum(1 / row["requests/s"] for row in rows))
+
+
+def main() -> None:
+    parser = report.options(__doc__, data=False)
+    parser.add_argument("--seconds", type=int, default=2, help="of each run of wrk")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="foldin-serving-") as folder:
+        tables = measure(Path(folder), given.seconds)
+    report.publish(given.out, "serving", tables)
+
+
+if __name__ == "__main__":
+    main()
