@@ -29,6 +29,9 @@ THREADS = 2
 ROUNDS = 5
 LARGE = 500_000  # from this many vectors, there is time for only one or two builds of each peer
 
+# For leaves of about 2**key vectors, the numbers of trees to try.
+MRPT_SHAPES = {8: (50, 100), 7: (50, 100, 150), 6: (100, 150, 200), 5: (100, 200, 300)}
+
 Ask = Callable[[Any], Any]
 
 
@@ -67,13 +70,13 @@ def annoys(task: Task) -> Iterator[Built]:
     def at(index: AnnoyIndex, search_k: int) -> Ask:
         return lambda query: index.get_nns_by_vector(query, N, search_k)
 
-    for trees in (32,) if len(task.vectors) > LARGE else (8, 16, 32, 64, 128):
+    for trees in (32,) if len(task.vectors) > LARGE else (32, 64, 128):
         start = time.perf_counter()
         index = AnnoyIndex(task.vectors.shape[1], "angular" if task.metric == "cosine" else "dot")
         for row, vector in enumerate(task.vectors):
             index.add_item(row, vector.tolist())
         index.build(trees, THREADS)
-        seconds, settings = time.perf_counter() - start, _ladder(200, 100_000)
+        seconds, settings = time.perf_counter() - start, _ladder(400, 40_000)
         yield Built(
             f"{trees} trees", seconds, "search_k", settings, partial(at, index), task.queries.tolist()
         )
@@ -89,13 +92,13 @@ def mrpts(task: Task) -> Iterator[Built]:
         points = np.column_stack([points, np.sqrt(squares.max() - squares)])
         queries = np.pad(queries, [(0, 0), (0, 1)])
     levels = int(np.log2(len(points)))
-    shapes = [(levels - up, trees) for up in (8, 7, 6, 5) for trees in (50, 100, 200, 400)]
+    shapes = [(levels - up, trees) for up, counts in MRPT_SHAPES.items() for trees in counts]
     for depth, trees in [(levels - 8, 100), (levels - 7, 200)] if len(points) > LARGE else shapes:
         start = time.perf_counter()
         index = mrpt.MRPTIndex(points)
         index.build(depth, trees)
         seconds, shape = time.perf_counter() - start, f"{trees} trees of depth {depth}"
-        yield Built(shape, seconds, "votes", range(24, 0, -1), partial(at, index), list(queries))
+        yield Built(shape, seconds, "votes", range(12, 0, -1), partial(at, index), list(queries))
 
 
 def hnswlibs(task: Task) -> Iterator[Built]:
@@ -103,7 +106,7 @@ def hnswlibs(task: Task) -> Iterator[Built]:
         index.set_ef(ef)
         return lambda query: index.knn_query(query, N, 1)
 
-    for links, care in [(16, 100)] if len(task.vectors) > LARGE else [(8, 200), (16, 200), (32, 200)]:
+    for links, care in [(16, 100)] if len(task.vectors) > LARGE else [(8, 200), (16, 200), (24, 200)]:
         start = time.perf_counter()
         index = hnswlib.Index("ip", task.vectors.shape[1])  # for cosine, the vectors have unit length
         index.init_index(len(task.vectors), M=links, ef_construction=care)
@@ -133,10 +136,10 @@ class Run:
 
     def timed(self) -> "Run":
         """Keeps the best rate so far, which is the one that other processes disturbed least."""
-        ask, start = self.built.at(self.setting), time.perf_counter()
+        ask, start = self.built.at(self.setting), time.process_time()
         for query in self.built.queries:
             ask(query)
-        self.rate = max(self.rate, len(self.built.queries) / (time.perf_counter() - start))
+        self.rate = max(self.rate, len(self.built.queries) / (time.process_time() - start))
         return self
 
 

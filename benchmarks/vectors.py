@@ -20,6 +20,7 @@ N = 10
 DIM = 64
 EPOCHS = 10
 QUERIES = 1000
+USERS = 400  # fewer, because peers answer them slowly
 
 
 @dataclass
@@ -81,7 +82,7 @@ def complete_journey() -> list[Task]:
     title = f"Complete Journey, {len(items):,} products"
     return [
         _similar_items(title, items),
-        Task(f"{title}, users' best by dot product", "dot", biased, asking[:QUERIES], asking[QUERIES:]),
+        Task(f"{title}, users' best by dot product", "dot", biased, asking[:USERS], asking[USERS:]),
     ]
 
 

@@ -4,6 +4,7 @@ import importlib
 import math
 import tempfile
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from foldin.arrays import Array
 from foldin.errors import FoldinError
-from foldin.index.calibration import COUNT, FEW_ROWS, calibrate
+from foldin.index.calibration import COUNT, FEW_ROWS, least_passing, trials_for
 from foldin.index.source import Source
 
 TREES = 32
@@ -67,13 +68,14 @@ class AnnoyBackend:
         everything = float(TREES * max(len(source.rows), COUNT))
         backend = cls(dim, cosine, length, file, source.rows, np.ones(len(source.rows), bool), everything)
 
-        def search_with(query: Array, banned_rows: Array, search_k: float) -> Array:
+        def search(search_k: float, query: Array, banned_rows: Array) -> Array:
             rows = backend.rows[backend._ask(query, COUNT + 1, search_k)[0]]
             others: Array = rows[rows != banned_rows[0]][:COUNT]
             return others
 
         if len(source.rows) > FEW_ROWS:
-            backend.search_k = calibrate(source, search_with, np.geomspace(TREES * COUNT, everything, 40))
+            settings = np.geomspace(TREES * COUNT, everything, 40)
+            backend.search_k = least_passing(trials_for(source), lambda k: partial(search, k), settings)
         return backend
 
     def retire(self, rows: Array) -> None:

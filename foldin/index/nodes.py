@@ -182,10 +182,13 @@ def place(
     row_slots: Array,
     rows: Array,
     points: Array,
-    usual_spread: float,
+    outlying: float,
     scratch: Array,
 ) -> tuple[int, int]:
-    """Put each row where its point belongs. Stops at a full leaf, and returns the rows done and that leaf."""
+    """Put each row where its point belongs. Stops at a full leaf, and returns the rows done and that leaf.
+
+    No built leaf takes a point further than `outlying` from its mean.
+    """
     offset, path = scratch[: points.shape[1]], scratch[points.shape[1] :]
     for done in range(len(rows)):
         row, point = rows[done], points[done]
@@ -195,11 +198,13 @@ def place(
                 _encode(slots, row_slots[row], offset)
                 continue
             _remove(slots, nodes, row_slots, row)
-        # An outlier would widen a built leaf so much that every search had to read it.
-        for root in range(BUILT if nodes.sizes[BUILT] else LATE, LATE + 1):
-            leaf = _descend(slots, nodes, root, point, offset, path)
-            if path[0] <= 1.1 * max(slots.spreads[nodes.slots[leaf]], usual_spread):
-                break
+        # Rows of a new kind stay together in the late trees. Strewn over built leaves, they would be missed.
+        leaf = _descend(slots, nodes, LATE, point, offset, path)
+        if nodes.sizes[BUILT]:
+            worst_fit = min(path[0], FARTHEST_SHARE * outlying)
+            leaf = _descend(slots, nodes, BUILT, point, offset, path)
+            if path[0] > worst_fit:
+                leaf = _descend(slots, nodes, LATE, point, offset, path)
         if nodes.sizes[leaf] == nodes.rooms[leaf]:
             return done, leaf
         slot = nodes.starts[leaf] + nodes.sizes[leaf]

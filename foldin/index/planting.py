@@ -14,8 +14,6 @@ LEAF_SIZE = 48
 FAN_OUT = 8
 TOP_ROUNDS = 8  # of settling, for the division into trees: twice the usual saves up to a third of a search
 MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
-# The best of a whole branch strays further from its mean than the best of a leaf.
-BRANCH_REACH = 1.35
 LATE_NODES = 3  # the late root, with one tree of one leaf
 FIRST_NODE = LATE + LATE_NODES
 
@@ -88,7 +86,6 @@ def _lay_out(levels: list[Array], dim: int) -> tuple[Slots, Nodes]:
     nodes.sizes[:] = np.concatenate([[len(levels[0]), 1, 1, 0], *fan_outs, levels[-1]])
     heights = np.repeat(np.arange(len(levels))[::-1], [len(level) for level in levels])
     nodes.heights[:] = np.concatenate([[len(levels), 2, 1, 0], heights])
-    nodes.reaches[:] = np.where(nodes.heights > 1, BRANCH_REACH, 1)
     rooms = nodes.sizes + nodes.sizes // 8 + 2  # a tenth more rows then splits few leaves
     rooms = np.where(nodes.heights == 0, np.minimum(rooms, LEAF_LIMIT), rooms)
     # Branches come first and stay together: every search reads many of them.

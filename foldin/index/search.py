@@ -23,7 +23,6 @@ from foldin.jit import compiled, helper
 from foldin.simd import prefetch
 
 BAD_QUERY, SMALL_SCRATCH = -1, -2
-FEWEST_ROWS = 192  # read whatever the promises say: it costs a microsecond and makes tiny indexes exact
 TIE = 1e-6  # promises this close to the worst score are rounding: without it all duplicates would be read
 # Looking a row up in a mask costs a third of scoring it. That comes first once the mask has refused this
 # many more good rows than it passed.
@@ -219,7 +218,7 @@ def _search(
     slots: Slots,
     nodes: Nodes,
     limits: tuple[int, int, int],
-    tuning: tuple[float, float, float],
+    tuning: tuple[float, float, float, float],
     query: Array,
     allowed: Array,
     banned_rows: Array,
@@ -230,10 +229,11 @@ def _search(
     """Write the best rows and their scores to the scratch, best first, and return their number.
 
     `limits`: the rows wanted, the end of the row numbers, and how many rows to look at before giving up.
-    `tuning`: the effort, the weight of a bias in a point, and the least length that a query counts as having.
-    An empty `allowed` allows all. Scores are exact if `vectors` has rows.
+    `tuning`: the effort, the rows to score whatever the promises say, the weight of a bias in a point, and
+    the least length that a query counts as having. An empty `allowed` allows all.
+    Scores are exact if `vectors` has rows.
     """
-    (count, row_end, budget), (effort, bias_weight, shortest) = limits, tuning
+    (count, row_end, budget), (effort, fewest, bias_weight, shortest) = limits, tuning
     frontier, kept, picked, banned = scratch.frontier, scratch.kept, scratch.picked, scratch.banned
     width, node_count = slots.codes.shape[1], len(nodes.starts)
     if len(scratch.query) < width or len(kept) < count or 8 * len(banned) <= row_end:
@@ -244,7 +244,7 @@ def _search(
     if math.isnan(length):
         return BAD_QUERY
     per_code, per_bias = np.float32(step), np.float32(length if cosine else 1 / bias_weight)
-    per_spread = min(max(length, shortest) * effort**0.25, 1e18)
+    per_spread = max(length, shortest) * min(effort, 1e6) ** 0.25  # the work grows as about its fourth power
     for row in banned_rows:
         if 0 <= row < row_end:
             banned[row >> 3] |= 1 << (row & 7)
@@ -255,7 +255,7 @@ def _search(
     looked_at = scored = refusals = 0
 
     while True:
-        full = scored >= FEWEST_ROWS * effort and kept[0] != NO_ROW
+        full = scored >= fewest * effort and kept[0] != NO_ROW
         floor = np.float32(worst + TIE * abs(worst) if full else -math.inf)
         sift, size = refusals > SIFT_AFTER, 0
         # Open the most promising node, or many stacked leaves: a narrow mask leaves little in any one.
@@ -317,5 +317,5 @@ def compiled_search() -> Callable[..., int]:
     So callers must give exactly these types, and contiguous arrays.
     """
     arrays = np.zeros(0, "f4"), np.zeros(0, "u1"), np.zeros(0, "i4"), np.zeros((0, 0), "f4")
-    examples = no_slots(1), no_nodes(), (0, 0, 0), (0.0, 0.0, 0.0), *arrays, False, PerThread().scratch
+    examples = no_slots(1), no_nodes(), (0, 0, 0), (0.0,) * 4, *arrays, False, PerThread().scratch
     return _search.compile(tuple(map(typeof, examples)))  # type: ignore[attr-defined,no-any-return]

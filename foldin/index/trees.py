@@ -5,10 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldin.arrays import Array, grown, spans
-from foldin.index.calibration import COUNT, FEW_ROWS, calibrate
+from foldin.index.calibration import COUNT, FEW_ROWS, Search, Trial, least_passing, trials_for
 from foldin.index.checks import LARGEST_VALUE
 from foldin.index.exact import inverse_lengths
-from foldin.index.nodes import BUILT, LATE, LEAF_LIMIT, Nodes, Slots, correct_lengths, decoded, describe, place, reserve
+from foldin.index.nodes import (
+    BUILT,
+    LATE,
+    LEAF_LIMIT,
+    Nodes,
+    Slots,
+    correct_lengths,
+    decoded,
+    describe,
+    place,
+    reserve,
+)
 from foldin.index.planting import FIRST_NODE, plant
 from foldin.index.scratch import PerThread
 from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, compiled_search
@@ -18,9 +29,15 @@ from foldin.index.splits import halve
 # A bias counts in full for every query, and a vector only as far as it points the query's way. Weighing
 # the bias this much more gathers popular rows in the same leaves, and a search reads a third as many.
 BIAS_WEIGHT = 3.0
-REACHES = np.geomspace(0.1, 4, 100)
-CAUTIOUS_REACH = 1.0
-LATE_REACH = 0.7
+REACH_RANGE = (0.2, 4.0)
+# Searches open more than the estimate supposes. Leaning on that any further would not survive updates.
+SCALES = np.geomspace(0.8, 2, 24)
+UNCALIBRATED_REACH = 1.0
+LATE_REACHES = (1.0, 0.7, 0.7)  # at least, from the root down: late trees are neither settled nor calibrated
+# Of the answers that may be missed. Branches get little: one of distinct clusters loses a whole one at once.
+BRANCH_LOSS = 0.2
+# Every search scores this many, for a microsecond. It is a margin: calibration does not count on it.
+FEWEST_ROWS = 192
 SPARE = 2
 NO_BUDGET = 2**62
 EVERY_ROW = np.zeros(0, np.uint8)
@@ -37,10 +54,11 @@ class Trees:
     cosine: bool
     query_length: float
     biased: bool
-    usual_spread: float
+    outlying: float  # a distance from a leaf's mean that few built rows exceed
     slots: Slots
     nodes: Nodes
     row_slots: Array  # -1 for a row that is not held
+    fewest_rows: int = 0
 
     @classmethod
     def build(cls, source: Source) -> "Trees":
@@ -56,27 +74,47 @@ class Trees:
         held = spans(nodes.starts[leaves], nodes.starts[leaves] + nodes.sizes[leaves])
         row_slots = np.full(len(source.vectors), -1, np.int32)
         row_slots[slots.children[held]] = held
-        usual = float(np.median(slots.spreads[nodes.slots[leaves]])) if len(leaves) else 0.0
+        outlying = 1.15 * float(np.quantile(slots.spreads[nodes.slots[leaves]], 0.9)) if len(leaves) else 0.0
         biased = source.biases is not None and bool(source.biases.any())
-        trees = cls(dim, cosine, length, biased, usual, slots, nodes, row_slots)
+        trees = cls(dim, cosine, length, biased, outlying, slots, nodes, row_slots)
         trees._correct(held.astype(np.int32))
         trees._calibrate(source)
+        trees.fewest_rows = FEWEST_ROWS
         return trees
 
     def _calibrate(self, source: Source) -> None:
-        reaches, shape = self.nodes.reaches, self.nodes.reaches.copy()
+        """Estimate the reaches from where true answers lie, then scale them until real searches pass."""
+        reaches = self.nodes.reaches
+        reaches[:] = UNCALIBRATED_REACH
+        if len(source.rows) <= FEW_ROWS:
+            return
+        trials = trials_for(source)
+        leaf, branch = np.clip(np.max([self._reaches_for(trial) for trial in trials], axis=0), *REACH_RANGE)
 
-        def search_with(query: Array, banned_rows: Array, reach: float) -> Array:
-            nonlocal current
-            if reach != current:
-                reaches[:], current = shape * reach, reach
-            return self.best(query, COUNT, 1.0, banned_rows=banned_rows)[0]
+        def search_at(scale: float) -> Search:
+            # Branches keep more of their estimate: deep in a ranking, it is they that lose rows.
+            reaches[:] = np.maximum(scale * leaf, (self.nodes.heights > 1) * branch * max(scale, scale**0.3))
+            return lambda query, banned_rows: self.best(query, COUNT, 1.0, banned_rows=banned_rows)[0]
 
-        current = 1.0
-        reach = calibrate(source, search_with, REACHES) if len(source.rows) > FEW_ROWS else CAUTIOUS_REACH
-        reaches[:] = shape * reach
-        # Late trees are never settled or calibrated.
-        reaches[LATE:FIRST_NODE] = shape[LATE:FIRST_NODE] * max(reach, LATE_REACH)
+        least_passing(trials, search_at, SCALES)
+        reaches[LATE:FIRST_NODE] = np.maximum(reaches[LATE:FIRST_NODE], LATE_REACHES)
+
+    def _reaches_for(self, trial: Trial) -> tuple[float, float]:
+        """The reaches of leaves and of branches at which they lose just what the trial may miss."""
+        path = [self.row_slots[trial.best.ravel()]]
+        for _ in range(self.nodes.heights[BUILT]):
+            path.append(self.nodes.slots[self.slots.owners[path[-1]]])
+        queries, gaps = np.repeat(trial.queries, COUNT, axis=0), np.repeat(trial.bars, COUNT).astype(float)
+        lengths = np.maximum(np.linalg.norm(queries, axis=1), self.query_length * self.biased, dtype=float)
+        points = np.pad(queries, [(0, 0), (0, 1)], constant_values=self.query_length / BIAS_WEIGHT)
+        needs = []
+        for slots in path[:0:-1]:
+            gaps -= np.einsum("qd,qd->q", decoded(self.slots, slots, self.dim), points, dtype=float)
+            needs.append(gaps / np.maximum(lengths * self.slots.spreads[slots], 1e-100))
+        loss = 1 - trial.recall
+        leaf = np.quantile(needs[-1], 1 - loss * (1 - BRANCH_LOSS))
+        branch = np.quantile(np.max(needs[:-1], axis=0) * (needs[-1] <= leaf), 1 - loss * BRANCH_LOSS)
+        return float(leaf), float(branch)
 
     def best(
         self,
@@ -95,7 +133,7 @@ class Trees:
         # A few spare rows are kept, because eight bits may misplace one at the very end of the list.
         kept = int(count + SPARE * min(effort, 32))
         limits = (min(kept, len(self.row_slots)) or 1, len(self.row_slots), int(budget))
-        tuning = (effort, BIAS_WEIGHT / self.query_length, self.query_length * self.biased)
+        tuning = (effort, self.fewest_rows, BIAS_WEIGHT / self.query_length, self.query_length * self.biased)
         scratch = _thread.scratch
         found = compiled_search()(
             self.slots, self.nodes, limits, tuning, query, allowed, banned_rows, vectors, self.cosine, scratch
@@ -114,9 +152,7 @@ class Trees:
         points = _points(vectors, biases, self.cosine, self.query_length)
         scratch = np.empty(self.dim + 1 + max(self.nodes.heights[BUILT], 2), np.float32)
         while len(rows):
-            done, full = place(
-                self.slots, self.nodes, self.row_slots, rows, points, self.usual_spread, scratch
-            )
+            done, full = place(self.slots, self.nodes, self.row_slots, rows, points, self.outlying, scratch)
             self._correct(self.row_slots[rows[:done]])
             rows, points = rows[done:], points[done:]
             if len(rows):

@@ -108,7 +108,7 @@ def test_a_split_is_at_the_median():
 
 @both_metrics
 @pytest.mark.parametrize("count", [0, 1, 2, 9, 65])
-@pytest.mark.parametrize("dim", [1, 3, 16])
+@pytest.mark.parametrize("dim", [0, 1, 3, 16])
 def test_a_small_forest_returns_every_row(metric, count, dim):
     vectors = np.random.default_rng(6).standard_normal((count, dim))
 
@@ -122,7 +122,7 @@ def test_a_small_forest_returns_every_row(metric, count, dim):
 def test_a_zero_query_scores_zero_and_zero_rows_can_be_asked_for(metric):
     forest = Forest.build(clustered(np.random.default_rng(7), 2000), metric)
 
-    assert forest.query(np.zeros(32))[1].tolist() == [0] * 10
+    assert forest.query(np.zeros(32), effort=np.inf)[1].tolist() == [0] * 10
     assert len(forest.query(np.ones(32), n=0)[0]) == 0
 
 

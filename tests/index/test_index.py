@@ -62,14 +62,13 @@ def test_recall_holds_under_a_mask_with_the_best_rows_banned(built, mask):
         "one corner": shop.vectors[:, 0] > 0.25,
         "short": np.ones(ROWS // 3, bool),
     }[mask]
-    scores = shop.scores()
+    queries = shop.queries if index.annoy is None else shop.queries[:20]  # Annoy filters slowly
+    scores = shop.scores()[: len(queries)]
     banned = np.argsort(-scores)[:, :300]
     np.put_along_axis(scores, banned, -np.inf, axis=1)
     scores[:, np.setdiff1d(np.arange(ROWS), np.flatnonzero(allowed))] = -np.inf
 
-    answers = [
-        index.candidates(q, 30, 1.0, allowed, rows) for q, rows in zip(shop.queries, banned, strict=True)
-    ]
+    answers = [index.candidates(q, 30, 1.0, allowed, rows) for q, rows in zip(queries, banned, strict=True)]
 
     assert recall(answers, scores, 30) >= 0.95
 
@@ -127,6 +126,20 @@ def test_a_row_unlike_all_others_is_found_at_once_and_not_where_it_was(shop, bac
         assert row in index.candidates(6 * vector, 3)
         if row < ROWS:
             assert row not in index.candidates(6 * shop.vectors[row], 3)
+
+
+def test_a_new_kind_of_row_finds_its_own_neighbours():
+    random = np.random.default_rng(3)
+    known = clustered(random, ROWS, noise=0.8)
+    new = random.standard_normal((40, 32))[random.integers(0, 40, 600)] + 0.6 * random.standard_normal(
+        (600, 32)
+    )
+    index = Index.build(known, queries=known[:400])
+
+    index.update(np.arange(ROWS, ROWS + 600), new)
+
+    scores = true_scores(new, np.concatenate([known, new]), "cosine")
+    assert recall([index.candidates(query, 10) for query in new], scores, 10) >= 0.95
 
 
 def test_an_empty_index_grows_to_any_size_with_bounded_leaves(shop, backend):
