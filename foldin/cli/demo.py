@@ -11,11 +11,11 @@ from sqlalchemy import Engine
 
 from foldin.cli.progress import progress_bars
 from foldin.cli.stack import Stack, open_stack
-from foldin.errors import Conflict, Unavailable
+from foldin.errors import Conflict, RejectedModel, Unavailable
 from foldin.settings import load_settings
 from foldin.store import log, transaction
 from foldin.store.notes import get_note, put_note
-from foldin.store.training import read_training
+from foldin.store.training import read_training, request_retrain
 
 NOTE = "demo"
 COMPILE = "from foldin.trainer.learner import warm_up; warm_up()"
@@ -37,6 +37,9 @@ def run_demo(port: int | None, database_url: str | None, data_dir: Path | None) 
         stack.start_api()  # it compiles its kernels while the data loads
         if not loaded:
             _load(stack)
+        with transaction(stack.engine) as conn:
+            if read_training(conn).generation is None:  # an earlier attempt may have failed
+                request_retrain(conn)
         stack.start_trainer()
         stack.supervisor.wait_until(lambda: _serves_a_model(stack))
         print(_welcome(stack), flush=True)
@@ -78,8 +81,11 @@ def _load(stack: Stack) -> None:
 def _serves_a_model(stack: Stack) -> bool:
     with suppress(httpx.TransportError, Unavailable):
         with transaction(stack.engine) as conn:
-            if read_training(conn).generation is None:
-                return False
+            training = read_training(conn)
+        if training.generation is None:
+            if training.error and not training.generation_due:
+                raise RejectedModel(f"the demo's model could not be trained: {training.error}")
+            return False
         # If the user has set keys, we take the trainer's word for it.
         model = stack.api.get("/model")
         return stack.api_is_ready() and (model.status_code == 401 or bool(model.json().get("generation")))

@@ -1,5 +1,6 @@
 """The commands that keep running."""
 
+import os
 import signal
 import threading
 from typing import Annotated
@@ -8,6 +9,9 @@ import typer
 
 from foldin.cli.common import DatabaseUrl, DataDir, open_database
 from foldin.cli.progress import progress_bars
+
+# On a machine that they share, requests come before training.
+TRAINER_NICENESS = 10
 
 Host = Annotated[
     str | None,
@@ -108,6 +112,8 @@ def train(
 
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         configure_logging(settings)
+        if not once:
+            os.nice(TRAINER_NICENESS)  # before any thread starts, since Linux keeps it by thread
         stop = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
         with progress_bars() as progress:
