@@ -21,7 +21,7 @@ CARRIERS = 128  # listed for each feature
 
 
 def _outlooks(corpus: Corpus, idf: Array, counts: Array) -> Array:
-    """By feature: the profile of a user who touched what everyone did, and ridge regressions of popularity."""
+    """By feature: the profile of a user who touched what everyone did, and regressions of popularity."""
     touched = np.flatnonzero(counts[:, 0])
     touched = touched[:: len(touched) // OUTLOOK_ITEMS + 1]
     described, _ = weighted(corpus.item_features, touched, idf)

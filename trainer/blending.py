@@ -13,6 +13,7 @@ from foldin.scoring import Blend, Scorer
 from foldin.scoring.recipe import Gate
 from foldin.scoring.sums import item_terms, rarity
 from foldin.trainer.holdout import Holdout, Questions
+from foldin.trainer.metrics import list_metrics
 
 QUESTIONS = (1_000, 400, 400)  # of each of `Holdout.cases`
 # A question's rivals: the best by embedding, among all and among the untouched; by sparse terms; and random.
@@ -22,14 +23,19 @@ TAIL_WEIGHT = 0.1  # of the likelihood over the whole catalogue, beside that ove
 DECAYS = (0.0, 0.02, 0.1, 0.5)
 GATE_PRIOR, ITEM_PRIOR = 4.0, 8.0  # precisions: of the gates' logarithms, and of the item terms' weights
 STEPS = 6
-GATES = 8
+GATES, SHORT = (
+    8,
+    [1, 4, 6],
+)  # among the values that are fitted: how many are gates, and which are short weights
+STRETCHES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
+STRETCH_COST, FEW_HITS = 0.03, 20  # these keep a stretch from following noise
 NEVER = np.float32(-1e4)
 
 
 class Contests(NamedTuple):
-    """Questions by rivals. Terms come last."""
+    """Questions by rivals."""
 
-    terms: Array  # embedding, neighbours, content, rarity, and then the item terms
+    terms: Array  # one such matrix for each of embedding, neighbours, content, rarity and the item terms
     shortness: Array
     offsets: Array  # the log of how many items a rival stands for
     wins: Array
@@ -106,7 +112,8 @@ def _contests(
     wins[:, HEAD:] = 0
     decided = wins.any(axis=1)
     both = (terms, shortness, head, wins), (terms, shortness, tail, tail_wins)
-    return Contests(*(np.concatenate((first[decided], second)) for first, second in zip(*both, strict=True)))
+    terms, *rest = (np.concatenate((first[decided], second)) for first, second in zip(*both, strict=True))
+    return Contests(np.ascontiguousarray(np.moveaxis(terms, 2, 0)), *rest)
 
 
 def _values(blend: Blend) -> Array:
@@ -173,6 +180,30 @@ def _regress(contests: Contests, start: Array, prior: Array, steps: int) -> tupl
     return best, float(least)
 
 
+def _stretched(values: Array, factor: float) -> Array:
+    stretched = values.copy()
+    stretched[SHORT] += np.log(factor)
+    return stretched
+
+
+def _best_stretch(values: Array, kinds: list[tuple[Contests, Questions]]) -> float:
+    """Likelihood is cautious about a few clicks, where a top ten may do better to trust them: try, by NDCG."""
+    merits = -STRETCH_COST * np.log(STRETCHES) ** 2
+    for contests, questions in kinds:
+        last = np.s_[-len(questions) :, :HEAD]
+        head = Contests(
+            contests.terms[:, *last], contests.shortness[last], contests.offsets[last], contests.wins[last]
+        )
+        logits, slopes = _logits(head, values)
+        short, wanted = slopes[SHORT].sum(axis=0), np.diff(questions.wanted.bounds)
+        tops = (np.argsort(-logits - (factor - 1) * short, axis=1)[:, :10] for factor in STRETCHES)
+        gains = np.array(
+            [list_metrics(np.take_along_axis(head.wins > 0, top, 1), wanted)[:, 0].sum() for top in tops]
+        )
+        merits += gains / (gains.mean() + FEW_HITS)
+    return STRETCHES[int(merits.argmax())]
+
+
 def fit_blend(
     scorer: Scorer, holdout: Holdout, timed: bool, random: np.random.Generator, threads: int
 ) -> Blend:
@@ -188,14 +219,15 @@ def fit_blend(
     for decay in DECAYS if timed else DECAYS[:1]:
         scorer.blend = replace(given, decay=decay)
         scorer.grow(corpus)
-        terms, *rest = map(
-            np.concatenate, zip(*(_contests(scorer, corpus, *kind) for kind in kinds), strict=True)
-        )
-        contests = Contests(np.ascontiguousarray(np.moveaxis(terms, 2, 0)), *rest)
+        parts = [_contests(scorer, corpus, *kind) for kind in kinds]
+        contests = Contests(*(np.concatenate(column, axis=-2) for column in zip(*parts, strict=True)))
         values, loss = _regress(contests, best, prior, 2 if decay else STEPS)
         if not loss < least - 1:
             break
-        best, least, chosen = values, loss, scorer.blend
+        best, least, chosen, winners = values, loss, scorer.blend, parts
     scorer.blend = given
     scorer.grow(corpus)
-    return _blend(best, chosen)
+    if least == np.inf:
+        return given
+    stretch = _best_stretch(best, [(part, kind[0]) for part, kind in zip(winners, kinds, strict=True)])
+    return _blend(_stretched(best, stretch), chosen)

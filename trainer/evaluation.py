@@ -37,7 +37,7 @@ def evaluate(
     progress: Progress = quiet,
     mapper: Mapper = run_here,
 ) -> dict[str, Any]:
-    """Train without the latest fifth of interactions, a tenth of items and a tenth of users; then ask for them."""
+    """Train without the latest interactions, some items and some users; then ask for what was left out."""
     holdout = set_aside(corpus, questions, settings.seed)
     learner = Learner.fit(holdout.corpus, settings, threads, progress)
     return {

@@ -87,7 +87,7 @@ class _Passes:
 
 def _first_recipe(corpus: Corpus, settings: ModelSettings, events: int) -> Recipe:
     small, unit = len(corpus.items) <= SMALL_CATALOGUE, settings.loss == "softmax"
-    blend = Blend(reach=32_768 if small else 4_096)
+    blend = Blend(reach=32_768) if small else Blend(reach=2_048, window=128)
     if not unit:
         blend = replace(blend, embedding=Gate(0.7, 0.7), item=[0.5, 0, 0.3, 0.1, 0.1, 0, 0, 0, 0, 0])
     return Recipe(

@@ -90,7 +90,7 @@ def fold_in(
     interactions: tuple[Array, Array, Array],
     seed: int,
 ) -> Array:
-    """Learn from user rows, item rows and weights that the corpus already holds. Returns the changed slots."""
+    """Learn from user rows, item rows and weights that the corpus holds. Returns the changed slots."""
     random, histories = np.random.default_rng(seed), corpus.histories
     new = _new_events(histories, *interactions)
     if not len(new.items):

@@ -57,7 +57,7 @@ class Rule(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's scratch. A column is one of a batch's distinct items; a query is one split of a history."""
+    """One thread's scratch. A column is one of a batch's items, and a query one split of a history."""
 
     columns: Array  # by item; -1 between steps
     column_items: Array

@@ -50,7 +50,7 @@ def tune(
     progress: Progress = quiet,
     mapper: Mapper = run_here,
 ) -> dict[str, Any]:
-    """Every trial, scored by mean NDCG@10 over all questions, and the winner. `settings` are the first trial."""
+    """Every trial, scored by mean NDCG@10 over all questions, and the winner. `settings` go first."""
     holdout, trials = set_aside(corpus, questions, settings.seed), list[Trial]()
     best: Trial = {"settings": settings.model_dump()}
     for choices in ROUNDS:
@@ -69,5 +69,7 @@ def tune(
         best = best if "score" in best else trials[0]
         if (leader := max(trials, key=lambda trial: trial["score"]))["score"] > MARGIN * best["score"]:
             best = leader
+    if "rejected" in best:
+        raise RejectedModel(f"every trial was rejected: {best['rejected']}")
     changes = {name: value for name, value in best["settings"].items() if value != getattr(settings, name)}
     return {"trials": trials, "best": best, "changes": changes}

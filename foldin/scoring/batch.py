@@ -1,13 +1,69 @@
 """Many queries at once, for blocked matrix products."""
 
+import threading
 from collections.abc import Iterable
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import Array, spans
+from foldin.jit import helper, kernel
 from foldin.scoring import kernels
+from foldin.scoring.kernels import Tables
 from foldin.scoring.query import NO_FEATURES, Query
 from foldin.scoring.sums import bounds_of
+
+LANES, COLUMNS = 64, 32  # queries and items that are matched at a time
+
+
+@helper
+def _set_profiles(
+    lanes: Array, profiles: tuple[Array, Array, Array], first: int, count: int, factor: float
+) -> None:
+    bounds, features, values = profiles
+    for lane in range(count):
+        for at in range(bounds[first + lane], bounds[first + lane + 1]):
+            lanes[features[at], lane] = factor * values[at]
+
+
+@kernel
+def _add_content(
+    tables: Tables,
+    profiles: tuple[Array, Array, Array],
+    factors: tuple[Array, Array, int],
+    scratch: tuple[Array, Array],
+    first_query: int,
+    first_row: int,
+    scores: Array,
+) -> None:
+    """Weigh a block of dense scores, and add the match of features, for a vector's worth of queries at once.
+
+    `factors` are each query's weights for the two, and the trait that scales an item's features.
+    `scratch` is features by lanes, zero before and after, and a few items by lanes.
+    """
+    dense, content, trait = factors
+    lanes, matches = scratch
+    for top in range(0, scores.shape[0], lanes.shape[1]):
+        first, count = first_query + top, min(lanes.shape[1], scores.shape[0] - top)
+        _set_profiles(lanes, profiles, first, count, 1.0)
+        for left in range(0, scores.shape[1], matches.shape[0]):
+            width = min(matches.shape[0], scores.shape[1] - left)
+            for column in range(width):
+                item = first_row + left + column
+                for lane in range(lanes.shape[1]):
+                    matches[column, lane] = 0
+                for at in range(np.uint64(tables.starts[item]), np.uint64(tables.stops[item])):
+                    feature, value = (
+                        np.uint32(tables.features[at]),
+                        tables.values[at] * tables.traits[item, trait],
+                    )
+                    for lane in range(lanes.shape[1]):
+                        matches[column, lane] += value * lanes[feature, lane]
+            for lane in range(count):
+                row, kept, added = np.uint64(top + lane), dense[first + lane], content[first + lane]
+                for column in range(width):
+                    place = np.uint64(left + column)
+                    scores[row, place] = kept * scores[row, place] + added * matches[column, lane]
+        _set_profiles(lanes, profiles, first, count, 0.0)
 
 
 def _stacked(rows: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
@@ -16,26 +72,43 @@ def _stacked(rows: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
 
 
 class Batch:
-    """`vectors` give the dense scores, and `adjust` turns a block of those into the full ones."""
+    """Of users, or else of items. `vectors` give the dense scores, and `adjust` makes full ones of them."""
 
-    def __init__(self, tables: kernels.Tables, queries: Iterable[Query]) -> None:
+    def __init__(self, tables: Tables, queries: Iterable[Query]) -> None:
         vectors, mixes, answered, profiles, votes = [], [], [], [], []
         for query in queries:
             scratch = query.scratch
             features = scratch.profile_features[: scratch.used[kernels.FEATURES]].copy()
-            items = scratch.voted_items[: scratch.used[kernels.NEIGHBOURS]].copy()
+            items = np.sort(scratch.voted_items[: scratch.used[kernels.NEIGHBOURS]])
             profiles.append((features, scratch.profile.take(features)))
             votes.append((items, scratch.votes.take(items)))
-            vectors.append(query.vector)
+            vectors.append(query.dense)
             mixes.append(query.mix)
             answered.append(query.answered)
         self.vectors = np.array(vectors, np.float32).reshape(-1, tables.vectors.shape[1])
         self.answered = np.array(answered, np.bool_)
-        self._mixes = np.array(mixes, np.float32).reshape(-1, kernels.MIX)
-        self._tables, self._profiles, self._votes = tables, _stacked(profiles), _stacked(votes)
+        mix = np.array(mixes, np.float32).reshape(-1, kernels.MIX).T.copy()
+        trait = kernels.FEATURES_GATED if mix[kernels.BIAS_WEIGHT].any() else kernels.FEATURES_TO_UNIT
+        self._factors = (mix[kernels.COSINE] + mix[kernels.BIAS_WEIGHT], mix[kernels.CONTENT_WEIGHT], trait)
+        self._tables, self._profiles, self._local = tables, _stacked(profiles), threading.local()
+        bounds, items, amounts = _stacked(votes)
+        voters = np.repeat(np.arange(len(votes)), np.diff(bounds))
+        self._voted, self._votes = (
+            voters << 32 | items,
+            mix[kernels.NEIGHBOUR_WEIGHT][voters] * kernels.damped(amounts),
+        )
 
     def adjust(self, scores: Array, queries: slice, rows: slice) -> None:
         """Edit, in place, the dense scores of `queries` for the item `rows`."""
-        profile = np.zeros(len(self._tables.idf), np.float32)
-        firsts = int(queries.start or 0), int(rows.start or 0)
-        kernels.adjust(self._tables, profile, self._profiles, self._votes, self._mixes, *firsts, scores)
+        if not hasattr(self._local, "scratch"):  # pages of features that no query has stay unmapped
+            self._local.scratch = tuple(
+                np.zeros((size, LANES), np.float32) for size in (len(self._tables.idf), COLUMNS)
+            )
+        first_query, first_row = int(queries.start or 0), int(rows.start or 0)
+        _add_content(
+            self._tables, self._profiles, self._factors, self._local.scratch, first_query, first_row, scores
+        )
+        corners = np.arange(first_query, first_query + len(scores)) << 32 | first_row
+        found = spans(*np.searchsorted(self._voted, (corners, corners + scores.shape[1])))
+        pairs = self._voted[found]
+        scores[(pairs >> 32) - first_query, (pairs & 0xFFFFFFFF) - first_row] += self._votes[found]

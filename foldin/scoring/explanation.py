@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import Array, spans
 from foldin.scoring import kernels
 from foldin.scoring.sums import weighted
 
@@ -38,65 +38,81 @@ def _totals(rows: Array, amounts: Array) -> dict[int, float]:
 def _by_feature(query: "Query", row: int, varying: float) -> dict[int, float]:
     scorer, corpus, mix, rows = query.scorer, query.corpus, query.mix, np.array([row])
     traits, similar = scorer.traits[row], query.parts.content_share is not None
-    described, _ = weighted(corpus.item_features, rows, scorer.idf)
-    projected = scorer.projected(corpus.item_dense[rows])[0, : scorer.dim]
     summed = scorer.sums(corpus, rows)[0][0, : scorer.dim]
-    scale = np.linalg.norm(scorer.vectors[row]) / max(float(np.linalg.norm(summed)), 1e-12)
-    direction = query.vector * scale * (mix[kernels.COSINE] * traits[kernels.TO_UNIT] if similar else 1)
-    matched = query.scratch.profile[described.features] * corpus.item_features.row(row)[1]
-    matched *= (
+    scale = (scorer.vectors[row] @ summed) / max(summed @ summed, 1e-24)
+    direction = query.dense * (scale * mix[kernels.COSINE] * traits[kernels.TO_UNIT] if similar else scale)
+    features, values = corpus.item_features.row(row)
+    embedded = (
+        traits[kernels.FEATURES_TO_UNIT] * scorer.idf[features] * (scorer.embeddings[features] @ direction)
+    )
+    weight = (
         mix[kernels.CONTENT_WEIGHT] * traits[kernels.FEATURES_TO_UNIT if similar else kernels.FEATURES_GATED]
     )
-    embedded = described.weights * (scorer.embeddings[described.features] @ direction)
-    amounts = _totals(described.features, embedded + matched)
-    if projected.any():
-        amounts[VECTOR] = float(projected @ direction)
+    amounts = _totals(features, values * (embedded + weight * query.scratch.profile[features]))
+    if len(scorer.centre) and corpus.item_dense[row].any():
+        amounts[VECTOR] = float(scorer.projected(corpus.item_dense[rows])[0, :-1] @ direction)
     amounts[OWN] = varying - sum(amounts.values())
     return amounts
 
 
-def _votes(query: "Query", row: int, past: Array) -> Array:
-    """Each past item's vote for the row, before its own weight."""
-    lists = query.scorer.neighbours
-    depth = max(query.scorer.blend.reach // max(len(past), 1), kernels.FEWEST_NEIGHBOURS)
-    positions, owners = lists.heads(past, depth)
-    return np.bincount(owners, lists.weights[positions] * (lists.items[positions] == row), len(past))
+class _Grouped:
+    """Amounts, each from one past item, that can be looked up by a feature or item row."""
+
+    def __init__(self, rows: Array, owners: Array, amounts: Array) -> None:
+        order = np.argsort(rows)
+        self._rows, self._owners, self._amounts = rows[order], owners[order], amounts[order]
+
+    def totals(self, rows: Array, weights: Array, count: int) -> Array:
+        """By past item, the weighted sum of its amounts for these rows."""
+        starts, stops = (np.searchsorted(self._rows, rows, side) for side in ("left", "right"))
+        found = spans(starts, stops)
+        return np.bincount(
+            self._owners[found], self._amounts[found] * np.repeat(weights, stops - starts), count
+        )
 
 
-def _by_past_item(query: "Query", row: int) -> dict[int, float]:
-    scorer, records, mix, scratch = query.scorer, query.corpus.item_features, query.mix, query.scratch
-    count = scratch.used[kernels.PAST]
-    past, weights = scratch.past_items[:count], scratch.past_weights[:count]
-    amounts = scorer.vectors[past] @ scorer.vectors[row] * scorer.traits[past, kernels.TO_USER]
-    amounts *= mix[kernels.VECTOR_SCALE]
+class Explainer:
+    """What the explanations of one query's scores have in common."""
 
-    features, values = records.row(row)
-    if len(features):
-        theirs, _ = weighted(records, past, scorer.idf)
-        order = np.argsort(features)
-        places = order[np.searchsorted(features, theirs.features, sorter=order) % len(features)]
-        shared = (features[places] == theirs.features) * values[places] * scorer.idf[theirs.features]
+    def __init__(self, query: "Query") -> None:
+        scorer, scratch = query.scorer, query.scratch
+        count = scratch.used[kernels.PAST] if query.parts.content_share is None else 0
+        past, weights = scratch.past_items[:count].copy(), scratch.past_weights[:count]
+        factors = weights * scorer.traits[past, kernels.TO_USER] * query.mix[kernels.VECTOR_SCALE]
+        self._past, self._vectors = past, scorer.vectors[past] * factors[:, None]
+        theirs, _ = weighted(query.corpus.item_features, past, scorer.idf)
+        owners = theirs.owners()
+        self._content = _Grouped(
+            theirs.features, owners, theirs.weights * scorer.idf[theirs.features] * weights[owners]
+        )
+        lists = scorer.neighbours
+        found, owners = lists.heads(past, max(scorer.blend.reach // max(count, 1), kernels.FEWEST_NEIGHBOURS))
+        self._votes = _Grouped(lists.items[found], owners, lists.weights[found] * weights[owners])
+
+    def _by_past_item(self, query: "Query", row: int) -> dict[int, float]:
+        scorer, mix, count = query.scorer, query.mix, len(self._past)
+        matches = self._content.totals(*query.corpus.item_features.row(row), count)
         scale = mix[kernels.CONTENT_WEIGHT] * scorer.traits[row, kernels.FEATURES_GATED]
-        amounts += scale * np.bincount(theirs.owners(), shared * theirs.weights, count)
+        amounts = self._vectors @ scorer.vectors[row] + scale * matches
+        # Votes are damped together, so each past item gets its share of their joint effect.
+        votes = self._votes.totals(np.array([row], np.int32), np.ones(1), count)
+        if abs(total := votes.sum()) > 1e-12:
+            amounts += (
+                votes * mix[kernels.NEIGHBOUR_WEIGHT] * kernels.damped(query.scratch.votes[row]) / total
+            )
+        return _totals(self._past, amounts)
 
-    # Votes are damped together, so each past item gets its share of their joint effect.
-    votes = _votes(query, row, past)
-    if abs(total := votes @ weights) > 1e-12:
-        amounts += votes * mix[kernels.NEIGHBOUR_WEIGHT] * kernels.damped(scratch.votes[row]) / total
-    return _totals(past, amounts * weights)
-
-
-def explained(query: "Query", row: int) -> Terms:
-    scorer, parts = query.scorer, query.parts
-    base = float(scorer.biases[row] * query.mix[kernels.BIAS_WEIGHT])
-    features = _by_feature(query, row, float(query.score(np.array([row]))[0]) - base)
-    if parts.content_share is not None:
-        return Terms(features, {}, {}, base)
-    user_features = {}
-    if parts.base is not None:
-        direction = scorer.vectors[row] * query.mix[kernels.VECTOR_SCALE]
-        rows, values = parts.user_features
-        user_features = _totals(rows, values * scorer.idf[rows] * (scorer.embeddings[rows] @ direction))
-        if not scorer.unit:
-            user_features[OWN] = float(parts.base @ direction) - sum(user_features.values())
-    return Terms(features, _by_past_item(query, row), user_features, base)
+    def terms(self, query: "Query", row: int) -> Terms:
+        scorer, parts = query.scorer, query.parts
+        base = float(scorer.biases[row] * query.mix[kernels.BIAS_WEIGHT])
+        features = _by_feature(query, row, float(query.score(np.array([row]))[0]) - base)
+        if parts.content_share is not None:
+            return Terms(features, {}, {}, base)
+        user_features = {}
+        if parts.base is not None:
+            direction = scorer.vectors[row] * query.mix[kernels.VECTOR_SCALE]
+            rows, values = parts.user_features
+            user_features = _totals(rows, values * scorer.idf[rows] * (scorer.embeddings[rows] @ direction))
+            if not scorer.unit:
+                user_features[OWN] = float(parts.base @ direction) - sum(user_features.values())
+        return Terms(features, self._by_past_item(query, row), user_features, base)

@@ -15,7 +15,7 @@ from foldin.simd import prefetch
 kernel = compiled(_nrt=False)
 helper = compiled(_nrt=False, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
-WINDOW = 256  # a history's latest items that describe its user
+WINDOW = 256  # the most of a history's latest items that describe its user
 DISLIKE = 0.5  # a negative interaction's strength beside a positive one's
 SESSION_SHARE = 0.5  # the least that a session weighs beside the user's history
 FEWEST_NEIGHBOURS = 16
@@ -29,6 +29,8 @@ ZERO, ONE = np.float32(0), np.float32(1)
 # Columns of `Tables.traits`: factors that take an item's vector to length one and to what it adds to a
 # user, and its raw features to length one and to their gated length.
 TO_UNIT, TO_USER, FEATURES_TO_UNIT, FEATURES_GATED = range(4)
+# Entries of `Tables.rules`, after the long and short weights of the embedding, neighbours and content.
+DECAY, REACH, LATEST, UNIT = range(6, 10)
 # Entries of `Scratch.used`.
 PAST, FEATURES, NEIGHBOURS = range(3)
 # Entries of a query's mix. COSINE is 0 for a user; for an item it is the weight of the cosine.
@@ -48,7 +50,7 @@ class Tables(NamedTuple):
     neighbour_bounds: Array
     neighbour_items: Array
     neighbour_weights: Array
-    rules: Array  # long and short weights of the embedding, neighbours and content; decay; reach; unit
+    rules: Array
 
 
 class Scratch(NamedTuple):
@@ -110,11 +112,11 @@ def _gather(
     tables: Tables, scratch: Scratch, items: Array, weights: Array, start: int, stop: int, session: Array
 ) -> int:
     """List the session and then the history, latest first, with their weights. Returns their number."""
-    decay = tables.rules[6]
-    count = given = min(session.size, WINDOW)
+    decay, window = tables.rules[DECAY], min(int(tables.rules[LATEST]), WINDOW)
+    count = given = min(session.size, window)
     total = ZERO
-    for at in range(stop - 1, max(start, stop - 4 * WINDOW) - 1, -1):
-        if count == given + WINDOW:
+    for at in range(stop - 1, max(start, stop - 4 * window) - 1, -1):
+        if count == given + window:
             break
         if weights[at] != 0:
             weight = np.float32(_strength(weights[at])) / (ONE + decay * np.float32(count - given))
@@ -162,7 +164,7 @@ def _finish_profile(tables: Tables, scratch: Scratch) -> float:
 def _vote(tables: Tables, scratch: Scratch, scale: float) -> int:
     """Each past item votes for its neighbours. Returns how many items got a vote."""
     count, known, voted = scratch.used[PAST], tables.neighbour_bounds.size - 1, 0
-    depth = max(int(tables.rules[7]) // max(count, 1), FEWEST_NEIGHBOURS)
+    depth = max(int(tables.rules[REACH]) // max(count, 1), FEWEST_NEIGHBOURS)
     for k in range(count):
         prefetch(tables.neighbour_bounds, scratch.past_items[min(k + 2 * AHEAD, count - 1)])
         coming = tables.neighbour_bounds[min(scratch.past_items[min(k + AHEAD, count - 1)], known)]
@@ -206,7 +208,7 @@ def load(
     for k in range(count):
         total += abs(scratch.past_weights[k])
         squares += scratch.past_weights[k] * scratch.past_weights[k]
-    unit = similar or tables.rules[8] != 0
+    unit = similar or tables.rules[UNIT] != 0
     if not unit:  # the paper's losses add the mean of the past items, not their sum
         for k in range(count):
             scratch.past_weights[k] /= total
@@ -235,15 +237,6 @@ def load(
     return bool(directed or mix[PROFILE_SCALE] > 0 or scratch.used[NEIGHBOURS] > 0)
 
 
-@helper
-def _content(tables: Tables, profile: Array, mix: Array, item: int) -> float:
-    match = ZERO
-    for at in range(np.uint64(tables.starts[item]), np.uint64(tables.stops[item])):
-        match += profile[np.uint32(tables.features[at])] * tables.values[at]
-    scale = tables.traits[item, FEATURES_TO_UNIT if mix[BIAS_WEIGHT] == 0 else FEATURES_GATED]
-    return float(mix[CONTENT_WEIGHT] * scale * match)
-
-
 @kernel
 def score(tables: Tables, scratch: Scratch, vector: Array, mix: Array, rows: Array, scores: Array) -> None:
     last = rows.size - 1
@@ -258,7 +251,11 @@ def score(tables: Tables, scratch: Scratch, vector: Array, mix: Array, rows: Arr
             dot *= mix[COSINE] * tables.traits[item, TO_UNIT]
         else:
             dot += tables.biases[item] + mix[NEIGHBOUR_WEIGHT] * _damped(scratch.votes[item])
-        scores[k] = dot + _content(tables, scratch.profile, mix, item)
+        match = ZERO
+        for at in range(np.uint64(tables.starts[item]), np.uint64(tables.stops[item])):
+            match += scratch.profile[np.uint32(tables.features[at])] * tables.values[at]
+        scale = tables.traits[item, FEATURES_TO_UNIT if mix[BIAS_WEIGHT] == 0 else FEATURES_GATED]
+        scores[k] = dot + mix[CONTENT_WEIGHT] * scale * match
 
 
 @helper
@@ -298,12 +295,15 @@ def favour(
         rows[k], values[k] = -1, -np.inf
     for item in banned:
         scratch.marks[item] = 1
-    split = size - size // 3 if scratch.used[NEIGHBOURS] else 0
+    split = size - size // 2 if scratch.used[NEIGHBOURS] else 0
+    weight, bar = mix[NEIGHBOUR_WEIGHT], values[0]
     for k in range(scratch.used[NEIGHBOURS]):
         item = np.uint32(scratch.voted_items[k])
-        value = mix[NEIGHBOUR_WEIGHT] * _damped(scratch.votes[item]) + tables.biases[item]
-        if value > values[split - 1] and _open(scratch, allowed, item):
-            _offer(rows, values, 0, split, item, value)
+        votes, bias = scratch.votes[item], tables.biases[item]
+        # Damping only lowers votes, so most items are ruled out without it.
+        if weight * votes + bias > bar and _open(scratch, allowed, item):
+            _offer(rows, values, 0, split, item, weight * _damped(votes) + bias)
+            bar = values[split - 1]
     found = 0
     while found < split and rows[found] >= 0:
         scratch.marks[rows[found]] = 1
@@ -329,31 +329,3 @@ def favour(
     for item in banned:
         scratch.marks[item] = 0
     return found
-
-
-@kernel
-def adjust(
-    tables: Tables,
-    profile: Array,
-    profiles: tuple[Array, Array, Array],
-    votes: tuple[Array, Array, Array],
-    mixes: Array,
-    first_query: int,
-    first_row: int,
-    scores: Array,
-) -> None:
-    """Add the sparse terms to a block of dense scores. `profile` is zero before and after."""
-    for k in range(scores.shape[0]):
-        query = first_query + k
-        mix = mixes[query]
-        dense = mix[COSINE] if mix[BIAS_WEIGHT] == 0 else ONE
-        for at in range(profiles[0][query], profiles[0][query + 1]):
-            profile[profiles[1][at]] = profiles[2][at]
-        for column in range(scores.shape[1]):
-            scores[k, column] = dense * scores[k, column] + _content(tables, profile, mix, first_row + column)
-        for at in range(profiles[0][query], profiles[0][query + 1]):
-            profile[profiles[1][at]] = 0
-        for at in range(votes[0][query], votes[0][query + 1]):
-            column = votes[1][at] - first_row
-            if 0 <= column < scores.shape[1]:
-                scores[k, column] += mix[NEIGHBOUR_WEIGHT] * _damped(votes[2][at])

@@ -30,6 +30,7 @@ class Blend:
     item: list[float] = field(default_factory=lambda: [0.5, 0.2, 0.1, 0.1, 0.1, -0.3, 0.0, 0.0, 0.0, 0.0])
     decay: float = 0.0  # the item k places before a history's last weighs 1 / (1 + decay * k)
     reach: int = 16_384  # entries of neighbour lists that one query may read
+    window: int = 256  # a history's latest items that describe its user
 
     def described(self) -> dict[str, Any]:
         """As plain JSON values."""

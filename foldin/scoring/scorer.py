@@ -100,7 +100,7 @@ class Scorer:
                 *(self.vectors, self.biases, self.traits),
                 *(records.starts, records.stops, records.indices, records.weights, self.idf),
                 *(lists.bounds, lists.items, lists.weights),
-                np.array((*gates, blend.decay, blend.reach, self.unit), np.float32),
+                np.array((*gates, blend.decay, blend.reach, blend.window, self.unit), np.float32),
             )
         return self._tables
 

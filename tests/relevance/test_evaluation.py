@@ -67,9 +67,7 @@ def test_tuning_replaces_a_bad_setting_and_sends_its_work_through_the_mapper(mon
     def shipped(function, shared, tasks):
         return (function(copied(shared), task) for task in tasks)
 
-    report = tuning.tune(
-        corpus_of([], records), ModelSettings(loss="bpr", learning_rate=1e-9), mapper=shipped
-    )
+    report = tuning.tune(corpus_of([], records), ModelSettings(loss="bpr", learning_rate=1e8), mapper=shipped)
 
     assert report["changes"] == {"learning_rate": 0.1}
-    assert ["rejected" in trial for trial in report["trials"]] == [False, True, False]
+    assert ["rejected" in trial for trial in report["trials"]] == [True, True, False]

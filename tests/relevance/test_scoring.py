@@ -162,8 +162,8 @@ def test_favoured_rows_are_distinct_allowed_and_to_the_point(shop):
     allowed = np.arange(len(corpus.items)) % 2 == 0
 
     for query in (shop.scorer.for_user(corpus, session=banned), shop.scorer.like_item(corpus, banned[0])):
-        rows = query.favoured(9, allowed, banned)
-        assert len(set(rows) - set(banned)) == 9
+        rows = query.favoured(12, allowed, banned)
+        assert len(set(rows) - set(banned)) == 12
         assert allowed[rows].all()
         assert count("6-", corpus.item_ids.take(rows)) >= 3
 
