@@ -43,7 +43,7 @@ def run_demo(port: int | None, database_url: str | None, data_dir: Path | None) 
         stack.start_trainer()
         stack.supervisor.wait_until(lambda: _serves_a_model(stack))
         print(_welcome(stack), flush=True)
-        stack.supervisor.run_forever()
+        stack.supervisor.run_until_stopped()
 
 
 def _claim(engine: Engine) -> bool:
@@ -65,14 +65,19 @@ def _load(stack: Stack) -> None:
     # The trainer must not start on half of the data, but its kernels can be compiled meanwhile.
     compiler = subprocess.Popen([sys.executable, "-P", "-c", COMPILE], stderr=subprocess.DEVNULL)
     try:
-        with progress_bars() as progress:
+        with progress_bars() as draw:
+
+            def progress(stage: str, done: int, total: int) -> None:
+                stack.supervisor.check_signals()
+                draw(stage, done, total)
+
             journey.load(stack.engine, stack.settings, source, progress)
             with transaction(stack.engine) as conn:
                 put_note(conn, NOTE, True)
                 purchases = log.head(conn)[1].stored
             print(f"Loaded {purchases:,} purchases in {time.monotonic() - started:.0f} s.", flush=True)
-            progress("compiling, this once", 0, None)
-            compiler.wait()
+            draw("compiling, this once", 0, None)
+            stack.supervisor.wait_until(lambda: compiler.poll() is not None)
     finally:
         compiler.kill()
     print("Training a model.", flush=True)

@@ -47,7 +47,7 @@ def up(
         stack.start_trainer()
         stack.supervisor.wait_until(stack.api_is_ready)
         print(f"foldin is ready at {stack.api.base_url} (Ctrl-C stops it)", flush=True)
-        stack.supervisor.run_forever()
+        stack.supervisor.run_until_stopped()
 
 
 def demo(port: Port = None, database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:

@@ -1,8 +1,7 @@
 """Postgres, the API and the trainer together, as `up` and `demo` run them."""
 
-import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,9 @@ from sqlalchemy import Engine
 
 from foldin.cli.addresses import check_port, local_url
 from foldin.cli.common import open_database
-from foldin.cli.supervisor import Supervisor, supervising
+from foldin.cli.supervisor import Stopped, Supervisor
 from foldin.settings import Settings, load_settings
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 API_GRACE_SECONDS = 20
 # The trainer loses nothing by being killed: what it has not saved, it learns again from the log.
 TRAINER_GRACE_SECONDS = 3
@@ -43,24 +41,15 @@ class Stack:
 @contextmanager
 def open_stack(**flags: Any) -> Iterator[Stack]:
     """Yield a stack with only Postgres started. A signal to stop ends the block quietly."""
-    for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _interrupt_once)
-    with suppress(KeyboardInterrupt):
-        check_port(load_settings(**flags))
-        with (
-            open_database(**flags) as (settings, engine),
-            supervising() as supervisor,
-            httpx.Client(base_url=local_url(settings), trust_env=False) as api,
-        ):
-            # Variables rather than flags, which would show the database's password in `ps`.
-            given = flags | {"database_url": settings.database_url}
-            environment = {f"FOLDIN_{name.upper()}": str(value) for name, value in given.items() if value}
-            yield Stack(settings, engine, supervisor, environment, api)
-
-
-def _interrupt_once(*_: object) -> None:
-    """A signal may come twice, directly and through `uv run`; the second must not cut the stop short."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    raise KeyboardInterrupt
+    supervisor = Supervisor()
+    check_port(load_settings(**flags))
+    with (
+        suppress(Stopped),
+        open_database(**flags) as (settings, engine),
+        closing(supervisor),
+        httpx.Client(base_url=local_url(settings), trust_env=False) as api,
+    ):
+        # Variables rather than flags, which would show the database's password in `ps`.
+        given = flags | {"database_url": settings.database_url}
+        environment = {f"FOLDIN_{name.upper()}": str(value) for name, value in given.items() if value}
+        yield Stack(settings, engine, supervisor, environment, api)

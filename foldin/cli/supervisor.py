@@ -5,8 +5,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from foldin.cli.mistakes import MISTAKE
 from foldin.errors import FoldinError
@@ -15,6 +15,10 @@ POLL_SECONDS = 0.1
 # A child that dies younger than this is in trouble: each new attempt waits longer, up to a limit.
 YOUNG_SECONDS = 5.0
 LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Stopped(BaseException):
+    """A signal has asked for everything to stop."""
 
 
 class Child:
@@ -69,26 +73,40 @@ class Child:
 class Supervisor:
     def __init__(self) -> None:
         self.children: list[Child] = []
+        self._signalled = False
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._note_signal)
+
+    def _note_signal(self, *_: object) -> None:
+        # An exception raised here could land in a finaliser or a library's clean-up, and be lost.
+        self._signalled = True
+
+    def check_signals(self) -> None:
+        if self._signalled:
+            raise Stopped
 
     def start(self, command: str, environment: Mapping[str, str], grace_seconds: float) -> None:
+        self.check_signals()
         self.children.append(Child(command, environment, grace_seconds))
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         """Supervise a start. A child that refuses its settings would do so again, so that ends it."""
         while not ready():
+            self.check_signals()
             for child in self.children:
                 if child.process.poll() == MISTAKE:
                     raise FoldinError(f"`foldin {child.command}` could not start")
                 child.revive()
             time.sleep(POLL_SECONDS)
 
-    def run_forever(self) -> None:
-        while True:
+    def run_until_stopped(self) -> None:
+        while not self._signalled:
             for child in self.children:
                 child.revive()
             time.sleep(POLL_SECONDS)
 
-    def stop(self) -> None:
+    def close(self) -> None:
         asked = time.monotonic()
         for child in self.children:
             child.process.terminate()
@@ -96,12 +114,3 @@ class Supervisor:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(asked + child.grace_seconds - time.monotonic())
             child.kill()
-
-
-@contextmanager
-def supervising() -> Iterator[Supervisor]:
-    supervisor = Supervisor()
-    try:
-        yield supervisor
-    finally:
-        supervisor.stop()
