@@ -2,7 +2,9 @@ import random
 import signal
 import time
 from collections import Counter
+from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
@@ -24,9 +26,14 @@ def kill(victim, up, cluster):
         up.send_signal(signal.SIGSTOP)  # so that it starts nothing while its processes are listed
         doomed += [*process.children(), *up.descendants(), psutil.Process(up.pid)]
     for process in doomed:
-        if alive(process):
+        with suppress(psutil.NoSuchProcess):
             process.kill()
     wait_for(lambda: not any(map(alive, doomed)))
+
+
+def wait_for_learning(api):
+    version = wait_for(api.model)["version"]
+    wait_for(lambda: api.model().get("version", version) != version, 300)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +43,7 @@ def kill(victim, up, cluster):
         pytest.param(
             random.Random(0).sample(VICTIMS, 100, counts=(30, 30, 30, 10)),
             id="100 rounds",
-            marks=[pytest.mark.long, pytest.mark.timeout(1800)],
+            marks=[pytest.mark.long, pytest.mark.timeout(3600)],
         ),
     ],
 )
@@ -46,9 +53,12 @@ def test_no_acknowledged_event_is_lost_to_kill_9(machine, victims):
     api.open_shop()
     with Writers(api.port) as writers:
         for victim in victims:
-            if rng.random() < 0.3 and api.ready():
-                api.post("/model/retrain", json={})
-            time.sleep(rng.uniform(0, 4 if victim == "train" and len(victims) > len(VICTIMS) else 1))
+            if victim == "train" and rng.random() < 0.7:  # let it get its lease back, and be hit at work
+                wait_for_learning(api)
+            if rng.random() < 0.3:
+                with suppress(httpx.TransportError):
+                    api.post("/model/retrain", json={})
+            time.sleep(rng.random())
             kill(victim, up, Cluster(machine.data_dir))
             if victim == "everything":
                 up.wait()
