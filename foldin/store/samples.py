@@ -16,7 +16,7 @@ USER_PAGES = 512
 def _from_pages(conn: Connection, column: str, aggregate: str, most: int) -> tuple[Any, int]:
     """An aggregate of `value`, which is `column` on every k-th page; and k.
 
-    Rows lie roughly in time order, so even steps give a smoother timeline than TABLESAMPLE's random pages.
+    Live writes lie in time order, so even steps give a smoother timeline than TABLESAMPLE's random pages.
     """
     pages = one(conn, "SELECT pg_relation_size('foldin.interactions') / current_setting('block_size')::int")
     step = -(-pages // most) or 1

@@ -1,0 +1,33 @@
+"""The manual's Markdown, taken apart."""
+
+import json
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page):
+    """Each fenced block as its language and its text."""
+    return re.findall(r"^```(\w+)\n(.*?)^```$", text_of(page), re.MULTILINE | re.DOTALL)
+
+
+def json_values(text):
+    """The values that follow one another in `text`, as several curls print them."""
+    values = []
+    while text := text.lstrip():
+        value, end = json.JSONDecoder().raw_decode(text)
+        values.append(value)
+        text = text[end:]
+    return values
+
+
+def shape(value):
+    """What stays the same from one training to the next: names, lengths and kinds of value."""
+    if isinstance(value, dict):
+        return {name: member if name == "source" else shape(member) for name, member in value.items()}
+    return [shape(member) for member in value] if isinstance(value, list) else type(value)
