@@ -31,6 +31,7 @@ def rules(shop: Shop, rng: np.random.Generator) -> dict[str, Callable[[], dict[s
         "filter: a department": lambda: {"filter": {"department": drawn("department")[0]}},
         "filter: a category": lambda: {"filter": {"category": drawn("category")[0]}},
         "filter: never seen before": lambda: {"filter": {"category": {"$nin": drawn("category", 3)}}},
+        "filter: unsold items": lambda: {"filter": {"sold": False}},
         "boost": lambda: {"boost": [{"filter": {"department": drawn("department")[0]}, "by": 2}]},
         "max_per": lambda: {"max_per": {"category": 2}},
         "candidates: 1,000": lambda: {"candidates": drawn("id", 1_000)},

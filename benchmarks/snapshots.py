@@ -47,11 +47,20 @@ def generated_shop(items: int, events: int) -> Shop:
 
 
 def _records(items: pl.DataFrame) -> list[Record]:
-    return [{"id": row.pop("id"), "text": row.pop("text", None), "features": row} for row in items.to_dicts()]
+    return [
+        {
+            "id": row.pop("id"),
+            "text": row.pop("text", None),
+            "attributes": {"sold": row.pop("sold", None)},
+            "features": row,
+        }
+        for row in items.to_dicts()
+    ]
 
 
 def _changes(shop: Shop) -> Iterator[Change]:
-    yield from (PutItems(_records(items)) for items in shop[0].iter_slices(BATCH))
+    items = shop[0].with_columns(sold=pl.col("id").is_in(shop[1]["item_id"].unique().implode()))
+    yield from (PutItems(_records(some)) for some in items.iter_slices(BATCH))
     for events in shop[1].iter_slices(10 * BATCH):
         users, codes = factorised(events["user_id"].to_list())
         yield NewInteractions(

@@ -131,7 +131,9 @@ class Catalogue:
         """For each row, the named features and attributes that it has, and its `text`, as they were sent."""
         data = self.documents.data.data
         places = zip(self.documents.starts[rows].tolist(), self.documents.lengths[rows].tolist(), strict=True)
-        found = [orjson.loads(data[start : start + length]) if length else {} for start, length in places]
+        found: list[Record] = [
+            orjson.loads(data[start : start + length]) if length else {} for start, length in places
+        ]
         if ALL_FIELDS in names:
             return found
         return [{name: held[name] for name in names if name in held} for held in found]

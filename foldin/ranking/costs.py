@@ -4,9 +4,10 @@ import orjson
 
 from foldin.catalogue.selections import column_cost, selection_cost
 from foldin.keytable import MISSING
+from foldin.ranking.boosts import MOST_BANDS
 from foldin.ranking.queries import FeatureQuery, ItemQuery, RecommendQuery, SimilarQuery
 from foldin.ranking.rules import rules_of
-from foldin.ranking.search import NARROW
+from foldin.ranking.shortlists import NARROW
 from foldin.snapshot import Snapshot
 
 SLOW = 2e-3
@@ -20,9 +21,10 @@ SEARCH_COST = 100e-6
 
 
 def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
-    corpus, dimension = snapshot.corpus, snapshot.scorer.vectors.shape[1]
+    corpus, dimension = snapshot.corpus, snapshot.scorer.dim
     if not isinstance(query, RecommendQuery | SimilarQuery):
-        return len(corpus.features) * (dimension + 50) * COORDINATE_COST > SLOW
+        scanned = len(corpus.features) + (0 if snapshot.indexes.dot else len(corpus.eligible))
+        return 10 * SEARCH_COST + scanned * (dimension + 50) * COORDINATE_COST > SLOW
     if query.explain:
         return True
     catalogue, items = snapshot.catalogue, len(corpus.eligible)
@@ -35,7 +37,7 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
         cost += column_cost(catalogue, name) + SEARCH_COST
     if query.candidates is not None:
         cost, scored = cost + ID_COST * len(query.candidates), len(query.candidates)
-    elif snapshot.indexes.dot is not None and not query.exact:
+    elif snapshot.indexes.dot is not None and not query.exact and 2 ** len(rules.boosts) <= MOST_BANDS:
         scored = NARROW
     cost += (items if scored is None else scored) * dimension * COORDINATE_COST
     record = query.item if isinstance(query, SimilarQuery) else query.user

@@ -3,7 +3,8 @@
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.catalogue.language import Clause
+from foldin.catalogue.language import EVERYTHING, Clause
+from foldin.catalogue.selections import select
 from foldin.catalogue.terms import texts_passing
 from foldin.corpus import NO_ROWS, Corpus
 from foldin.errors import NotFound
@@ -13,7 +14,13 @@ from foldin.keytable import MISSING
 from foldin.ranking.items import known_item
 from foldin.ranking.picking import best_among
 from foldin.ranking.queries import FeatureQuery, Ranking, RecommendFeaturesQuery, SimilarFeaturesQuery
+from foldin.ranking.search import Search
+from foldin.ranking.seen import seen_rows
 from foldin.snapshot import Snapshot
+
+VOTERS = 50  # the best items, whose features are counted
+EMBEDDING_WEIGHT = 0.05
+FEW_CARRIERS = 20  # the embedding of a feature that this many items have counts half
 
 
 @kernel
@@ -53,37 +60,66 @@ def similar_features(snapshot: Snapshot, query: SimilarFeaturesQuery) -> Ranking
             "and words in lower case, such as text:linen",
             "feature",
         )
-    return _ranking(snapshot, query, snapshot.scorer.embeddings[row], np.array([row]))
+    rows, embedding = _offered(corpus, query, np.array([row])), snapshot.scorer.embeddings[row]
+    scores = cosines(snapshot.scorer.feature_rows, rows, embedding) if embedding.any() else None
+    return _ranking(snapshot, query, rows, scores)
 
 
 def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ranking:
+    """A feature scores by its share of the best items for the user or item, and a little by its embedding.
+
+    Embeddings alone put rare features first, whose directions are mostly noise.
+    """
     corpus, scorer = snapshot.corpus, snapshot.scorer
     if query.item_id is not None:
         row = known_item(corpus, query.item_id)
-        return _ranking(snapshot, query, scorer.vectors[row], corpus.item_features.row(row)[0])
-    subject = scorer.for_user(corpus, corpus.user_row(query.user_id or ""), NO_ROWS, None)
-    return _ranking(snapshot, query, None if subject is None else subject.vector, NO_ROWS)
-
-
-def _ranking(snapshot: Snapshot, query: FeatureQuery, vector: Array | None, withheld: Array) -> Ranking:
-    """With nothing to go by, the features that most items have."""
-    corpus = snapshot.corpus
-    offered = described_features(corpus, query.field)
-    rows = offered[~np.isin(offered, withheld)]
-    answered = vector is not None and bool(vector.any())
-    if vector is not None and answered:
-        scores = cosines(snapshot.scorer.feature_rows, rows, vector)
+        subject, shortlists = scorer.like_item(corpus, row), snapshot.indexes.cosine
+        banned, held = np.array([row], np.int32), corpus.item_features.row(row)[0]
     else:
-        scores = corpus.feature_counts[rows].astype(np.float32)
-    rows, scores = best_among(rows, scores, corpus.features.keys, query.n)
+        row = corpus.user_row(query.user_id or "")
+        subject, shortlists = scorer.for_user(corpus, row), snapshot.indexes.dot
+        banned, held = NO_ROWS if row == MISSING else seen_rows(corpus, row, False), NO_ROWS
+    rows = _offered(corpus, query, held)
+    if subject is None:
+        return _ranking(snapshot, query, rows, None)
+    eligible = select(corpus, snapshot.catalogue, EVERYTHING)
+    items, _ = Search(snapshot, subject, shortlists, eligible, banned).page(0, VOTERS)
+    scores = _shares(corpus, items)[rows]
+    if subject.vector.any():
+        carriers = corpus.feature_counts[rows]
+        trust = EMBEDDING_WEIGHT * carriers / (carriers + FEW_CARRIERS)
+        scores += trust * cosines(scorer.feature_rows, rows, subject.vector)
+    return _ranking(snapshot, query, rows, scores)
+
+
+def _shares(corpus: Corpus, items: Array) -> Array:
+    """By feature, the share of these items that have it. Earlier items count for more."""
+    records, votes = corpus.item_features, 1 / (np.arange(len(items)) + VOTERS / 5)
+    positions = records.positions(items)
+    weights = np.repeat(votes / votes.sum(), records.stops[items] - records.starts[items])
+    weights *= np.sign(records.weights[positions])
+    return np.bincount(records.indices[positions], weights, len(corpus.features)).astype(np.float32)
+
+
+def _offered(corpus: Corpus, query: FeatureQuery, withheld: Array) -> Array:
+    rows = described_features(corpus, query.field)
+    offered: Array = rows[~np.isin(rows, withheld)]
+    return offered
+
+
+def _ranking(snapshot: Snapshot, query: FeatureQuery, rows: Array, scores: Array | None) -> Ranking:
+    """With no scores, the features that most items have."""
+    corpus = snapshot.corpus
+    counts = corpus.feature_counts[rows].astype(np.float32)
+    best, best_scores = best_among(rows, counts if scores is None else scores, corpus.features.keys, query.n)
     ranking: Ranking = {
         "items": [
             {"id": name, "score": score}
-            for name, score in zip(corpus.feature_names.take(rows), scores.tolist(), strict=True)
+            for name, score in zip(corpus.feature_names.take(best), best_scores.tolist(), strict=True)
         ],
         "model_version": snapshot.version,
-        "source": "model" if answered else "popular",
+        "source": "popular" if scores is None else "model",
     }
-    if query.field is not None and not len(offered):
+    if query.field is not None and not len(rows) and not len(described_features(corpus, query.field)):
         ranking["warnings"] = [f'field: no item has a feature in the field "{query.field}"']
     return ranking

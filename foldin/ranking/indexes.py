@@ -7,15 +7,16 @@ from functools import partial
 import numpy as np
 
 from foldin.arrays import Array
+from foldin.catalogue.selections import RowSet
 from foldin.corpus import DELETED, Corpus
 from foldin.index import Index
 from foldin.keytable import MISSING
 from foldin.progress import Progress, quiet
-from foldin.ranking.exhaustive import Tops, tops_for_items, tops_for_users
+from foldin.ranking.exhaustive import tops_for_items, tops_for_users
 from foldin.ranking.seen import seen_rows
-from foldin.ranking.shortlists import TUNED_DEPTH, Shortlists
+from foldin.ranking.shortlists import NARROW, TUNED_DEPTH, Shortlists, Trial
 from foldin.ranking.sketches import item_points
-from foldin.scoring import Query, Scorer
+from foldin.scoring import Scorer
 from foldin.settings import Settings
 
 SAMPLED_QUERIES = 500  # that tune an index
@@ -38,29 +39,22 @@ class ItemIndexes:
         rows = np.flatnonzero(corpus.item_status != DELETED).astype(np.int32)
         if len(rows) < settings.index_from or not scorer.trained:
             return cls()
-        threads, allowed = settings.threads, corpus.eligible.view(np.bool_)
-        build = partial(Index.build, rows=rows, backend=settings.index, threads=threads)
+        build = partial(Index.build, rows=rows, backend=settings.index, threads=settings.threads)
+        eligible = RowSet(corpus.eligible.view(np.bool_))
         progress(STAGE, 0, 2)
-        items = _sampled(rows)
-        points = item_points(corpus, scorer, np.arange(len(corpus.items)))
+        items, points = _sampled(rows), item_points(corpus, scorer, np.arange(len(corpus.items)))
         cosine = Shortlists(build(points, "cosine", queries=points[items]))
         del points
-        items = items[:TRIED_QUERIES]
-        asked = ((scorer.like_item(corpus, row), np.array([row], np.int32)) for row in items.tolist())
-        cosine.tune(
-            _trials(asked, tops_for_items(corpus, scorer, items, TUNED_DEPTH, allowed, threads)), allowed
-        )
+        cosine.width = cosine.least_width(_item_trials(corpus, scorer, items, eligible, settings), eligible)
 
         progress(STAGE, 1, 2)
         users = _sampled(np.flatnonzero(corpus.histories.stops > corpus.histories.starts))
         batch = scorer.for_users(corpus, users)
         vectors = batch.vectors[batch.answered] if batch.answered.any() else None
         dot = Shortlists(build(scorer.vectors, "dot", biases=scorer.biases, queries=vectors))
-        users = users[:TRIED_QUERIES]
-        asked = ((scorer.for_user(corpus, row), seen_rows(corpus, row, True)) for row in users.tolist())
-        dot.tune(
-            _trials(asked, tops_for_users(corpus, scorer, users, TUNED_DEPTH, allowed, threads)), allowed
-        )
+        dot.width = dot.least_width(_user_trials(corpus, scorer, users, eligible, settings), eligible)
+        if (cold := RowSet(eligible.mask & (corpus.histories.item_counts == 0))).count > NARROW:
+            dot.cold_width = dot.least_width(_user_trials(corpus, scorer, users[::4], cold, settings), cold)
         progress(STAGE, 2, 2)
         return cls(cosine, dot)
 
@@ -75,7 +69,21 @@ def _sampled(rows: Array) -> Array:
     return np.random.default_rng(0).choice(rows, min(len(rows), SAMPLED_QUERIES), replace=False)
 
 
-def _trials(asked: Iterator[tuple[Query | None, Array]], tops: Tops) -> Iterator[tuple[Query, Array, Array]]:
-    for (query, banned), best in zip(asked, tops.rows, strict=True):
-        if query is not None and best[0] != MISSING:
-            yield query, banned, best[best != MISSING]
+def _item_trials(
+    corpus: Corpus, scorer: Scorer, items: Array, band: RowSet, settings: Settings
+) -> Iterator[Trial]:
+    items = items[:TRIED_QUERIES]
+    tops = tops_for_items(corpus, scorer, items, TUNED_DEPTH, band.mask, settings.threads)
+    for row, best in zip(items.tolist(), tops.rows, strict=True):
+        if best[0] != MISSING and (query := scorer.like_item(corpus, row)):
+            yield query, np.array([row], np.int32), best[best != MISSING]
+
+
+def _user_trials(
+    corpus: Corpus, scorer: Scorer, users: Array, band: RowSet, settings: Settings
+) -> Iterator[Trial]:
+    users = users[:TRIED_QUERIES]
+    tops = tops_for_users(corpus, scorer, users, TUNED_DEPTH, band.mask, settings.threads)
+    for row, best in zip(users.tolist(), tops.rows, strict=True):
+        if best[0] != MISSING and (query := scorer.for_user(corpus, row)):
+            yield query, seen_rows(corpus, row, True), best[best != MISSING]

@@ -20,6 +20,7 @@ from foldin.ranking.rules import rules_of
 from foldin.ranking.search import Search
 from foldin.ranking.seen import seen_rows
 from foldin.ranking.shortlists import Shortlists
+from foldin.records import Record
 from foldin.scoring import Query
 from foldin.snapshot import Snapshot
 
@@ -47,7 +48,9 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> Ranking:
     if user != MISSING:
         seen = seen_rows(corpus, user, query.exclude_seen)
         banned = np.concatenate((seen, session)) if len(session) else seen
-    subject = snapshot.scorer.for_user(corpus, user, session, query.user)
+    subject = snapshot.scorer.for_user(
+        corpus, user, session, None if query.user is None else dict(query.user)
+    )
     return _ranking(snapshot, query, subject, snapshot.indexes.dot, banned, skipped)
 
 
@@ -57,7 +60,7 @@ def similar(snapshot: Snapshot, query: SimilarQuery) -> Ranking:
         row = known_item(corpus, query.item_id)
         subject = scorer.like_item(corpus, row)
     else:
-        record = query.item or {}
+        record: Record = dict(query.item or {})
         row = corpus.item_row(record["id"]) if "id" in record else MISSING
         subject = scorer.like_record(corpus, record)
     banned = NO_ROWS if row == MISSING else np.array([row], np.int32)

@@ -16,12 +16,11 @@ from foldin.catalogue.selections import RowSet, Selection
 from foldin.ranking.boosts import Boosts
 from foldin.ranking.caps import Caps
 from foldin.ranking.picking import admitted, best_allowed, best_among
-from foldin.ranking.shortlists import Shortlists
+from foldin.ranking.shortlists import NARROW, Shortlists
 from foldin.scoring import Query
 from foldin.snapshot import Snapshot
 
 TIERS = (10, 40, 200, 1_000, 9_000)
-NARROW = 1_500  # scoring this many rows costs about as much as a filtered search of the index
 GATHERED_SHARE = 1 / 3  # scoring more of the items one by one is slower than scanning them all
 
 
@@ -108,11 +107,8 @@ class Search:
         subject, shortlists = self.subject, self.shortlists
         if shortlists and subject and not exact:
             filtered = band is not self.eligible or self.eligible.condition != EVERYTHING
-            length = shortlists.length(subject, depth, band.mask if filtered else None)
-            if band.count > max(NARROW, 8 * length):
-                rows = shortlists.rows(subject, length, band.mask, band.count, self.banned)
-                if rows is not None:
-                    return rows, False
+            if (rows := shortlists.rows(subject, depth, band, self.banned, filtered)) is not None:
+                return rows, False
         scanning = subject is None or self._scanned is not None
         if band.count <= (NARROW if scanning else max(NARROW, GATHERED_SHARE * len(band.mask))):
             return admitted(band.rows, band.mask, self.banned), True

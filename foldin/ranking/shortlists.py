@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldin.arrays import Array
+from foldin.catalogue.selections import RowSet
 from foldin.corpus import NO_ROWS
 from foldin.index import Index
 from foldin.ranking.picking import admitted
@@ -14,47 +15,65 @@ from foldin.scoring import Query
 
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
-WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820)
-DISTANT_EXTRA = 64  # behind a filter or the first tier, scores lie closer together
+WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820, 1_230, 1_845)
+DISTANT_EXTRA = 48  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
+MOST_FAVOURED = 256
+NARROW = 1_500  # scoring this many rows costs about as much as a filtered search of the index
+SCORES_PER_LISTED_ROW = 8  # likewise, for a long list
 ROWS_READ_PER_SCORE = 20  # by the index, in the time that it takes to score one
+
+Trial = tuple[Query, Array, Array]  # a query, its banned rows and its true best
+
+
+def _length(width: int, depth: int) -> int:
+    return max(2 * depth, int(width * (depth / TUNED_DEPTH) ** GROWTH))
 
 
 @dataclass
 class Shortlists:
+    """A width is the rows listed for a tier of TUNED_DEPTH."""
+
     index: Index
-    width: int = WIDTHS[0]  # the rows listed for an unfiltered tier of TUNED_DEPTH
+    width: int = WIDTHS[0]
+    # For a user, among items that nobody has touched, where the match of features counts most.
+    cold_width: int = 820
 
-    def length(self, query: Query, depth: int, filtered: Array | None) -> int:
+    def rows(self, query: Query, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
+        """Distinct rows of the band for a tier of this depth; None where scoring them all is quicker."""
+        for_user, session = query.parts.content_share is None, query.parts.session
         # A filter that an item passes itself is likely to pass its close neighbours too.
-        own = query.parts.session if query.parts.content_share is not None else NO_ROWS
-        if depth == TUNED_DEPTH and (filtered is None or (len(own) and filtered[own[0]])):
-            return self.width
-        return max(2 * depth, int((self.width + DISTANT_EXTRA) * (depth / TUNED_DEPTH) ** GROWTH))
+        close = not filtered or for_user or (len(session) and band.mask[session[0]])
+        width = self.width if close and depth == TUNED_DEPTH else self.width + DISTANT_EXTRA
+        rows = self._listed(query, _length(width, depth), band, banned)
+        if filtered and for_user and rows is not None and self.cold_width > width:
+            touched = np.count_nonzero(query.corpus.histories.item_counts[rows[:width]])
+            if 2 * touched < width:
+                return self._listed(query, _length(self.cold_width, depth), band, banned)
+        return rows
 
-    def rows(self, query: Query, length: int, allowed: Array, count: int, banned: Array) -> Array | None:
-        """Distinct rows, from the `count` that are allowed; None where scoring all of those is quicker."""
+    def _listed(self, query: Query, length: int, band: RowSet, banned: Array) -> Array | None:
+        if band.count <= max(NARROW, SCORES_PER_LISTED_ROW * length):
+            return None
         point = query_point(query)
         if not np.count_nonzero(point):  # a user known only by features that have no embeddings yet
             return None
-        near = self.index.candidates(point, length, 1.0, allowed, banned, ROWS_READ_PER_SCORE * count)
+        near = self.index.candidates(point, length, 1.0, band.mask, banned, ROWS_READ_PER_SCORE * band.count)
         if len(near) < length:
             return None
-        return admitted(
-            np.concatenate((near, query.favoured(length // 2, allowed, banned))), allowed, NO_ROWS
-        )
+        favoured = query.favoured(min(length // 2, MOST_FAVOURED), band.mask, banned)
+        return admitted(np.concatenate((near, favoured)), band.mask, NO_ROWS)
 
-    def tune(self, trials: Iterable[tuple[Query, Array, Array]], allowed: Array) -> None:
-        """Take the least width that finds enough. A trial is a query, its banned rows and its true best."""
-        found = np.zeros((2, len(WIDTHS)))
+    def least_width(self, trials: Iterable[Trial], band: RowSet) -> int:
+        """The least of WIDTHS that finds enough of the true best."""
+        missed, total = np.zeros(len(WIDTHS)), 0
         for query, banned, best in trials:
-            # An item that ties with the last of the best is as good as that one.
-            least = query.score(best).min()
-            hits = 0
+            total += len(best)
+            least = query.score(best).min()  # an item that ties with the last of the best is as good
             for step, width in enumerate(WIDTHS):
-                if hits < len(best):
-                    rows = self.rows(query, width, allowed, len(allowed), banned)
-                    hits = len(best) if rows is None else int((query.score(rows) >= least).sum())
-                found[:, step] += min(hits, len(best)), len(best)
-        enough = np.flatnonzero(found[0] >= TUNED_RECALL * found[1])
-        self.width = WIDTHS[enough[0] if len(enough) else -1]
+                rows = self._listed(query, width, band, banned)
+                if rows is None or (found := np.count_nonzero(query.score(rows) >= least)) >= len(best):
+                    break
+                missed[step] += len(best) - found
+        enough = np.flatnonzero(missed <= (1 - TUNED_RECALL) * total)
+        return WIDTHS[enough[0] if len(enough) else -1]

@@ -257,7 +257,7 @@ def test_items_that_share_only_a_brand_new_feature_find_each_other_through_the_i
     )
 
     assert ids(ask(snapshot, item_id="x"))[0] == "y"
-    assert "y" in ids(ask(snapshot, item_ids=["x"], n=200))
+    assert ask(snapshot, item_ids=["x"], n=200) == ask(snapshot, item_ids=["x"], n=200, exact=True)
 
 
 def test_more_overlapping_boosts_than_can_be_searched_apart_are_still_exact():
