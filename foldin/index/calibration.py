@@ -10,11 +10,12 @@ from foldin.index.source import Source
 
 COUNT = 10
 SAMPLE = 400
+SEEN = 300
 FEW_ROWS = 1000  # too few to calibrate on, and so few that searching them all costs little
 # Above the promised 0.95 by about two standard errors of a sample this size.
-RECALL = 0.967
+RECALL = 0.97
 
-# Takes a query and rows to leave out, and gives the best COUNT rows.
+# Takes a query and rows to leave out, and gives the best COUNT rows, with a few spare ones if it likes.
 Search = Callable[[Array, Array], Array]
 
 
@@ -22,30 +23,37 @@ class Trial:
     """Queries with their exact answers. A row that ties with the last of those is as good as it."""
 
     def __init__(
-        self, source: Source, queries: Array, own_rows: Array | None = None, recall: float = RECALL
+        self, source: Source, queries: Array, banned: Array | None = None, recall: float = RECALL
     ) -> None:
-        own_rows = np.full(len(queries), -1) if own_rows is None else own_rows
-        self.recall = recall
-        self.source, self.queries, self.own_rows = (
-            source,
-            queries.astype(np.float32),
-            own_rows.astype(np.int32)[:, None],
-        )
-        held = np.zeros(len(source.vectors), bool)
-        held[source.rows] = True
-        self.best, _ = top_n(
-            queries,
-            source.vectors,
-            COUNT,
-            metric=source.metric,
-            biases=source.biases,
-            allowed=held,
-            excluded=(np.concatenate([[0], np.cumsum(own_rows >= 0)]), own_rows[own_rows >= 0]),
-            threads=source.threads,
-        )
+        """`banned` has the same number of rows for each query."""
+        self.source, self.queries, self.recall = source, queries.astype(np.float32), recall
+        self.banned = np.zeros((len(queries), 0), np.int32) if banned is None else banned.astype(np.int32)
+        self.best = self._exact(len(queries), COUNT)
         scores = source.scores(queries, self.best)
         self.bars = scores.min(axis=1) - 1e-6 * np.abs(scores).max(axis=1)
         self.unsolved = np.ones(len(queries), bool)
+
+    def deeper(self) -> "Trial":
+        """Some of the same queries from users who have seen all their best rows."""
+        seen = self._exact(SAMPLE // 4, SEEN)
+        return Trial(
+            self.source, self.queries[: len(seen)], np.hstack([self.banned[: len(seen)], seen]), 0.955
+        )
+
+    def _exact(self, queries: int, count: int) -> Array:
+        source, banned = self.source, self.banned[:queries]
+        held = np.zeros(len(source.vectors), bool)
+        held[source.rows] = True
+        return top_n(
+            self.queries[:queries],
+            source.vectors,
+            count,
+            metric=source.metric,
+            biases=source.biases,
+            allowed=held,
+            excluded=(np.arange(len(banned) + 1) * banned.shape[1], banned.ravel()),
+            threads=source.threads,
+        )[0]
 
     def passes(self, search: Search) -> bool:
         """Settings only rise, so a query once answered in full is not asked again."""
@@ -53,13 +61,14 @@ class Trial:
         unsolved = np.flatnonzero(self.unsolved)
         for first in range(0, len(unsolved), 16):
             some = unsolved[first : first + 16]
-            found = np.full((len(some), COUNT), -1)
+            found = np.full((len(some), 2 * COUNT), -1)
             for rows, at in zip(found, some, strict=True):
-                answer = search(self.queries[at], self.own_rows[at])
+                answer = search(self.queries[at], self.banned[at])
                 rows[: len(answer)] = answer
             good = (self.source.scores(self.queries[some], found) >= self.bars[some, None]) & (found >= 0)
-            self.unsolved[some] = ~good.all(axis=1)
-            spare -= np.count_nonzero(~good)
+            misses = np.maximum(COUNT - good.sum(axis=1), 0)
+            self.unsolved[some] = misses > 0
+            spare -= misses.sum()
             if spare < 0:
                 return False
         return True
@@ -77,14 +86,17 @@ def trials_for(source: Source) -> list[Trial]:
     own = at_length(source.vectors[rows])
     if source.queries is not None and len(source.queries) >= SAMPLE // 4:
         # Samples are seldom the whole story: a visitor with one click asks with little more than a row.
-        return [Trial(source, random.permutation(source.queries)[:SAMPLE]), Trial(source, own, rows, 0.9)]
+        return [
+            Trial(source, random.permutation(source.queries)[:SAMPLE]),
+            Trial(source, own, rows[:, None], 0.9),
+        ]
     noise = random.standard_normal((SAMPLE // 2, own.shape[1]), np.float32)
-    trials = [Trial(source, own, rows), Trial(source, at_length(noise))]
+    trials = [Trial(source, own, rows[:, None]), Trial(source, at_length(noise))]
     if source.metric == "dot":
         blends = source.vectors[random.choice(source.rows, (SAMPLE // 2, 3))].sum(axis=1)
         trials.append(Trial(source, at_length(blends)))
     if source.biases is not None:
-        trials.append(Trial(source, 8 * own, rows))
+        trials.append(Trial(source, 8 * own, rows[:, None]))
     return trials
 
 

@@ -42,4 +42,4 @@ class Forest:
         """
         asked = as_query(vector, self.trees.dim, n, effort)
         rows, scores = self.trees.best(asked, n, effort, vectors=self.vectors)
-        return rows.copy(), scores.copy()
+        return rows[:n].copy(), scores[:n].copy()

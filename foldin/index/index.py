@@ -66,7 +66,7 @@ class Index:
         mask = EVERY_ROW if allowed is None else as_mask(allowed)
         banned = NO_ROWS if banned_rows is None else np.array(banned_rows, np.int32).ravel()
         if self.annoy is None:
-            return self.trees.best(asked, count, effort, mask, banned, budget)[0].copy()
+            return self.trees.best(asked, count, effort, mask, banned, budget)[0][:count].copy()
         late = self.trees.best(asked, count, effort, mask, banned)
         return self.annoy.best(asked, count, effort, allowed, banned, budget, late)
 

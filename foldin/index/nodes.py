@@ -103,7 +103,7 @@ def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: A
         for at in range(start, stop):
             square = _subtract(slots, slot, points[at])
             total, farthest = total + square, max(farthest, square)
-        slots.spreads[slot] = math.sqrt(max(total * share, FARTHEST_SHARE**2 * farthest))
+        slots.spreads[slot] = math.sqrt(max(total / (stop - start), FARTHEST_SHARE**2 * farthest))
 
 
 @compiled(_nrt=False)

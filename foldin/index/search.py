@@ -30,6 +30,8 @@ SIFT_AFTER = 16
 LOW_HALF = 2**32 - 1
 NO_ROW = -(2**63)
 
+Number = Any  # a Python or NumPy scalar: Numba keeps the width that it is given
+
 
 def _define_four_dots(_typing: Any, codes: Any, picked: Any, at: Any, query: Any) -> Any:
     """The dot products of an int16 query with the int8 codes in slots `picked[at : at + 4]`.
@@ -78,16 +80,16 @@ _four_dots = intrinsic(_define_four_dots)
 
 
 @helper
-def _key(score: float, low: int) -> int:
+def _key(score: Number, low: Number) -> int:
     """An integer that sorts by `score` and then by `low`."""
     bits = np.int64(np.float32(score).view(np.int32))
-    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | low  # type: ignore[return-value]
+    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | low  # type: ignore[no-any-return]
 
 
 @helper
-def _score_of(key: int) -> float:
+def _score_of(key: int) -> Number:
     bits = key >> 32
-    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)  # type: ignore[return-value]
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
 
 
 @helper
@@ -144,7 +146,7 @@ def _pick(slots: Slots, nodes: Nodes, node: int, allowed: Array, sift: bool, pic
 
 
 @helper
-def _score_mean(slots: Slots, nodes: Nodes, node: int, query: Array, per_bias: float, scores: Array) -> None:
+def _score_mean(slots: Slots, nodes: Nodes, node: int, query: Array, per_bias: Number, scores: Array) -> None:
     """Write the score of a node's position. Its offset is long, so this needs the unrounded query."""
     slot, score = nodes.slots[node], np.float32(0)
     if slot >= 0:
@@ -155,7 +157,7 @@ def _score_mean(slots: Slots, nodes: Nodes, node: int, query: Array, per_bias: f
 
 
 @helper
-def _add_codes(slots: Slots, scratch: Scratch, size: int, per_code: float, ahead: int) -> None:
+def _add_codes(slots: Slots, scratch: Scratch, size: int, per_code: Number, ahead: int) -> None:
     """Add the picked slots' codes' scores to their totals. Prefetches as many codes from slot `ahead` on."""
     picked, width = scratch.picked, slots.codes.shape[1]
     for at in range(size, size + 3):
@@ -171,7 +173,7 @@ def _add_codes(slots: Slots, scratch: Scratch, size: int, per_code: float, ahead
 
 
 @helper
-def _above(bar: float, slots: Slots, scratch: Scratch, size: int, per_bias: float, reach: float) -> int:
+def _above(bar: Number, slots: Slots, scratch: Scratch, size: int, per_bias: Number, reach: Number) -> int:
     """Finish the totals, keep the slots whose total is above `bar`, and count them. No branch on a score."""
     picked, totals, count = scratch.picked, scratch.totals, np.uint64(0)
     for at in range(size):

@@ -31,9 +31,10 @@ from foldin.index.splits import halve
 BIAS_WEIGHT = 3.0
 REACH_RANGE = (0.2, 4.0)
 # Searches open more than the estimate supposes. Leaning on that any further would not survive updates.
-SCALES = np.geomspace(0.8, 2, 24)
+SCALES = np.geomspace(0.8, 1.5, 17)
 UNCALIBRATED_REACH = 1.0
-LATE_REACHES = (1.0, 0.7, 0.7)  # at least, from the root down: late trees are neither settled nor calibrated
+# The least reaches of the late trees, from their root down: they are neither settled nor calibrated.
+LATE_REACHES = (1.0, 0.8, 0.8)
 # Of the answers that may be missed. Branches get little: one of distinct clusters loses a whole one at once.
 BRANCH_LOSS = 0.2
 # Every search scores this many, for a microsecond. It is a margin: calibration does not count on it.
@@ -92,11 +93,10 @@ class Trees:
         leaf, branch = np.clip(np.max([self._reaches_for(trial) for trial in trials], axis=0), *REACH_RANGE)
 
         def search_at(scale: float) -> Search:
-            # Branches keep more of their estimate: deep in a ranking, it is they that lose rows.
-            reaches[:] = np.maximum(scale * leaf, (self.nodes.heights > 1) * branch * max(scale, scale**0.3))
+            reaches[:] = scale * np.where(self.nodes.heights > 1, max(branch, leaf), leaf)
             return lambda query, banned_rows: self.best(query, COUNT, 1.0, banned_rows=banned_rows)[0]
 
-        least_passing(trials, search_at, SCALES)
+        least_passing([*trials, trials[0].deeper()], search_at, SCALES)
         reaches[LATE:FIRST_NODE] = np.maximum(reaches[LATE:FIRST_NODE], LATE_REACHES)
 
     def _reaches_for(self, trial: Trial) -> tuple[float, float]:
@@ -128,9 +128,9 @@ class Trees:
     ) -> tuple[Array, Array]:
         """Rows and scores, best first, in scratch space that this thread's next search overwrites.
 
+        A few more than `count` come back, because eight bits may misplace a row at the very end of a list.
         Without `vectors`, scores are approximate, and cosines are times the length of the query.
         """
-        # A few spare rows are kept, because eight bits may misplace one at the very end of the list.
         kept = int(count + SPARE * min(effort, 32))
         limits = (min(kept, len(self.row_slots)) or 1, len(self.row_slots), int(budget))
         tuning = (effort, self.fewest_rows, BIAS_WEIGHT / self.query_length, self.query_length * self.biased)
@@ -143,7 +143,6 @@ class Trees:
             return self.best(query, count, effort, allowed, banned_rows, budget, vectors)
         if found == BAD_QUERY:
             raise ValueError(f"the query's values must be finite, within ±{LARGEST_VALUE:g}")
-        found = min(found, count)
         return scratch.rows[:found], scratch.scores[:found]
 
     def update(self, rows: Array, vectors: Array, biases: Array | None) -> None:
