@@ -151,7 +151,7 @@ def draw(out: Path, rows: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = report.options(__doc__)
-    parser.add_argument("--dims", type=int, nargs="+", default=[20, 64, 100])
+    parser.add_argument("--dims", type=int, nargs="+", default=[20, 50, 64])
     parser.add_argument("--epochs", type=int, default=4)
     arguments = parser.parse_args()
     grid = cases(arguments.data, arguments.dims)
