@@ -23,10 +23,12 @@ def place_of(column: str) -> pl.Expr:
 class Spool:
     """Its file is in `folder`, which the caller removes."""
 
-    def __init__(self, folder: Path, lowest: int = -(2**63), highest: int = 2**63 - 1) -> None:
+    def __init__(
+        self, folder: Path, lowest: int = -(2**63), highest: int = 2**63 - 1, buckets: int = BUCKETS
+    ) -> None:
         with NamedTemporaryFile(dir=folder, delete=False) as file:
             self._path = Path(file.name)
-        edges = {lowest + 1 + (highest - lowest) * k // BUCKETS for k in range(1, BUCKETS)}
+        edges = {lowest + 1 + (highest - lowest) * k // buckets for k in range(1, buckets)}
         self._edges = np.array(sorted(edges), np.int64)
         self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # where each is, and its size
         self._ranges: dict[int, tuple[int, int]] = {}
@@ -74,12 +76,13 @@ class Spool:
         waiting: list[list[tuple[int, int]]] = []
         for bucket in sorted(self._pieces.keys() & buckets):
             pieces, (lowest, highest) = self._pieces[bucket], self._ranges[bucket]
-            if lowest == highest or sum(size for _, size in pieces) <= PART_BYTES:
+            size = sum(size for _, size in pieces)
+            if lowest == highest or size <= PART_BYTES:
                 waiting.append(pieces)
                 continue
             yield from self._grouped(waiting)
             waiting = []
-            finer = Spool(self._path.parent, lowest, highest)
+            finer = Spool(self._path.parent, lowest, highest, min(BUCKETS, 2 + 3 * size // PART_BYTES))
             for rows in self._grouped([[piece] for piece in pieces]):
                 finer.add(rows)
             yield from finer.parts()
