@@ -187,7 +187,7 @@ def _stretched(values: Array, factor: float) -> Array:
 
 
 def _best_stretch(values: Array, kinds: list[tuple[Contests, Questions]]) -> float:
-    """Likelihood is cautious about a few clicks, where a top ten may do better to trust them: try, by NDCG."""
+    """Likelihood is wary of a few clicks, where a top ten may do better to trust them; NDCG decides."""
     merits = -STRETCH_COST * np.log(STRETCHES) ** 2
     for contests, questions in kinds:
         last = np.s_[-len(questions) :, :HEAD]

@@ -33,7 +33,7 @@ LATE_SHARE, NEW_SHARE, MOST_HIDDEN = 0.15, 0.1, 200_000
 EFFORT = 10_000_000  # interactions to learn from while validating, over all epochs
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 30
 DEFAULT_EPOCHS, BLIND_EPOCHS = 20, 10  # with no validation, and with too little to stop by
-READINGS, PATIENCE = 15, 2
+READINGS, PATIENCE = 15, 3
 FINAL_SHARE = 0.5
 # The more that users differ, the wider the range of logits they need. Any more than that overfits.
 FIRST_SHARPNESS, LEAST_SHARPNESS, MOST_SHARPNESS = 5.0, 4.5, 14.0

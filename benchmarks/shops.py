@@ -1,0 +1,72 @@
+"""Public data sets as foldin's own records: a catalogue, and who liked what.
+
+MovieLens: GroupLens. Online Retail: Daqing Chen, UCI (CC BY 4.0). citeulike-a: Wang, Chen and Li, IJCAI 2013.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from benchmarks.datasets import LIKED_FROM, online_retail
+from foldin.changes import NewInteractions, PutItems, factorised
+from foldin.corpus import Corpus
+from foldin.features import Encoder
+from foldin.keys import USERS
+from foldin.records import Record
+
+
+class Shop(NamedTuple):
+    items: list[Record]
+    likes: pl.DataFrame  # user_id and item_id as text, and `seconds` where the times are used
+
+    def corpus(self) -> Corpus:
+        corpus, count = Corpus(Encoder.fitted(self.items)), len(self.likes)
+        corpus.apply(PutItems(self.items))
+        times = self.likes["seconds"].to_numpy() if "seconds" in self.likes else np.zeros(count)
+        users, items = USERS.keys(self.likes["user_id"]), factorised(self.likes["item_id"].to_list())
+        untyped = [""], np.zeros(count, np.int32)
+        corpus.apply(
+            NewInteractions(users, *items, *untyped, np.ones(count, np.float32), times.astype(float))
+        )
+        return corpus
+
+
+def movielens(data: Path) -> Shop:
+    folder = data / "movielens-100k"
+    genres = np.array([line.split("|")[0] for line in (folder / "u.genre").read_text().split()])
+    items = []
+    for line in (folder / "u.item").read_text("latin-1").splitlines():
+        cells = line.split("|")
+        features = {"genre": genres[np.array(cells[5:]) == "1"].tolist(), "year": cells[2][-4:]}
+        items.append({"id": cells[0], "text": cells[1], "features": features})
+    ratings = pl.read_csv(
+        folder / "u.data", separator="\t", has_header=False, new_columns=["user_id", "item_id", "stars"]
+    )
+    return Shop(
+        items, ratings.filter(pl.col("stars") >= LIKED_FROM).select(pl.col("user_id", "item_id").cast(str))
+    )
+
+
+def retail(data: Path) -> Shop:
+    """Each customer's first purchase of each product."""
+    lines = online_retail(data)
+    products = lines.group_by("item_id", maintain_order=True).agg(pl.first("name"), pl.median("price"))
+    items = [
+        {"id": code, "text": name, "features": {"price": price}} for code, name, price in products.rows()
+    ]
+    firsts = lines.unique(["user_id", "item_id"], keep="first", maintain_order=True)
+    return Shop(items, firsts.select("user_id", "item_id", seconds=pl.col("timestamp").dt.epoch("s")))
+
+
+def citeulike(data: Path) -> Shop:
+    def lists(name: str) -> list[list[str]]:
+        return [line.split()[1:] for line in (data / "citeulike-a" / name).read_text().splitlines()]
+
+    items = [{"id": str(row), "features": {"tags": tags}} for row, tags in enumerate(lists("item-tag.dat"))]
+    saved = pl.DataFrame({"item_id": lists("users.dat")}).with_row_index("user_id")
+    return Shop(items, saved.explode("item_id").cast(pl.String))
+
+
+SHOPS = {"MovieLens 100K": movielens, "Online Retail": retail, "citeulike-a": citeulike}
