@@ -70,7 +70,7 @@ class AnnoyBackend:
 
         def search(search_k: float, query: Array, banned_rows: Array) -> Array:
             rows = backend.rows[backend._ask(query, COUNT + 1, search_k)[0]]
-            others: Array = rows[rows != banned_rows[0]][:COUNT]
+            others: Array = rows[np.isin(rows, banned_rows, invert=True)][:COUNT]
             return others
 
         if len(source.rows) > FEW_ROWS:

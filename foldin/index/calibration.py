@@ -14,6 +14,8 @@ SEEN = 300
 FEW_ROWS = 1000  # too few to calibrate on, and so few that searching them all costs little
 # Above the promised 0.95 by about two standard errors of a sample this size.
 RECALL = 0.97
+# For the ten rows just past those seen. A list of thirty there finds two or three in a hundred more.
+DEEP_RECALL = 0.935
 
 # Takes a query and rows to leave out, and gives the best COUNT rows, with a few spare ones if it likes.
 Search = Callable[[Array, Array], Array]
@@ -37,7 +39,7 @@ class Trial:
         """Some of the same queries from users who have seen all their best rows."""
         seen = self._exact(SAMPLE // 4, SEEN)
         return Trial(
-            self.source, self.queries[: len(seen)], np.hstack([self.banned[: len(seen)], seen]), 0.955
+            self.source, self.queries[: len(seen)], np.hstack([self.banned[: len(seen)], seen]), DEEP_RECALL
         )
 
     def _exact(self, queries: int, count: int) -> Array:
