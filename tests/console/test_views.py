@@ -1,8 +1,12 @@
 import pytest
 from playwright.sync_api import expect
 
-from foldin.store import connect, notes, transaction
+from foldin.progress import quiet
+from foldin.store import notes, transaction
+from foldin.trainer.evaluation import evaluate
+from foldin.trainer.sources import read_corpus
 from tests.console.pages import listed, panel, run_curl, settle, visit
+from tests.shop import shop_interactions, shop_items
 
 VIEWS = [
     ("items", {"id": "a1"}),
@@ -18,7 +22,7 @@ def kinds(ids):
     return "".join(id[0] for id in ids)
 
 
-def test_an_empty_install_says_what_to_do_and_its_steps_work(page, served, tmp_path):
+def test_an_empty_install_says_what_to_do_until_data_arrives(page, served, tmp_path):
     visit(page, served)
     steps = panel(page, "Get started")
     expect(steps).to_contain_text("foldin import items")
@@ -165,15 +169,23 @@ def test_the_colours_follow_the_system(page, shop):
     assert brightness["dark"] < 50 < 200 < brightness["light"]
 
 
-def test_an_evaluation_is_shown_beside_popularity(page, served):
-    served.open_shop(train=False)
-    results = {"known_users": {"model": {"ndcg": 0.25}, "popularity": {"ndcg": 0.125}}}
-    engine = connect(served.service.settings.database_url)
-    with transaction(engine) as conn:
-        notes.put_note(conn, notes.EVALUATION, {"evaluated_at": "2026-03-01T10:00:00Z", "results": results})
-    engine.dispose()
+def test_the_learning_curve_and_the_evaluation_are_the_trainers(page, served, engine, settings):
+    served.store("/items", shop_items(200))
+    served.store("/interactions", shop_interactions(users=300, items=200, likes=20))
+    served.train()
+    curve = served.model()["report"]["curve"]
+    visit(page, served)
+    expect(panel(page, "Learning curve")).to_contain_text(f"epoch {curve[-1]['epoch']}")
+    expect(panel(page, "Latest evaluation")).to_contain_text("From the last training")
 
+    report = evaluate(read_corpus(engine, quiet), settings.model)
+    with transaction(engine) as conn:
+        notes.put_note(conn, notes.EVALUATION, report)
     visit(page, served)
 
-    cells = panel(page, "Latest evaluation").locator("th, td")
-    expect(cells).to_have_text(["Known users", "foldin", "Popularity", "NDCG", "0.250", "0.125"])
+    expect(panel(page, "Latest evaluation")).to_contain_text("Lists of 10")
+    cells = panel(page, "Latest evaluation").get_by_role("row", name="NDCG").locator("td").all_text_contents()
+    expected = [
+        case[ranker]["ndcg"] for case in report["results"].values() for ranker in ("model", "popularity")
+    ]
+    assert list(map(float, cells)) == pytest.approx(expected, abs=0.001)
