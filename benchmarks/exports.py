@@ -15,15 +15,17 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benchmarks import report
+from benchmarks.datasets import with_ids
 from benchmarks.snapshots import Shop, complete_journey, generated_shop, trained_snapshot
 from foldin.batch import exports
+from foldin.corpus import Corpus
 from foldin.index import top_n
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
 
 N = 10
 USERS = 2_048
-LOOPED_USERS = 100
+LOOPED_USERS = 40
 ITEMS = 2 * exports.QUERIES_PER_TASK
 
 
@@ -37,13 +39,30 @@ def rate(count: int, work: Callable[[], object]) -> float:
     return count / min(seconds)
 
 
-def predict_loop(model: LightFM, seen: sparse.csr_matrix, threads: int) -> None:
-    items = np.arange(seen.shape[1], dtype=np.int32)
-    for user in range(LOOPED_USERS):
-        scores = model.predict(user, items, num_threads=threads)
-        scores[seen.indices[seen.indptr[user] : seen.indptr[user + 1]]] = -np.inf
-        best = np.argpartition(-scores, N)[:N]
-        best[np.argsort(-scores[best])]
+def lightfm_rate(
+    seen: sparse.csr_matrix, features: sparse.csr_matrix | None, dim: int, threads: int
+) -> float:
+    seen, items = seen[:LOOPED_USERS], np.arange(seen.shape[1], dtype=np.int32)
+    model = LightFM(no_components=dim, loss="bpr").fit(seen.tocoo(), item_features=features)
+
+    def predict_loop() -> None:
+        for user in range(LOOPED_USERS):
+            scores = model.predict(user, items, item_features=features, num_threads=threads)
+            scores[seen.indices[seen.indptr[user] : seen.indptr[user + 1]]] = -np.inf
+            best = np.argpartition(-scores, N)[:N]
+            best[np.argsort(-scores[best])]
+
+    return rate(LOOPED_USERS, predict_loop)
+
+
+def item_features(corpus: Corpus) -> sparse.csr_matrix:
+    """The features that foldin's score uses, ids included."""
+    held = corpus.item_features
+    positions, bounds = (
+        held.positions(np.arange(len(held))),
+        np.append(0, np.cumsum(held.stops - held.starts)),
+    )
+    return with_ids(sparse.csr_matrix((held.weights[positions], held.indices[positions], bounds)))
 
 
 def some_neighbours(snapshot: Snapshot, threads: int) -> None:
@@ -59,7 +78,6 @@ def compare(name: str, shop: Shop, threads: int, snapshot: Snapshot) -> dict[str
     histories = corpus.histories
     matrix = (np.ones_like(histories.pool.weights), histories.pool.items, np.append(0, histories.stops))
     seen = sparse.csr_matrix(matrix, (len(corpus.users), len(corpus.items)))[users]
-    lightfm = LightFM(no_components=scorer.dim, loss="bpr").fit(seen.tocoo(), num_threads=threads)
     with threadpool_limits(1, "blas"):
         als = AlternatingLeastSquares(factors=scorer.dim, num_threads=threads)
         als.user_factors, als.item_factors = scorer.for_users(corpus, users).vectors, np.array(scorer.vectors)
@@ -74,14 +92,18 @@ def compare(name: str, shop: Shop, threads: int, snapshot: Snapshot) -> dict[str
         ),
     )
     whole = rate(USERS, lambda: list(exports.recommendations(snapshot, [ids], N, threads=threads)))
-    looped = rate(LOOPED_USERS, lambda: predict_loop(lightfm, seen, threads))
+    hybrid, plain = (
+        lightfm_rate(seen, given, scorer.dim, threads) for given in (item_features(corpus), None)
+    )
     return {
         "data": name,
         "dimension": scorer.dim,
         "threads": threads,
         "whole export": whole,
-        "LightFM loop": looped,
-        "export / LightFM": whole / looped,
+        "LightFM, same features": hybrid,
+        "export / that": whole / hybrid,
+        "LightFM, ids alone": plain,
+        "export / ids alone": whole / plain,
         "embeddings and top n": dense,
         "implicit": implicit,
         "embeddings / implicit": dense / implicit,
