@@ -86,7 +86,9 @@ def rates(shop: Traffic, seconds: int, rounds: int = 3) -> list[Row]:
 
 def measure(folder: Path, seconds: int) -> dict[str, list[Row]]:
     with started("foldin", "demo", "--data-dir", str(folder), probe="/readyz") as url, Client(url) as client:
-        while not client.model()["generation"]:
+        while not (model := client.model())["generation"]:
+            if model["error"]:
+                raise SystemExit(f"the demo did not train: {model['error']}")
             time.sleep(0.5)
         client.wait_until_idle()
         shop = demo_traffic(url)
@@ -115,9 +117,10 @@ def mean_rate(rows: list[Row]) -> float:
 def main() -> None:
     parser = report.options(__doc__, data=False)
     parser.add_argument("--seconds", type=int, default=2, help="of each run of wrk")
+    parser.add_argument("--data-dir", type=Path, help="a demo's folder to use, and fill with random events")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="foldin-serving-") as folder:
-        tables = measure(Path(folder), given.seconds)
+        tables = measure(given.data_dir or Path(folder), given.seconds)
     report.publish(given.out, "serving", tables)
 
 

@@ -93,7 +93,7 @@ def seconds_to_serve_a_new_feature(traffic: Traffic, patience: float = 30) -> fl
     """From the first clicks on a new brand until the service ranks by its embedding."""
     brand = f"brand-{secrets.token_hex(4)}"
     with Client(traffic.url) as client:
-        client.put_items({"id": brand, "features": {"label": brand}})
+        client.put_items({"id": id, "features": {"label": brand}} for id in (brand, f"{brand}/unclicked"))
 
         def learned() -> bool:
             return client.similar_features(f"label:{brand}", n=1)["source"] == "model"

@@ -22,6 +22,10 @@ def shared_folder() -> Iterator[None]:
             del os.environ[FOLDER_VARIABLE]
 
 
+def stop_this_worker() -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def stop_with_parent() -> None:
     """A worker that outlived a killed parent would keep the port from the next start."""
     parent = multiprocessing.parent_process()
@@ -29,7 +33,7 @@ def stop_with_parent() -> None:
     def wait() -> None:
         if parent:
             parent.join()
-            os.kill(os.getpid(), signal.SIGTERM)
+            stop_this_worker()
 
     threading.Thread(target=wait, daemon=True).start()
 

@@ -1,7 +1,7 @@
 """The one middleware: access, the limit on requests, errors, request ids, metrics and logs.
 
-A route with a fixed path is found here by one look-up, because FastAPI's own layers would cost a third
-of a ranking. FastAPI matches the other paths, and serves the documentation and the console.
+A route with a fixed path is found here by one look-up, because FastAPI's own layers cost three times
+as much as all of this. FastAPI matches the other paths, and serves the documentation and the console.
 """
 
 import itertools

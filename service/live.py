@@ -5,7 +5,7 @@ Entries are applied on the event loop, so a query that runs there sees one versi
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,9 @@ from foldin.store import consistent_view, log
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
-SLICE_SECONDS = 0.001
+SLICE_SECONDS = 0.0005
+GIVE_WAY_SECONDS = 0.004
+IDLE_TURN_SECONDS = 0.00005
 RETRY_SECONDS = 0.5
 CATCH_UP_SECONDS = 30
 LOAD_SECONDS = 3_600
@@ -60,6 +62,17 @@ class Turns:
             yield
 
 
+async def _give_way() -> float:
+    """Let waiting requests finish, and return how long they took. Each needs a few turns of the loop."""
+    began = last = time.perf_counter()
+    idle_turns = 0
+    while idle_turns < 2 and last - began < GIVE_WAY_SECONDS:
+        await asyncio.sleep(0)
+        now = time.perf_counter()
+        idle_turns, last = idle_turns + 1 if now - last < IDLE_TURN_SECONDS else 0, now
+    return last - began
+
+
 @dataclass
 class Follower:
     snapshot: Snapshot
@@ -70,30 +83,29 @@ class Follower:
     async def catch_up(self, database: Database) -> None:
         """Apply every entry that was committed before this call."""
 
-        def read(conn: Connection) -> tuple[Position, list[Entry]]:
+        def fetch(conn: Connection) -> tuple[Position, Iterable[Entry]]:
             head, position = log.head(conn)[0], self.snapshot.position
-            return head, [] if head == position else log.read(conn, position)
+            return head, () if head == position else log.fetch(conn, position)
 
         try:
-            goal, entries = await database.run(read, queued=False)
-            while entries:
+            goal, entries = await database.run(fetch, queued=False)
+            while self.snapshot.position.seq < goal.seq:
                 async with self.turns.alone():
                     await self._apply(entries)
-                if self.snapshot.position.seq >= goal.seq:
-                    break
-                _, entries = await database.run(read, queued=False)
+                if self.snapshot.position.seq < goal.seq:
+                    head, entries = await database.run(fetch, queued=False)
+                    goal = min(goal, head)  # a restore may have cut the log short
         except log.LostPosition:
             self.stuck = True
             raise
 
-    async def _apply(self, entries: list[Entry]) -> None:
+    async def _apply(self, entries: Iterable[Entry]) -> None:
         until = time.perf_counter() + SLICE_SECONDS
         for entry in entries:
-            if (now := time.perf_counter()) > until:
-                await asyncio.sleep(0)
+            if time.perf_counter() > until:
+                away = await _give_way()
                 # Under a flood of requests the slices grow, or the log would run away.
-                away = time.perf_counter() - now
-                until = now + away + max(SLICE_SECONDS, away / 2)
+                until = time.perf_counter() + max(SLICE_SECONDS, away / 3)
             self.stuck = True
             self.snapshot.apply(entry)
             self.stuck = False
@@ -176,6 +188,7 @@ class Live:
             successor = Follower(snapshot, Turns(self._threads))
             # On the loop, in slices: a thread that replays would take the GIL from every ranking in turn.
             await successor.catch_up(self._database)
+            await successor.catch_up(self._database)  # what came meanwhile, so that the swap has little left
             return successor
         except Exception:
             failed = time.monotonic()

@@ -72,5 +72,7 @@ class Metrics:
             self._errors.labels(*labels).inc()
 
     def render(self, gauges: Mapping[str, float]) -> bytes:
-        counts = MultiProcessCollector(None) if FOLDER_VARIABLE in os.environ else self._registry  # type: ignore[no-untyped-call]
+        counts: Collector = self._registry
+        if FOLDER_VARIABLE in os.environ:
+            counts = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
         return generate_latest(counts) + generate_latest(_Gauges(gauges))

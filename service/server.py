@@ -69,7 +69,7 @@ def _worker(settings: Settings) -> ASGIApp:
     crew.stop_with_parent()
     sys.setswitchinterval(SWITCH_SECONDS)
     threadpool_limits(1)  # BLAS's threads spin after each call, on the cores that other workers need
-    return create_app(Service(settings))
+    return create_app(Service(settings, crew.stop_this_worker))
 
 
 def serve(settings: Settings) -> None:

@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import os
-import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cache
@@ -47,8 +45,9 @@ def _warm_up() -> None:
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, shut_down: Callable[[], None]) -> None:
         assert settings.database_url
+        self._shut_down = shut_down
         self.settings, self._weights = settings, settings.weights
         self.access, self.metrics, self.crew = Access(settings), Metrics(), Crew(settings.workers)
         self.database = Database(settings.database_url)
@@ -126,7 +125,7 @@ class Service:
                 self._waiting_for = "its other workers"
         except Exception:
             logger.exception("the worker has failed")
-            os.kill(os.getpid(), signal.SIGTERM)  # whatever supervises it starts a sound one
+            self._shut_down()  # whatever supervises it starts a sound one
 
     async def _fetch_key(self) -> None:
         while self.access.lacks_key:

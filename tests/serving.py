@@ -63,7 +63,11 @@ class Served(httpx.Client):
 @contextmanager
 def serving(settings, ready=True):
     """Listens on loopback whatever `settings.host` says, which only decides whether keys are needed."""
-    service = Service(settings)
+
+    def shut_down():
+        running.should_exit = True
+
+    service = Service(settings, shut_down)
     running = uvicorn.Server(server.configuration(lambda: create_app(service)))
     with server.listen("127.0.0.1", 0) as listener:
         client = Served(service, listener.getsockname()[1])
@@ -75,7 +79,7 @@ def serving(settings, ready=True):
             yield client
         finally:
             client.close()
-            running.should_exit = True
+            shut_down()
             thread.join()
 
 

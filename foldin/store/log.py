@@ -1,6 +1,7 @@
 """The change log. Its numbers have no gaps and follow the order of commits, so a reader misses nothing."""
 
 import secrets
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -94,6 +95,11 @@ def position_of(conn: Connection, seq: int) -> Position:
 
 def read(conn: Connection, after: Position) -> list[Entry]:
     """The next few megabytes of entries; none means that the reader has caught up."""
+    return list(fetch(conn, after))
+
+
+def fetch(conn: Connection, after: Position) -> Iterator[Entry]:
+    """As `read`, but each entry is unpacked only when it is reached, which needs no connection."""
     rows = run(
         conn,
         """SELECT seq, token, kind, CASE WHEN seq > %(seq)s THEN payload END
@@ -108,10 +114,10 @@ def read(conn: Connection, after: Position) -> list[Entry]:
     ).fetchall()
     if not rows or rows[0][:2] != after:
         raise LostPosition(f"the change log no longer holds entry {after.seq}")
-    return [
+    return (
         Entry(Position(seq, token), packing.loads(KINDS[kind], payload))
         for seq, token, kind, payload in rows[1:]
-    ]
+    )
 
 
 def erase(conn: Connection, user_keys: Array, after: int) -> None:

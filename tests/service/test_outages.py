@@ -73,7 +73,7 @@ def test_a_committed_write_is_acknowledged_though_the_log_cannot_be_read(served,
         raise Unavailable("gone")
 
     with monkeypatch.context() as patch:
-        patch.setattr(log, "read", unavailable)
+        patch.setattr(log, "fetch", unavailable)
         assert served.store("/items", {"id": "stored"}) == {"accepted": 1}
         assert served.model()["error"] == "gone"
 
