@@ -1,7 +1,6 @@
 """Time and memory as the catalogue grows, through the commands and routes that users call."""
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,14 +26,16 @@ WRK_SECONDS = 3
 
 def command(*arguments: str, environment: Mapping[str, str]) -> tuple[float, float]:
     """Run foldin to its end. Returns the seconds taken and the peak resident gigabytes."""
-    began = time.monotonic()
-    process = subprocess.Popen(
+    began, peak = time.monotonic(), 0
+    with psutil.Popen(
         [sys.executable, "-m", "foldin", *arguments], stdout=sys.stderr, env=environment
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"foldin {arguments[0]} failed")
-    return time.monotonic() - began, usage.ru_maxrss * 1024 / GB
+    ) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.1)
+        if process.returncode:
+            raise SystemExit(f"foldin {arguments[0]} failed")
+    return time.monotonic() - began, peak / GB
 
 
 def service_gigabytes() -> float:
