@@ -26,6 +26,7 @@ from foldin.trainer.holdout import hold_out
 from foldin.trainer.metrics import Exam, measure
 from foldin.trainer.parameters import Parameters
 from foldin.trainer.probe import Probe
+from foldin.trainer.softmax_kernel import single
 from foldin.trainer.weighting import fit_weighting, idf_by_row
 
 FEWEST_VALIDATED = 1_000  # interactions; with fewer, the defaults stand
@@ -77,7 +78,7 @@ class _Passes:
     def run(self, stage: str, epoch: int, epochs: int, progress: Progress) -> None:
         seed, engine = int(self._random.integers(2**32)), self._engine
         if isinstance(engine, softmax.Softmax):
-            engine.rule = engine.rule._replace(sharpness=np.float32(self._course.recipe.sharpness))
+            engine.rule = engine.rule._replace(sharpness=single(self._course.recipe.sharpness))
             engine.epoch(seed, lambda: progress(stage, epoch, epochs))
         elif engine is not None:
             engine.epoch(seed)

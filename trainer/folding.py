@@ -15,6 +15,7 @@ from foldin.histories import Histories
 from foldin.keytable import MISSING
 from foldin.scoring import Recipe
 from foldin.scoring.kernels import strength
+from foldin.scoring.lists import paired
 from foldin.scoring.sums import bounds_of
 from foldin.trainer import softmax
 from foldin.trainer.course import Course, joined, make_course, ones, rate_by_carriers
@@ -26,14 +27,16 @@ PASSES = 4
 MATURE = 1_000  # lessons after which a feature waits for the next generation
 MOST_PER_USER = 256  # new events at a time
 CONTEXT = 64  # of a user's latest items, which describe them
-REPLAYED = 64
+REPLAYED = 64  # events at least, and users in a batch at most
+COUNTED_ITEMS = 100_000  # a larger catalogue's events are counted from a sample
+TRACE = 1e-6  # a rate that keeps a trained feature in the sums
 
 
 def _new_events(histories: Histories, user_rows: Array, item_rows: Array, weights: Array) -> Events:
     """Each user's last few pairs, once each. A user who has since been erased teaches nothing."""
     kept = (np.nan_to_num(weights) != 0) & (histories.stops[user_rows] > histories.starts[user_rows])
     users, items, weights = user_rows[kept][::-1], item_rows[kept][::-1], weights[kept][::-1]
-    _, latest = np.unique(users.astype(np.int64) << 32 | items, return_index=True)
+    _, latest = np.unique(paired(users, items), return_index=True)
     latest = latest[np.lexsort((latest, users[latest]))]
     owners = users[latest]
     latest = latest[np.arange(len(latest)) - np.searchsorted(owners, owners) < MOST_PER_USER]
@@ -45,9 +48,8 @@ def _replayed(histories: Histories, count: int, random: np.random.Generator) -> 
     """About `count` stored events, each as likely as another, short of a crawler's."""
     users = random.integers(len(histories.starts), size=8 * count)
     lengths = np.minimum(histories.stops[users] - histories.starts[users], MOST_PER_USER)
-    chosen = np.searchsorted(
-        np.cumsum(lengths), random.random(count if lengths.any() else 0) * lengths.sum(), "right"
-    )
+    draws = random.random(count if lengths.any() else 0) * lengths.sum()
+    chosen = np.searchsorted(np.cumsum(lengths), draws, "right")
     found = histories.stops[users[chosen]] - 1 - random.integers(lengths[chosen])
     strengths = strength(histories.pool.weights[found]).astype(np.float32)
     events = Events(users[chosen].astype(np.int32), histories.pool.items[found], strengths, 0 * strengths)
@@ -58,8 +60,8 @@ def _with_pasts(corpus: Corpus, idf: Array, parameters: Parameters, course: Cour
     """Give each user one more feature, which is fixed: the sum of their items that are not in the course."""
     found, owners = positions(corpus.histories, course.users, CONTEXT)
     items = corpus.histories.pool.items[found]
-    taught = course.events.users.astype(np.int64) << 32 | course.items[course.events.items]
-    past = ~np.isin(owners.astype(np.int64) << 32 | items, taught)
+    taught = paired(course.events.users, course.items[course.events.items])
+    past = ~np.isin(paired(owners, items), taught)
     items, places = np.unique(items[past], return_inverse=True)
     bounds = bounds_of(np.bincount(owners[past], minlength=len(course.users)))
     weights = strength(corpus.histories.pool.weights[found[past]]).astype(np.float32)
@@ -73,12 +75,17 @@ def _with_pasts(corpus: Corpus, idf: Array, parameters: Parameters, course: Cour
     return replace(course, user_features=joined(course.user_features, pasts), rates=rates)
 
 
-def _softmax(corpus: Corpus, course: Course, total: float, random: np.random.Generator) -> softmax.Softmax:
+def _softmax(corpus: Corpus, course: Course, random: np.random.Generator) -> softmax.Softmax:
+    """With no uniform negatives, whose rows would have to move too."""
     rule, visits = softmax.plan(course.bounds, course.recipe.sharpness, course.recipe.settings["l2"] or 0)
     rule = rule._replace(negatives=0, users=min(len(visits), REPLAYED))
     per_batch = len(course.events.items) * rule.users / len(visits)
-    counts = np.maximum(corpus.histories.item_counts[course.items], 1)
-    corrections = softmax.surprise(per_batch * counts / max(total, counts.sum()))
+    every_count = corpus.histories.item_counts
+    stride = len(every_count) // COUNTED_ITEMS + 1
+    counts = np.maximum(every_count[course.items], 1)
+    corrections = softmax.surprise(
+        per_batch * counts / max(every_count[::stride].sum() * stride, counts.sum())
+    )
     return softmax.Softmax(course.parameters.table, course.lessons(corrections, random), rule, visits)
 
 
@@ -91,40 +98,39 @@ def fold_in(
     seed: int,
 ) -> Array:
     """Learn from user rows, item rows and weights that the corpus holds. Returns the changed slots."""
-    random, histories = np.random.default_rng(seed), corpus.histories
-    new = _new_events(histories, *interactions)
+    random = np.random.default_rng(seed)
+    new = _new_events(corpus.histories, *interactions)
     if not len(new.items):
         return np.zeros(0, np.int32)
-    replayed = _replayed(histories, max(REPLAYED, len(new.items) // 8), random)
+    replayed = _replayed(corpus.histories, max(REPLAYED, len(new.items) // 8), random)
     events = Events(*map(np.concatenate, zip(new, replayed, strict=True)))
-    events = events.take(np.argsort(events.users, kind="stable"))
+    # A replayed copy of a new event would let the item predict itself.
+    _, order = np.unique(paired(events.users, events.items), return_index=True)
 
     def feature_rates(features: Array, _: Array) -> Array:
-        keys, carriers = corpus.features.keys[features], corpus.feature_counts[features]
-        seen = np.where(
+        """A feature that is newer than the generation learns at full speed, once two records share it."""
+        carriers, newer = (
+            corpus.feature_counts[features],
             idf[features] == np.float32(recipe.weighting.unseen),
-            carriers > 1,
-            rate_by_carriers(features, carriers),
         )
-        return np.maximum(seen, 1e-6 * (parameters.keys.find(keys) != MISSING))
+        trained = parameters.keys.find(corpus.features.keys[features]) != MISSING
+        rates: Array = np.where(newer, carriers > 1, rate_by_carriers(features, np.maximum(carriers, 1)))
+        return np.where(trained, np.maximum(rates, TRACE), rates)
 
     # Training runs on a copy of the few rows involved, so its cost does not depend on the table's size.
     local = Parameters.blank(recipe)
-    course = make_course(corpus, recipe, idf, local, events, feature_rates)
+    course = make_course(corpus, recipe, idf, local, events.take(order), feature_rates)
     slots = parameters.keys.find(local.keys.keys)
     local.unpack(local.keys.keys[slots != MISSING], parameters.packed(slots[slots != MISSING]))
-    is_new = np.isin(
-        events.users.astype(np.int64) << 32 | events.items, new.users.astype(np.int64) << 32 | new.items
-    )
-    taught = course.taught(is_new)
+    taught = course.taught(order < len(new.items))
     moving = (taught > 0) & (local.lessons < MATURE)
     own = np.concatenate((course.item_slots, course.user_slots))
+    # The paper's losses push on drawn negatives, so there every id in the course moves.
     moving[own] = taught[own] > 0 if recipe.unit else True
-    moving[course.dense_slots] = False
     course.rates *= moving
 
     engine = (
-        _softmax(corpus, _with_pasts(corpus, idf, parameters, course), _total(histories, random), random)
+        _softmax(corpus, _with_pasts(corpus, idf, parameters, course), random)
         if recipe.unit
         else course.descent(1)
     )
@@ -134,9 +140,3 @@ def fold_in(
     local.lessons[changed] += PASSES * taught[changed]
     changed = changed[local.sound(changed)]
     return parameters.unpack(local.keys.keys[changed], local.packed(changed))
-
-
-def _total(histories: Histories, random: np.random.Generator) -> float:
-    """About how many positive pairs there are, from a sample of a large catalogue."""
-    stride = len(histories.item_counts) // 100_000 + 1
-    return float(histories.item_counts[random.integers(stride) :: stride].sum() * stride)

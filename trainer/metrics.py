@@ -91,24 +91,29 @@ def _mark(exam: Exam, task: tuple[str, int]) -> tuple[Marks, Marks]:
     return model, baseline
 
 
-def measure(exam: Exam, progress: Progress = quiet, mapper: Mapper = run_here) -> Results:
-    """Means over the questions of each case that has any. Coverage is the share of items ever recommended."""
-    asked = exam.holdout.cases()
+def mark(exam: Exam, progress: Progress = quiet, mapper: Mapper = run_here) -> dict[str, list[Marks]]:
+    """For each case that has questions, the marks of each of RANKERS."""
     tasks = [
         (case, first)
-        for case, (questions, _) in asked.items()
+        for case, (questions, _) in exam.holdout.cases().items()
         for first in range(0, len(questions), QUESTIONS_PER_TASK)
     ]
-    marked: dict[str, list[tuple[Marks, Marks]]] = {}
+    parts: dict[str, list[tuple[Marks, Marks]]] = {}
     for done, ((case, _), marks) in enumerate(zip(tasks, mapper(_mark, exam, tasks), strict=True), 1):
-        marked.setdefault(case, []).append(marks)
+        parts.setdefault(case, []).append(marks)
         progress("measuring", done, len(tasks))
+    return {
+        case: [Marks(*map(np.concatenate, zip(*ranker, strict=True))) for ranker in zip(*found, strict=True)]
+        for case, found in parts.items()
+    }
 
-    def means(case: str, ranker: int) -> dict[str, float]:
-        values, recommended = map(
-            np.concatenate, zip(*(marks[ranker] for marks in marked[case]), strict=True)
-        )
-        coverage = len(np.unique(recommended)) / int(np.count_nonzero(asked[case][1]))
-        return dict(zip(METRICS, values.mean(axis=0).tolist(), strict=True)) | {"coverage": coverage}
 
-    return {case: {name: means(case, ranker) for ranker, name in enumerate(RANKERS)} for case in marked}
+def measure(exam: Exam, progress: Progress = quiet, mapper: Mapper = run_here) -> Results:
+    """Means over each case's questions. Coverage is the share of its items that are ever recommended."""
+    results: Results = {}
+    for case, rankers in mark(exam, progress, mapper).items():
+        items = int(np.count_nonzero(exam.holdout.cases()[case][1]))
+        for name, (values, recommended) in zip(RANKERS, rankers, strict=True):
+            means = dict(zip(METRICS, values.mean(axis=0).tolist(), strict=True))
+            results.setdefault(case, {})[name] = means | {"coverage": len(np.unique(recommended)) / items}
+    return results

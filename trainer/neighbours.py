@@ -77,7 +77,7 @@ def _fill(
             neighbour = np.uint32(touched[k])
             weight, sums[neighbour] = sums[neighbour] * discounts[neighbour], 0
             if size and weight > best_weights[first]:
-                _sift(best, best_weights, first, size, neighbour, weight)
+                _sift(best, best_weights, first, size, touched[k], weight)
         for last in range(size - 1, 0, -1):
             least, lightest = best[first], best_weights[first]
             _sift(best, best_weights, first, last, best[first + last], best_weights[first + last])

@@ -53,11 +53,12 @@ class Parameters:
 
     def sound(self, slots: Array) -> Array:
         """Whether each row is finite, and small enough for the half precision that serving keeps ids in."""
-        chunks = np.array_split(slots, len(slots) // CHUNK + 1)
-        small = [(np.abs(self.values(self.keys.keys[chunk])) < LARGEST).all(axis=1) for chunk in chunks]
-        return np.concatenate(small) & np.concatenate(
-            [np.isfinite(self.table[chunk]).all(axis=1) for chunk in chunks]
-        )
+        sound = np.empty(len(slots), np.bool_)
+        for start in range(0, len(slots), CHUNK):
+            chunk = slots[start : start + CHUNK]
+            small = (np.abs(self.values(self.keys.keys[chunk])) < LARGEST).all(axis=1)
+            sound[start : start + CHUNK] = small & np.isfinite(self.table[chunk]).all(axis=1)
+        return sound
 
     def packed(self, slots: Array) -> Array:
         """Whole rows, as they are stored."""

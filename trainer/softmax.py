@@ -7,7 +7,7 @@ import numpy as np
 
 from foldin.arrays import Array
 from foldin.trainer import softmax_kernel
-from foldin.trainer.softmax_kernel import EXTRAS, Lessons, Rule, Sparse, Work
+from foldin.trainer.softmax_kernel import EXTRAS, Lessons, Rule, Sparse, Work, single
 
 SPAN = 96
 MOST_VISITS = 6  # to one user in a pass, however long their history
@@ -25,9 +25,7 @@ def row_width(dim: int) -> int:
 
 def sparse(bounds: Array, slots: Array, weights: Array) -> Sparse:
     """The one set of types that the kernel is compiled for."""
-    return Sparse(
-        *(np.require(*pair, "CW") for pair in ((bounds, np.int64), (slots, np.int32), (weights, np.float32)))
-    )
+    return Sparse(bounds.astype(np.int64), slots.astype(np.int32), weights.astype(np.float32))
 
 
 def start_fresh(table: Array, slots: Array, lengths: Array, random: np.random.Generator) -> None:
@@ -47,8 +45,7 @@ def plan(bounds: Array, sharpness: float, l2: float) -> tuple[Rule, Array]:
     visits = np.repeat(np.arange(len(lengths), dtype=np.int32), np.minimum(-(-lengths // SPAN), MOST_VISITS))
     typical = np.minimum(lengths[visits], SPAN).mean() if len(visits) else 1
     users = int(min(np.clip(BATCH_INTERACTIONS / typical, 32, 128), len(visits) // 4 + 1))
-    rule = Rule(users, SPAN, SPLITS, NEGATIVES, np.float32(sharpness), np.float32(DROPOUT), np.float32(l2))  # type: ignore[arg-type]
-    return rule, visits
+    return Rule(users, SPAN, SPLITS, NEGATIVES, single(sharpness), single(DROPOUT), single(l2)), visits
 
 
 def corrections(rule: Rule, visits: Array, bounds: Array, items: Array, item_count: int) -> Array:

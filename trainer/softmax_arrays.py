@@ -45,11 +45,17 @@ def softmax_epoch(
     rule, visits = softmax.plan(bounds, SHARPNESS, objective.l2)
     rule = rule._replace(splits=0)
     lessons = Lessons(
-        *(np.full(len(items), -1, np.int32), described),
-        *(np.zeros((len(items), 0), np.float32), np.zeros(0, np.int32), users),
-        *(bounds, places.astype(np.int32), strengths, np.maximum(strengths, 0)),
-        softmax.corrections(rule, visits, bounds, places, len(items)),
-        np.full(first_item + len(tables[1]), objective.learning_rate, np.float32),
+        item_slots=np.full(len(items), -1, np.int32),
+        item_features=described,
+        dense=np.zeros((len(items), 0), np.float32),
+        dense_slots=np.zeros(0, np.int32),
+        user_features=users,
+        bounds=bounds,
+        items=places.astype(np.int32),
+        strengths=strengths,
+        targets=np.maximum(strengths, 0),
+        corrections=softmax.corrections(rule, visits, bounds, places, len(items)),
+        rates=np.full(first_item + len(tables[1]), objective.learning_rate, np.float32),
     )
     active = np.repeat(np.diff(bounds) > 0, np.diff(users.bounds))
     trained = np.union1d(users.slots[active], described.slots)

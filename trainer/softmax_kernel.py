@@ -15,13 +15,14 @@ from foldin.arrays import Array
 from foldin.jit import helper, kernel
 from foldin.simd import prefetch
 
-BIAS, EMBEDDING_SQUARES, BIAS_SQUARES, EXTRAS = 0, 1, 2, 4  # columns after the embedding
-BIAS_RATE = np.float32(0.3)
+EMBEDDING_SQUARES, BIAS_SQUARES, EXTRAS = 1, 2, 4  # columns after the embedding; the first is the bias
+single: Any = np.float32  # float64 constants would double the width of every vector loop they touch
+BIAS_RATE = single(0.3)
 SHORT_SHARE = 0.1  # of splits that leave a user only a session's worth of items
 SESSION = 4
 BARE_SHARE = 0.15  # of splits that leave a user with features nothing else
-DISLIKE_MARGIN = np.float32(1.5)  # added to a disliked item's logit, so that it is pushed away harder
-ZERO, ONE, TINY = np.float32(0), np.float32(1), np.float32(1e-12)
+DISLIKE_MARGIN = single(1.5)  # added to a disliked item's logit, so that it is pushed away harder
+ZERO, ONE, TINY = single(0), single(1), single(1e-12)
 
 
 class Sparse(NamedTuple):
@@ -91,11 +92,12 @@ _float_from_bits = intrinsic(_from_bits)
 @helper
 def _exp(x: float) -> float:
     """Within 0.02%, and vectorised, which libm's is not."""
-    power = min(max(x, np.float32(-60)), np.float32(60)) * np.float32(1.442695)
+    power = min(max(x, single(-60)), single(60)) * single(1.442695)
     whole = np.floor(power)
     part = power - whole
-    series = ONE + part * (np.float32(0.695976) + part * (np.float32(0.22494) + part * np.float32(0.079083)))
-    return _float_from_bits(np.int32((np.int32(whole) + np.int32(127)) << np.int32(23))) * series  # type: ignore[no-any-return]
+    series: float = ONE + part * (single(0.695976) + part * (single(0.22494) + part * single(0.079083)))
+    scale: float = _float_from_bits(np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)))
+    return scale * series
 
 
 @helper
@@ -107,10 +109,10 @@ def _add(target: Array, row: int, weight: float, source: Array, source_row: int,
 
 @helper
 def _dot(first: Array, second: Array, row: int, dim: int) -> float:
-    total = ZERO
+    total: float = ZERO
     for d in range(dim):
         total += first[np.uint64(row), d] * second[np.uint64(row), d]
-    return total  # type: ignore[return-value]
+    return total
 
 
 @helper
@@ -133,7 +135,7 @@ def _enter(work: Work, item: int, count: int) -> int:
     return count + 1
 
 
-@kernel
+@helper
 def _pick(lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
     """Sample each user's interactions and the uniform negatives. Returns the number of columns."""
     count = 0
@@ -151,7 +153,7 @@ def _pick(lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
     return count
 
 
-@kernel
+@helper
 def _sum_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: int) -> None:
     dim, features, vectors = table.shape[1] - EXTRAS, lessons.item_features, work.vectors
     if lessons.dense_slots.size:
@@ -191,7 +193,7 @@ def _context_size(picked: int, described: bool) -> int:
     return min(int(picked * (0.4 + 0.5 * np.random.random()) + 0.5), picked - 1)
 
 
-@kernel
+@helper
 def _sum_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Array) -> None:
     """Queries end in a 1, which picks up each item's bias in the product."""
     dim, features, splits = table.shape[1] - EXTRAS, lessons.user_features, max(rule.splits, 1)
@@ -222,7 +224,7 @@ def _sum_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Ar
         work.queries[query, dim] = 1
 
 
-@kernel
+@helper
 def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> tuple[float, float]:
     """Replace the logits by the loss's gradient. Returns the summed loss and the weight that it is over."""
     loss = total = 0.0
@@ -245,7 +247,7 @@ def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> t
         for column in range(logits.shape[1]):
             logits[query, column] = _exp(logits[query, column])
             partition += logits[query, column]
-        share = np.float32(max(count, 1) ** -0.3)  # so that long histories do not drown short ones
+        share = single(max(count, 1) ** -0.3)  # so that long histories do not drown short ones
         factor = share * wanted / partition
         for column in range(logits.shape[1]):
             # Denormal products would slow the matrix products tenfold.
@@ -282,13 +284,13 @@ def _descend(table: Array, slot: int, rate: float, l2: float, gradients: Array, 
     squares = table[slot, dim + EMBEDDING_SQUARES] + _dot(gradients, gradients, row, dim)
     bias_squares = table[slot, dim + BIAS_SQUARES] + gradients[row, dim] * gradients[row, dim]
     table[slot, dim + EMBEDDING_SQUARES], table[slot, dim + BIAS_SQUARES] = squares, bias_squares
-    _add(table, slot, -rate / np.sqrt(squares + np.float32(1e-6)), gradients, row, dim)
+    _add(table, slot, -rate / np.sqrt(squares + single(1e-6)), gradients, row, dim)
     table[slot, dim] -= (
-        min(np.float32(3) * rate, BIAS_RATE) * gradients[row, dim] / np.sqrt(bias_squares + np.float32(0.01))
+        min(single(3) * rate, BIAS_RATE) * gradients[row, dim] / np.sqrt(bias_squares + single(0.01))
     )
 
 
-@kernel
+@helper
 def _update_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
     """Pass each query's gradient to its items and features. Returns how many shared rows have one."""
     dim, features, splits = table.shape[1] - EXTRAS, lessons.user_features, max(rule.splits, 1)
@@ -298,7 +300,7 @@ def _update_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users:
         along = _dot(gradients, work.queries, query, dim) / (rule.sharpness * rule.sharpness)
         _add(gradients, query, -along, work.queries, query, dim)
         # A sum that all but cancelled has no direction worth keeping, and would give a huge gradient.
-        _scale(gradients, query, min(work.query_scales[query], np.float32(100) * rule.sharpness), dim)
+        _scale(gradients, query, min(work.query_scales[query], single(100) * rule.sharpness), dim)
         for at in range(features.bounds[users[member]], features.bounds[users[member] + 1]):
             shared = _gather(work, shared, features.slots[at], features.weights[at], gradients, query, dim)
         for k in range(work.pick_counts[member]):
@@ -309,14 +311,14 @@ def _update_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users:
     return shared
 
 
-@kernel
+@helper
 def _update_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: int, shared: int) -> None:
     dim, features, gradients = table.shape[1] - EXTRAS, lessons.item_features, work.vector_gradients
     for column in range(count):
         item = work.column_items[column]
         work.columns[item] = -1
         _add(gradients, column, -_dot(gradients, work.vectors, column, dim), work.vectors, column, dim)
-        _scale(gradients, column, min(work.inverse_lengths[column], np.float32(100)), dim)
+        _scale(gradients, column, min(work.inverse_lengths[column], single(100)), dim)
         for at in range(features.bounds[item], features.bounds[item + 1]):
             if lessons.rates[features.slots[at]] > 0:
                 shared = _gather(

@@ -124,7 +124,7 @@ def tune(
     """Search for better settings, and write the winner to foldin.toml.
 
     Tries losses, dimensions, temperatures and learning rates on the split that `foldin evaluate` uses: about
-    14 trainings. The serving model is not touched.
+    12 trainings. The serving model is not touched.
 
     \b
     Examples:

@@ -123,7 +123,7 @@ def _gather(
             scratch.past_items[count], scratch.past_weights[count] = items[at], weight
             total += abs(weight)
             count += 1
-    lift = np.float32(max(1.0, SESSION_SHARE * total / max(given, 1)))
+    lift = np.float32(max(1.0, SESSION_SHARE * float(total) / max(given, 1)))
     for k in range(given):
         scratch.past_items[k] = session[session.size - 1 - k]
         scratch.past_weights[k] = lift / (ONE + decay * np.float32(k))
@@ -298,8 +298,8 @@ def favour(
     split = size - size // 2 if scratch.used[NEIGHBOURS] else 0
     weight, bar = mix[NEIGHBOUR_WEIGHT], values[0]
     for k in range(scratch.used[NEIGHBOURS]):
-        item = np.uint32(scratch.voted_items[k])
-        votes, bias = scratch.votes[item], tables.biases[item]
+        item = scratch.voted_items[k]
+        votes, bias = scratch.votes[np.uint32(item)], tables.biases[np.uint32(item)]
         # Damping only lowers votes, so most items are ruled out without it.
         if weight * votes + bias > bar and _open(scratch, allowed, item):
             _offer(rows, values, 0, split, item, weight * _damped(votes) + bias)

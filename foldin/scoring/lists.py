@@ -7,6 +7,12 @@ import numpy as np
 from foldin.arrays import Array, empty, spans
 
 
+def paired(rows: Array, items: Array) -> Array:
+    """One number for each pair, which sorts by row and then item."""
+    pairs: Array = rows.astype(np.int64) << 32 | items
+    return pairs
+
+
 @dataclass
 class Lists:
     """List r is `items[bounds[r]:bounds[r + 1]]`. Rows that are newer than the lists have none."""
@@ -27,7 +33,7 @@ class Lists:
     def hold(self, items: Array) -> Array:
         """Whether each of `items[r]` is in list r."""
         rows = np.arange(len(items))
-        pairs = np.sort(np.append(np.repeat(rows, np.diff(self.bounds)) << 32 | self.items, 2**62))
-        asked = rows[:, None] << 32 | items
+        pairs = np.sort(np.append(paired(np.repeat(rows, np.diff(self.bounds)), self.items), 2**62))
+        asked = paired(rows[:, None], items)
         held: Array = pairs[np.searchsorted(pairs, asked)] == asked
         return held

@@ -123,7 +123,7 @@ class Query:
         terms[0] = scorer.vectors[rows] @ self.dense * traits[:, kernels.TO_USER] / weight
         terms[1] = kernels.damped(scratch.votes[rows])
         kernels.score(self.tables, scratch, self.dense, only_content, rows, terms[2])
-        return terms.T, float(mix[kernels.SHORTNESS])
+        return terms, float(mix[kernels.SHORTNESS])
 
     def favoured(self, count: int, allowed: Array | None = None, banned_rows: Array = NO_ROWS) -> Array:
         """Up to `count` distinct rows that the sparse terms favour, which an index of vectors may miss."""

@@ -183,8 +183,8 @@ class Scorer:
         ):
             rows = keys.find(learned.keys)
             table[rows[rows != MISSING]] = learned.values[rows != MISSING]
-        moved = np.unique(corpus.items.find(np.concatenate((patch.items.keys, patch.carriers))))
-        moved = moved[moved != MISSING]
+        named = np.unique(corpus.items.find(np.concatenate((patch.items.keys, patch.carriers))))
+        moved: Array = named[named != MISSING]
         self.refresh(corpus, moved)
         return moved
 

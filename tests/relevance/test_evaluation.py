@@ -1,13 +1,19 @@
+import tomllib
+
 import numpy as np
 import orjson
 import pytest
+from typer.testing import CliRunner
 
+from foldin.cli import app
 from foldin.errors import InvalidInput
 from foldin.model_settings import ModelSettings
+from foldin.store import notes, transaction
 from foldin.trainer import tuning
 from foldin.trainer.evaluation import evaluate, set_aside
 from foldin.trainer.metrics import auc, list_metrics
 from tests.relevance.shops import DAY, clustered, copied, corpus_of, likes
+from tests.store.writing import record
 
 
 def test_metrics_agree_with_a_list_marked_by_hand():
@@ -70,4 +76,42 @@ def test_tuning_replaces_a_bad_setting_and_sends_its_work_through_the_mapper(mon
     report = tuning.tune(corpus_of([], records), ModelSettings(loss="bpr", learning_rate=1e8), mapper=shipped)
 
     assert report["changes"] == {"learning_rate": 0.1}
-    assert ["rejected" in trial for trial in report["trials"]] == [True, True, False]
+    assert [trial["rejected"] for trial in report["trials"]] == [True, True, False]
+
+
+def test_a_gain_within_the_noise_does_not_win():
+    def trial(gains):
+        return tuning.Trial({}, {}, {"known users": np.array(gains)})
+
+    assert not trial([1, 0, 1, 0.3] * 5).beats(trial([0, 1, 0, 1] * 5))
+    assert trial([0.1, 1, 0.1, 1] * 5).beats(trial([0, 1, 0, 1] * 5))
+
+
+@pytest.fixture
+def run(engine, database_url, tmp_path, monkeypatch):
+    record(engine, clustered(users=90)[1])
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: (
+        CliRunner().invoke(app, [*words, "--database-url", database_url], catch_exceptions=False).stdout
+    )
+
+
+def test_evaluate_prints_a_table_and_keeps_the_report_for_the_console(run, engine):
+    table = run("evaluate")
+
+    with transaction(engine) as conn:
+        known = notes.get_note(conn, notes.EVALUATION)["results"]["known users"]
+    assert f"{known['model']['ndcg']:.4f}" in table
+    assert f"{known['popularity']['auc']:.4f}" in table
+
+
+def test_tune_writes_the_winner_and_keeps_the_rest_of_the_file(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "ROUNDS", ({"learning_rate": (0.1,)},))
+    path, before = tmp_path / "foldin.toml", "# ours\nlearning_rate = 1e8\n[type_weights]\nzap = 2\n"
+    path.write_text(before)
+
+    assert orjson.loads(run("tune", "--dry-run", "--json"))["changes"] == {"learning_rate": 0.1}
+    assert path.read_text() == before
+    assert "Wrote learning_rate=0.1" in run("tune")
+    assert tomllib.loads(path.read_text()) == {"learning_rate": 0.1, "type_weights": {"zap": 2}}
+    assert path.read_text().startswith("# ours")
