@@ -40,21 +40,22 @@ class ItemIndexes:
         if len(rows) < settings.index_from or not scorer.trained:
             return cls()
         build = partial(Index.build, rows=rows, backend=settings.index, threads=settings.threads)
+        trials = partial(_trials, corpus, scorer, settings.threads)
         eligible = RowSet(corpus.eligible.view(np.bool_))
         progress(STAGE, 0, 2)
         items, points = _sampled(rows), item_points(corpus, scorer, np.arange(len(corpus.items)))
         cosine = Shortlists(build(points, "cosine", queries=points[items]))
         del points
-        cosine.width = cosine.least_width(_item_trials(corpus, scorer, items, eligible, settings), eligible)
+        cosine.width = cosine.least_width(trials(items, eligible, of_users=False), eligible)
 
         progress(STAGE, 1, 2)
         users = _sampled(np.flatnonzero(corpus.histories.stops > corpus.histories.starts))
-        batch = scorer.for_users(corpus, users)
-        vectors = batch.vectors[batch.answered] if batch.answered.any() else None
+        asked = [query.vector for row in users.tolist() if (query := scorer.for_user(corpus, row))]
+        vectors = np.array(asked) if asked else None
         dot = Shortlists(build(scorer.vectors, "dot", biases=scorer.biases, queries=vectors))
-        dot.width = dot.least_width(_user_trials(corpus, scorer, users, eligible, settings), eligible)
+        dot.width = dot.least_width(trials(users, eligible, of_users=True), eligible)
         if (cold := RowSet(eligible.mask & (corpus.histories.item_counts == 0))).count > NARROW:
-            dot.cold_width = dot.least_width(_user_trials(corpus, scorer, users[::4], cold, settings), cold)
+            dot.cold_width = dot.least_width(trials(users[::4], cold, of_users=True), cold)
         progress(STAGE, 2, 2)
         return cls(cosine, dot)
 
@@ -69,21 +70,13 @@ def _sampled(rows: Array) -> Array:
     return np.random.default_rng(0).choice(rows, min(len(rows), SAMPLED_QUERIES), replace=False)
 
 
-def _item_trials(
-    corpus: Corpus, scorer: Scorer, items: Array, band: RowSet, settings: Settings
+def _trials(
+    corpus: Corpus, scorer: Scorer, threads: int, rows: Array, band: RowSet, *, of_users: bool
 ) -> Iterator[Trial]:
-    items = items[:TRIED_QUERIES]
-    tops = tops_for_items(corpus, scorer, items, TUNED_DEPTH, band.mask, settings.threads)
-    for row, best in zip(items.tolist(), tops.rows, strict=True):
-        if best[0] != MISSING and (query := scorer.like_item(corpus, row)):
-            yield query, np.array([row], np.int32), best[best != MISSING]
-
-
-def _user_trials(
-    corpus: Corpus, scorer: Scorer, users: Array, band: RowSet, settings: Settings
-) -> Iterator[Trial]:
-    users = users[:TRIED_QUERIES]
-    tops = tops_for_users(corpus, scorer, users, TUNED_DEPTH, band.mask, settings.threads)
-    for row, best in zip(users.tolist(), tops.rows, strict=True):
-        if best[0] != MISSING and (query := scorer.for_user(corpus, row)):
-            yield query, seen_rows(corpus, row, True), best[best != MISSING]
+    rows, exact = rows[:TRIED_QUERIES], tops_for_users if of_users else tops_for_items
+    tops = exact(corpus, scorer, rows, TUNED_DEPTH, band.mask, threads)
+    for row, best in zip(rows.tolist(), tops.rows, strict=True):
+        query = scorer.for_user(corpus, row) if of_users else scorer.like_item(corpus, row)
+        if query is not None and best[0] != MISSING:
+            banned = seen_rows(corpus, row, True) if of_users else np.array([row], np.int32)
+            yield query, banned, best[best != MISSING]

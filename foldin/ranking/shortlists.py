@@ -16,7 +16,7 @@ from foldin.scoring import Query
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820, 1_230, 1_845)
-DISTANT_EXTRA = 48  # behind a filter or the first tier, scores lie closer together
+DISTANT_EXTRA = 96  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
 MOST_FAVOURED = 256
 NARROW = 1_500  # scoring this many rows costs about as much as a filtered search of the index
