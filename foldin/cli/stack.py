@@ -15,7 +15,7 @@ from foldin.settings import Settings, load_settings
 
 API_GRACE_SECONDS = 20
 # The trainer loses nothing by being killed: what it has not saved, it learns again from the log.
-TRAINER_GRACE_SECONDS = 3
+TRAINER_GRACE_SECONDS = 5
 
 
 @dataclass

@@ -80,13 +80,13 @@ class Cluster:
                 # Every server process inherits this lock, so it is free only when all have ended.
                 with (self.folder / "server.lock").open("ab") as lock:
                     server = self._launch(lock.fileno()) if try_lock(lock) else None
-                while server and self._pid_file()[7:] != ["ready"]:
-                    if server.poll() is not None:
-                        cause = "\n".join(self.log.read_text(errors="replace").splitlines()[-4:])
-                        raise FoldinError(f"Postgres did not start. {self.log} ends with:\n{cause}")
+                while server and server.poll() is None and self._pid_file()[7:] != ["ready"]:
                     time.sleep(POLL_SECONDS)
                 if not server:
                     time.sleep(POLL_SECONDS)
+                elif server.returncode not in (None, -signal.SIGKILL):
+                    cause = "\n".join(self.log.read_text(errors="replace").splitlines()[-4:])
+                    raise FoldinError(f"Postgres did not start. {self.log} ends with:\n{cause}")
 
     def stop(self) -> None:
         """Shut down cleanly or, if that takes too long, in a way that the next start recovers from."""

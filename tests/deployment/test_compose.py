@@ -79,7 +79,7 @@ def test_the_proxy_of_compose_hides_the_loss_of_a_replica(machine, database_url)
     )
     buffers = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (machine.folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ {buffers} {site} }}"
+        f"user root; daemon off; master_process off; pid nginx.pid; events {{}} http {{ {buffers} {site} }}"
     )
     machine.run("nginx", "-p", machine.folder, "-c", "nginx.conf", "-e", "stderr")
 

@@ -3,14 +3,26 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
+import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
-from foldin.store import transaction
+from foldin.store import migrate, transaction
 from foldin.store.training import read_training
 from tests.faults.writers import Writers, assert_stored_once_and_learned
 from tests.processes import Api, free_port
 from tests.waiting import wait_for
+
+
+@pytest.fixture
+def database_url(new_database):
+    """A blank database, reached by a role that may create a schema and nothing more."""
+    url, role = new_database("template0"), f"role_{uuid4().hex}"
+    with psycopg.connect(url) as conn:
+        conn.execute(f"CREATE ROLE {role} LOGIN; GRANT CREATE ON DATABASE {conn.info.dbname} TO {role}")
+    return make_conninfo(url, user=role)
 
 
 def training(engine):
@@ -19,6 +31,7 @@ def training(engine):
 
 
 def test_a_standby_replaces_a_frozen_trainer_and_nothing_is_lost(machine, engine, database_url):
+    migrate(engine)
     leader = machine.foldin("train", "--database-url", database_url)
     _, api = machine.listen("serve", "--database-url", database_url)
     wait_for(lambda: training(engine).live)
@@ -59,7 +72,7 @@ def answers_of_any_worker(port, query, times=12):
         return set(pool.map(ask, range(times)))
 
 
-def test_replicas_share_only_postgres(machine, engine, database_url):
+def test_replicas_share_only_postgres(machine, database_url):
     def replica(name):
         return machine.listen(
             "serve", "--workers", 2, "--database-url", database_url, "--data-dir", machine.folder / name
