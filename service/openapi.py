@@ -1,6 +1,7 @@
 """The OpenAPI description of routes, from the same types that validate their input."""
 
 import inspect
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,23 @@ ID = {
     "schema": {"type": "string", "minLength": 1, "maxLength": limits.ID_LENGTH},
 }
 ID_EXAMPLES = {"items": "sku-1", "users": "u1"}
+
+
+def _in_query_string(field: Schema) -> Schema:
+    """A query string has no null, and its ids and objects are text."""
+    choices, description = options(field), field.get("description", "")
+    if "string" in choices:
+        choices.pop("integer", None)
+    allowed = list(choices.values())
+    schema: Schema = dict(allowed[0]) if len(allowed) == 1 else {"anyOf": allowed}
+    if is_json(field):
+        # Given `content`, /docs fills in an object that is refused; given a media type, it asks for a file.
+        schema = {"type": "string", "format": "json", "contentSchema": schema}
+        shown = "".join(f", such as `{json.dumps(example)}`" for example in field.get("examples", ()))
+        description += f" As JSON{shown}."
+    elif field.get("default") is not None:
+        schema["default"] = field["default"]
+    return {"description": description, "schema": schema}
 
 
 class Description:
@@ -70,22 +88,12 @@ class Description:
         return operation
 
     def _parameters(self, route: Route) -> list[Schema]:
-        whole, parameters = self._resolved(route.input), []
+        whole, example, parameters = self._resolved(route.input), route.example or {}, []
         for name, field in whole["properties"].items():
-            # A query string has no null, and its ids are text.
-            choices = options(field)
-            if "string" in choices:
-                choices.pop("integer", None)
-            schema = dict(*choices.values()) if len(choices) == 1 else {"anyOf": list(choices.values())}
-            if field.get("default") is not None:
-                schema["default"] = field["default"]
             parameter = {"name": name, "in": "query", "required": name in whole.get("required", ())}
-            parameter["description"] = field.get("description", "")
-            if name in (route.example or {}):
-                parameter["example"] = route.example[name]
-            spelling = {"content": {"application/json": {"schema": schema}}}
-            parameters.append(parameter | (spelling if is_json(field) else {"schema": schema}))
-        return parameters
+            parameter |= _in_query_string(field) | ({"example": example[name]} if name in example else {})
+            parameters.append(parameter)
+        return sorted(parameters, key=lambda parameter: "example" not in parameter)
 
     def _body(self, route: Route) -> Schema:
         kind = route.takes or route.input
