@@ -32,7 +32,7 @@ from foldin.trainer.weighting import fit_weighting, idf_by_row
 FEWEST_VALIDATED = 1_000  # interactions; with fewer, the defaults stand
 LATE_SHARE, NEW_SHARE, MOST_HIDDEN = 0.15, 0.1, 200_000
 EFFORT = 10_000_000  # interactions to learn from while validating, over all epochs
-FEWEST_EPOCHS, MOST_EPOCHS = 5, 30
+FEWEST_EPOCHS, MOST_EPOCHS = 4, 24
 DEFAULT_EPOCHS, BLIND_EPOCHS = 20, 10  # with no validation, and with too little to stop by
 READINGS, PATIENCE = 15, 3
 FINAL_SHARE = 0.5
@@ -64,7 +64,7 @@ class _Passes:
         self._course = course = make_course(corpus, recipe, idf, parameters, events)
         self._random, self._taught = random, course.taught()
         self._engine: Any = None
-        if len(events.items) and recipe.unit:
+        if recipe.unit:  # with no events too, because `vector`s need their projection's start
             rule, visits = softmax.plan(course.bounds, recipe.sharpness, recipe.settings["l2"] or 0)
             corrections = softmax.corrections(
                 rule, visits, course.bounds, course.events.items, len(course.items)

@@ -14,6 +14,7 @@ MOST_VISITS = 6  # to one user in a pass, however long their history
 BATCH_INTERACTIONS = 4_096
 NEGATIVES = 256
 SPLITS = 2
+PLENTY = 750_000  # interactions beyond which a second split is not worth its time
 DROPOUT = 0.1
 START = 0.1  # the length of a fresh row
 BATCHES_PER_CALL = 16  # short calls let a pass be cancelled, and keep the threads level
@@ -45,7 +46,8 @@ def plan(bounds: Array, sharpness: float, l2: float) -> tuple[Rule, Array]:
     visits = np.repeat(np.arange(len(lengths), dtype=np.int32), np.minimum(-(-lengths // SPAN), MOST_VISITS))
     typical = np.minimum(lengths[visits], SPAN).mean() if len(visits) else 1
     users = int(min(np.clip(BATCH_INTERACTIONS / typical, 32, 128), len(visits) // 4 + 1))
-    return Rule(users, SPAN, SPLITS, NEGATIVES, single(sharpness), single(DROPOUT), single(l2)), visits
+    splits = SPLITS if bounds[-1] < PLENTY else 1
+    return Rule(users, SPAN, splits, NEGATIVES, single(sharpness), single(DROPOUT), single(l2)), visits
 
 
 def corrections(rule: Rule, visits: Array, bounds: Array, items: Array, item_count: int) -> Array:

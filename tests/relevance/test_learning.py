@@ -116,6 +116,17 @@ def test_the_projection_learns_which_part_of_a_vector_matters():
     assert count("2-", [names[at] for at in np.argsort(-scores)[:5]]) >= 4
 
 
+def test_vectors_find_similar_items_before_any_interaction():
+    rng = np.random.default_rng(0)
+    vectors = np.repeat(np.eye(4, 100), 6, axis=0) + 0.02 * rng.standard_normal((24, 100))
+
+    shop = Trained(
+        [{"id": f"{k // 6}-{k}", "vector": vector} for k, vector in enumerate(vectors.tolist())], []
+    )
+
+    assert count("2-", shop.like("2-12", n=5)) == 5
+
+
 def test_what_is_popular_lately_outranks_what_once_was_even_after_a_long_pause():
     once = [{"user_id": f"u{k}", "item_id": "once", "timestamp": k * DAY} for k in range(60)]
     lately = [{"user_id": f"v{k}", "item_id": "lately", "timestamp": (60 + k) * DAY} for k in range(40)]
