@@ -8,7 +8,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from foldin.postgres import embedded
 from foldin.settings import Settings
@@ -48,8 +48,12 @@ def new_database(cluster_url):
 
 
 @pytest.fixture
-def database_url(new_database):
-    return new_database()
+def database_url(new_database, cluster_url):
+    url = new_database()
+    yield url
+    # At once, because files that have reached the disk take far longer to delete.
+    with psycopg.connect(cluster_url, dbname="postgres", autocommit=True) as admin:
+        admin.execute(f"DROP DATABASE {conninfo_to_dict(url)['dbname']} WITH (FORCE)")
 
 
 @pytest.fixture
