@@ -15,7 +15,7 @@ class Touches(NamedTuple):
     """What users did with items, as columns. In a history, each item appears once."""
 
     items: Array  # int32 rows
-    weights: Array  # float32: repeats add up; of opposite signs the later stands; 0 is only an impression
+    weights: Array  # float32: repeats add up; of two signs the later stands, in a tie minus; 0 is only seen
     times: Array  # float64 epoch seconds of the latest interaction that had a weight
     types: Array  # uint64, one bit for each type that occurred
 
@@ -49,6 +49,9 @@ def _absorb(new: Touches, at: int, work: Touches, length: int, places: Array, co
             weight = max(-HEAVIEST, min(HEAVIEST, weight + before))
             work.weights[place] = weight
         if weight == 0 or (before != 0 and new.times[at] < work.times[place]):
+            return length
+        # The table does not keep the order of arrival, so a tie must not depend on it.
+        if before < 0 < weight and new.times[at] == work.times[place]:
             return length
     _copy(new, at, work, length)
     work.weights[length] = weight
@@ -119,7 +122,7 @@ class Histories:
         """Take in interactions in any order. Costs the length of the histories that they touch."""
         if not len(users):
             return
-        order = np.lexsort((new.times, users))
+        order = np.lexsort((new.weights < 0, new.times, users))
         users = users[order]
         bounds = np.flatnonzero(np.concatenate(([True], users[1:] != users[:-1], [True])))
         users = users[bounds[:-1]].astype(np.int32)

@@ -32,11 +32,11 @@ def packed(batches):
 def slow_histories(batches):
     held = {}
     for events in batches:
-        for user, item, weight, time, bit in sorted(events, key=lambda event: event[3]):
+        for user, item, weight, time, bit in sorted(events, key=lambda event: (event[3], event[2] < 0)):
             before, then, bits = held.get((user, item), (0.0, time, 0))
             if weight * before > 0:
                 before, then = before + weight, max(then, time)
-            elif weight and (not before or time >= then):
+            elif weight and (not before or (time, weight < 0) > (then, before < 0)):
                 before, then = weight, time
             held[user, item] = (before, then, bits | bit)
     return held
@@ -61,6 +61,14 @@ def test_of_a_like_and_a_dislike_the_later_stands_whichever_arrives_first():
 
     for batches in [[like], [dislike]], [[dislike], [like]], [[dislike, like]]:
         assert packed(batches).of(0).weights.tolist() == [-3]
+
+
+def test_of_a_like_and_a_dislike_at_one_time_the_dislike_stands_whichever_arrives_first():
+    like, dislike = (0, 1, 3.0, 10, 1), (0, 1, -3.0, 10, 2)
+
+    for batches in [[like], [dislike]], [[dislike], [like]], [[dislike, like]], [[like, dislike]]:
+        histories = packed(batches)
+        assert (histories.of(0).weights.tolist(), histories.item_counts[1]) == ([-3], 0)
 
 
 def test_a_removed_history_no_longer_counts():
