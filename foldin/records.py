@@ -32,7 +32,7 @@ FeatureValue = Scalar | list[Scalar] | dict[str, float] | None
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # As seconds this is the year 5138, and as milliseconds 1973, so the two units cannot be confused.
 FIRST_MILLISECONDS = 1e11
-LAST_SECOND = datetime(9999, 12, 30, tzinfo=UTC).timestamp()
+LAST_SECOND = datetime.max.replace(tzinfo=UTC).timestamp()  # databases write the last day for "never"
 FIRST_SECOND = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 
 
@@ -141,7 +141,7 @@ def epoch_seconds(value: object) -> float:
         number = _number(float(value) if isinstance(value, str) else value)
         seconds = number / 1000 if abs(number) >= FIRST_MILLISECONDS else number
     if not FIRST_SECOND <= seconds <= LAST_SECOND:
-        raise ValueError("is outside the years 1 to 9999, as epoch seconds and as milliseconds")
+        raise ValueError("is not from 0001-01-02 to 9999-12-31, nor so as epoch seconds or milliseconds")
     return math.floor(seconds * 1e6 + 0.5) / 1e6
 
 

@@ -59,7 +59,7 @@ def _batch(rows: pl.DataFrame) -> Batch:
     )
 
 
-def _placed(rows: pl.DataFrame, file: int, first_row: int) -> pl.DataFrame:
+def _placed(conn: Connection, rows: pl.DataFrame, file: int, first_row: int) -> pl.DataFrame:
     user_ids, codes = _factorised(rows["user_id"])
     keys, sent_at = USERS.keys(user_ids)[codes], rows["timestamp"].fill_null(NO_TIME)
     # A place ends in the time, or failing that a hash of the item, so that even one huge user can be split.
@@ -69,7 +69,7 @@ def _placed(rows: pl.DataFrame, file: int, first_row: int) -> pl.DataFrame:
         pl.Series(PLACE, keys & ~LOW_BITS | within_user),
         user_key=keys,
         timestamp=sent_at,
-        happened_at=CLOCK.happened_at(sent_at.to_numpy()),
+        happened_at=CLOCK.happened_at(conn, sent_at.to_numpy()),
         file=pl.lit(file, pl.UInt32),
         row=pl.int_range(first_row, first_row + len(rows)),
     )
@@ -168,7 +168,8 @@ def import_interactions(engine: Engine, weights: Weights, paths: Sequence[Path],
             for rows in filter(len, chunks):
                 if not count:
                     _note_unknown_items(engine, job, rows)
-                rows = _placed(rows, file, count)
+                with transaction(engine) as conn:
+                    rows = _placed(conn, rows, file, count)
                 count += len(rows)
                 by_user.add(rows.drop("line"))
                 by_id.add(rows.drop_nulls("id").with_columns(place_of("id")))

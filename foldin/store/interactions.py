@@ -1,7 +1,6 @@
 """New interactions, from HTTP and from files. One with an `id` is stored once."""
 
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isnan, nan
@@ -18,7 +17,7 @@ from foldin.errors import Conflict, InvalidInput
 from foldin.keys import USERS
 from foldin.records import Record
 from foldin.store import copying, log
-from foldin.store.database import run
+from foldin.store.database import one, run
 from foldin.store.history import POSTGRES_EPOCH
 from foldin.weights import Weights
 
@@ -63,21 +62,25 @@ class Batch:
 
 
 class _Clock:
-    """Times of arrival, in microseconds. No two are equal, so the later of two opinions is known."""
+    """Times of arrival in microseconds, by the database, since the clocks of two hosts differ.
+
+    No two of one process are equal, so the later of two opinions in a batch is known.
+    """
 
     def __init__(self) -> None:
         self._next, self._lock = 0, threading.Lock()
 
-    def happened_at(self, sent_at: Array) -> Array:
+    def happened_at(self, conn: Connection, sent_at: Array) -> Array:
         """The times as sent, with the time of arrival for those that are missing or in the future."""
-        now = time.time_ns() // 1000
+        now = one(conn, f"SELECT {microseconds('clock_timestamp()')}")
         unusable = np.flatnonzero((sent_at == NO_TIME) | (sent_at > now))
         with self._lock:
             start = max(now, self._next)
             self._next = start + len(unusable)
         times = sent_at.copy()
         times[unusable] = np.arange(start, start + len(unusable))
-        return times
+        # A large batch's times run ahead of the clock. A rerun import looks no later than the time as sent.
+        return np.where(sent_at == NO_TIME, times, np.minimum(times, sent_at))
 
 
 CLOCK = _Clock()
@@ -191,14 +194,14 @@ def _counts_as(records: Sequence[Record], weights: Weights) -> Array:
     return np.array([found[values] for values in sent], np.float32)
 
 
-def _batch(records: Sequence[Record], weights: Weights) -> Batch:
+def _batch(conn: Connection, records: Sequence[Record], weights: Weights) -> Batch:
     def numbers(name: str) -> Array:
         return np.array([nan if (value := record.get(name)) is None else value for record in records], float)
 
     user_ids, user_codes = factorised([record["user_id"] for record in records])
     seconds = numbers("timestamp")
     sent_at = np.where(np.isnan(seconds), NO_TIME, np.rint(seconds * 1e6)).astype(np.int64)
-    happened_at = CLOCK.happened_at(sent_at)
+    happened_at = CLOCK.happened_at(conn, sent_at)
     entry = NewInteractions(
         USERS.keys(user_ids)[user_codes],
         *factorised([record["item_id"] for record in records]),
@@ -214,6 +217,6 @@ def record_interactions(conn: Connection, records: Sequence[Record], weights: We
     """Store validated records, and return which were new. Call it once, last in its transaction."""
     if not records:
         return np.zeros(0, bool)
-    batch = _batch(records, weights)
+    batch = _batch(conn, records, weights)
     new = _new_ids(conn, batch) if any(batch.ids) else np.ones(len(records), bool)
     return record_batch(conn, batch, new)

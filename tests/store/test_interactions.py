@@ -8,7 +8,7 @@ from foldin.errors import Conflict, InvalidInput
 from foldin.keys import USERS
 from foldin.records import epoch_seconds
 from foldin.store import history, log, transaction
-from foldin.store.interactions import record_interactions
+from foldin.store.interactions import CLOCK, record_interactions
 from foldin.weights import Weights
 
 
@@ -91,3 +91,31 @@ def test_concurrent_batches_of_the_same_ids_store_each_once(engine):
             events = [event(id=f"{round}/{k}") for k in range(2_000)]
             assert sum(pool.map(send, [events, events[::-1], events[500:], events[::-3]])) == 2_000
     assert sum(map(len, logged(engine))) == len(stored(engine)) == 6_000
+
+
+def test_the_time_of_arrival_does_not_depend_on_the_clock_of_the_host(engine, monkeypatch):
+    before = time.time()
+    monkeypatch.setattr(time, "time_ns", lambda: int(before + 3_600) * 10**9)
+    monkeypatch.setattr(time, "time", lambda: before + 3_600)
+
+    record(engine, event(), event(timestamp=before + 1_800))
+
+    assert [epoch_seconds(found["timestamp"]) - before for found in stored(engine)] == pytest.approx(
+        [0, 0], abs=600
+    )
+
+
+def test_no_interaction_is_stored_as_later_than_it_was_sent(engine, monkeypatch):
+    soon = int(time.time()) + 600
+    monkeypatch.setattr(CLOCK, "_next", (soon + 600) * 10**6)
+
+    record(engine, event(timestamp=soon))
+
+    assert epoch_seconds(stored(engine)[0]["timestamp"]) == soon
+
+
+def test_the_last_day_of_the_calendar_counts_as_the_time_of_arrival(engine):
+    never = event(id="a", timestamp=epoch_seconds("9999-12-31T23:59:59.9999999Z"))
+
+    assert record(engine, never) + record(engine, never) == [True, False]
+    assert epoch_seconds(stored(engine)[0]["timestamp"]) <= time.time()
