@@ -59,10 +59,14 @@ class Corpus:
     user_recorded: Array = field(default_factory=empty(np.bool_))
     histories: Histories = field(default_factory=Histories)
     types: list[str] = field(default_factory=list)  # by bit
+    _type_bits: dict[str, int] = field(default_factory=dict, init=False)
 
     features: KeyTable = field(default_factory=KeyTable)  # of items and of users
     feature_names: Texts = field(default_factory=Texts)  # "" for a user's, which may be personal
     feature_counts: Array = field(default_factory=empty(np.int32))  # the records that carry each
+
+    def __post_init__(self) -> None:
+        self._index_types()
 
     def item_row(self, item_id: str) -> int:
         """MISSING for an unknown or deleted item."""
@@ -82,9 +86,11 @@ class Corpus:
 
     def type_mask(self, types: Iterable[str]) -> int:
         """The bits of `Touches.types` that stand for these types."""
-        names = {type_name(word) for word in types}
-        bits = {min(bit, TYPE_BITS - 1) for bit, name in enumerate(self.types) if name in names}
-        return sum(1 << bit for bit in bits)
+        return sum({self._type_bits.get(type_name(word), 0) for word in types})
+
+    def _index_types(self) -> None:
+        for at in range(len(self._type_bits), len(self.types)):
+            self._type_bits[self.types[at]] = 1 << min(at, TYPE_BITS - 1)
 
     def count_items(self) -> int:
         """Items with a record; until there is one, those that interactions name."""
@@ -152,8 +158,9 @@ class Corpus:
     def _add_interactions(self, change: NewInteractions) -> None:
         users, items = self.rows_of(change)
         names = [type_name(word) for word in change.types]
-        self.types += [name for name in dict.fromkeys(names) if name not in self.types]
-        bits = np.array([1 << min(self.types.index(name), TYPE_BITS - 1) for name in names], np.uint64)
+        self.types += [name for name in dict.fromkeys(names) if name not in self._type_bits]
+        self._index_types()
+        bits = np.array([self._type_bits[name] for name in names], np.uint64)
         self.histories.add(users, Touches(items, change.weights, change.times, bits[change.type_codes]))
 
     def _put_items(self, records: list[Record]) -> Array:
