@@ -20,9 +20,14 @@ RECORD_FIELDS = tuple("timestamp" if column == "happened_at" else column for col
 IN_PAGES = "ctid >= %(first)s::tid AND ctid < %(stop)s::tid"
 
 
+def count_pages(conn: Connection) -> int:
+    query = "SELECT pg_relation_size('foldin.interactions') / current_setting('block_size')::int"
+    return int(one(conn, query))
+
+
 def page_ranges(conn: Connection) -> list[dict[str, str]]:
     """The table in slices for IN_PAGES, which Postgres 14 and later read without an index."""
-    pages = one(conn, "SELECT pg_relation_size('foldin.interactions') / current_setting('block_size')::int")
+    pages = count_pages(conn)
     return [
         {"first": f"({at},0)", "stop": f"({at + PAGES_PER_READ},0)"} for at in range(0, pages, PAGES_PER_READ)
     ]
@@ -59,12 +64,15 @@ def _record(row: tuple[Any, ...]) -> Record:
 
 def user_history(conn: Connection, user_id: str, n: int, offset: int) -> list[Record]:
     """One page of the interactions of a user and their aliases, latest first."""
+    # One scan a key: the index gives no order for several at once, so a page would read the whole history.
     rows = run(
         conn,
-        f"""SELECT {", ".join(RECORD_COLUMNS)} FROM foldin.interactions
-            WHERE user_key = ANY(%(keys)s::bigint[])
-            ORDER BY happened_at DESC, ctid DESC LIMIT %(n)s OFFSET %(offset)s""",
+        f"""SELECT {", ".join(RECORD_COLUMNS)} FROM unnest(%(keys)s::bigint[]) key, LATERAL (
+                SELECT *, ctid AS place FROM foldin.interactions WHERE user_key = key
+                ORDER BY happened_at DESC, ctid DESC LIMIT %(depth)s) latest
+            ORDER BY happened_at DESC, place DESC LIMIT %(n)s OFFSET %(offset)s""",
         keys=keys_of(conn, user_id),
+        depth=offset + n,
         n=n,
         offset=offset,
     )

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.store.database import one, run
-from foldin.store.history import POSTGRES_EPOCH
+from foldin.store.history import POSTGRES_EPOCH, count_pages
 
 TIMED_PAGES = 8_192  # some 600,000 interactions
 USER_PAGES = 512
@@ -18,7 +18,7 @@ def _from_pages(conn: Connection, column: str, aggregate: str, most: int) -> tup
 
     Live writes lie in time order, so even steps give a smoother timeline than TABLESAMPLE's random pages.
     """
-    pages = one(conn, "SELECT pg_relation_size('foldin.interactions') / current_setting('block_size')::int")
+    pages = count_pages(conn)
     step = -(-pages // most) or 1
     # The planner cannot see that each range is one page, and would scan in full or compile the query.
     run(conn, "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)")
