@@ -40,8 +40,13 @@ def save_generation(conn: Connection, corpus: Corpus, learner: Learner) -> int:
     return generation
 
 
-def save_changes(conn: Connection, generation: int, learner: Learner, erased: list[int]) -> None:
-    """Store the rows that changed, and log what the services need of them."""
+def save_changes(
+    conn: Connection, generation: int, learner: Learner, learned: int, erased: list[int]
+) -> None:
+    """Store the rows that changed, and log what the services need of them.
+
+    The learner has read the log up to the entry `learned`, and this step of it `erased` these users.
+    """
     keys, rows, patches = learner.take_changes()
     _check_finite(rows)
     if len(keys):
@@ -50,6 +55,10 @@ def save_changes(conn: Connection, generation: int, learner: Learner, erased: li
         generations.erase_rows(conn, erased)
     if patches:
         log.append(conn, *(Learned(generation, np.frombuffer(packing.dumps(p), np.uint8)) for p in patches))
+    # The log's lock is now held, so this sees every erasure that the learner has yet to read.
+    if any(len(patch.users.keys) for patch in patches) and (unread := log.erased_after(conn, learned)):
+        generations.erase_rows(conn, unread)
+        log.erase(conn, np.array(unread, np.int64), after=learned)
 
 
 def read_frozen(conn: Connection, generation: int) -> Frozen:

@@ -102,15 +102,15 @@ def read_rows(conn: Connection, generation: int) -> Iterator[tuple[Array, Array]
         yield np.array(keys, np.int64), np.frombuffer(bytearray().join(weights), "<f4").reshape(len(keys), -1)
 
 
-def erase_rows(conn: Connection, keys: Sequence[int]) -> None:
-    """From every generation."""
-    run(
+def erase_rows(conn: Connection, keys: Sequence[int]) -> int:
+    """From every generation. Returns how many there were."""
+    return run(
         conn,
         """DELETE FROM foldin.embeddings
            WHERE generation = ANY(ARRAY(SELECT id FROM foldin.generations))
              AND key = ANY(%(keys)s::bigint[])""",
         keys=list(keys),
-    )
+    ).rowcount
 
 
 def prune_generations(conn: Connection) -> None:

@@ -120,8 +120,8 @@ def fetch(conn: Connection, after: Position) -> Iterator[Entry]:
     )
 
 
-def erase(conn: Connection, user_keys: Array, after: int) -> None:
-    """Rewrite the entries past `after` that hold anything of these users."""
+def erase(conn: Connection, user_keys: Array, after: int) -> int:
+    """Rewrite the entries past `after` that hold anything of these users. Returns how many did."""
     rows = run(
         conn,
         """SELECT seq, kind, payload FROM foldin.changes
@@ -134,6 +134,14 @@ def erase(conn: Connection, user_keys: Array, after: int) -> None:
     for seq, kind, payload in rows:
         rest = packing.dumps(changes.without_users(packing.loads(KINDS[kind], payload), user_keys))
         run(conn, "UPDATE foldin.changes SET payload = %(rest)s WHERE seq = %(seq)s", rest=rest, seq=seq)
+    return rows.rowcount
+
+
+def erased_after(conn: Connection, seq: int) -> list[int]:
+    """The keys of the users who were erased after this entry."""
+    query = "SELECT payload FROM foldin.changes WHERE seq > %(seq)s AND kind = 'delete user'"
+    erasures = (packing.loads(changes.DeleteUser, payload) for (payload,) in run(conn, query, seq=seq))
+    return [key for erasure in erasures for key in erasure.user_keys.tolist()]
 
 
 def prune(conn: Connection, needed: int, grace_seconds: float) -> None:

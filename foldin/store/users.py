@@ -136,8 +136,8 @@ def delete_user(conn: Connection, user_id: str) -> None:
     seen = log.head(conn)[0].seq
     held = erase("users") + erase("aliases")
     removed = erase("interactions", "user_key")
-    log.erase(conn, user_keys, after=0)
-    generations.erase_rows(conn, keys)
+    # These may be all that is left of someone whose interactions have expired.
+    held += log.erase(conn, user_keys, after=0) + generations.erase_rows(conn, keys)
     # The long part is done with writers running. Now stop them, and erase what they added meanwhile.
     log.hold(conn)
     removed += erase("interactions", "user_key")

@@ -171,6 +171,24 @@ def test_a_user_erased_during_a_retrain_keeps_no_row(engine, settings):
     assert history(load_snapshot(engine, settings.snapshot_dir).corpus, "ua1") == []
 
 
+def test_a_user_erased_during_an_online_step_is_not_written_back(engine, settings, monkeypatch):
+    open_shop(engine, settings.model_copy(update={"loss": "warp", "dim": 16}))
+    online, learn = OnlineModel.load(engine, settings.snapshot_dir), Learner.learn
+    record(engine, [{"user_id": "ua1", "item_id": "b1"}])
+
+    def learn_and_erase(*arguments):
+        learn(*arguments)
+        write(engine, users.delete_user, "ua1")
+
+    monkeypatch.setattr(Learner, "learn", learn_and_erase)
+    online.step(Lease(engine, write(engine, training.take_lease)))
+
+    assert USERS.key("ua1") not in stored_rows(engine)
+    patches = sql(engine, "SELECT payload FROM foldin.changes WHERE kind = 'learned'")
+    assert patches
+    assert not any(USERS.keys(["ua1"]).tobytes() in payload for (payload,) in patches)
+
+
 def test_a_diverged_model_is_reported_and_never_published(engine, settings, monkeypatch):
     first, take_changes = open_shop(engine, settings), Learner.take_changes
 

@@ -3,6 +3,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from foldin import packing
+from foldin.corpus import Corpus
 from foldin.errors import Conflict, InvalidInput, NotFound
 from foldin.keys import USERS
 from foldin.store import history as stored_history
@@ -136,3 +138,48 @@ def test_following_the_log_agrees_with_reading_the_tables(engine, writes):
     # An item that only an erased user named stays in a running process until the next snapshot.
     if stored.listed or not write(engine, log.head)[1].erasures:
         assert (followed.count_items(), eligible(followed)) == (stored.count_items(), eligible(stored))
+
+
+@pytest.mark.parametrize("ids", ["ab", "ba"])
+@pytest.mark.parametrize("types", [("purchase", "refund"), ("refund", "purchase")])
+def test_opinions_with_one_timestamp_end_the_same_in_the_log_and_the_table(engine, ids, types):
+    same = {"user_id": "u", "item_id": "hat", "timestamp": "2026-03-01"}
+    record(engine, [same | {"id": id, "type": type} for id, type in zip(ids, types, strict=True)])
+
+    for corpus in replayed(engine), read_corpus(engine):
+        assert corpus.histories.of(0).weights.tolist() == [-3]
+
+
+def test_pages_of_a_history_run_through_the_user_and_their_aliases_in_time_order(engine):
+    record(engine, [{"user_id": "uvw"[k % 3], "item_id": str(k), "timestamp": k // 2} for k in range(20)])
+    write(engine, users.merge_users, "v", "u")
+
+    pages = [write(engine, stored_history.user_history, "u", 3, offset) for offset in range(0, 18, 3)]
+
+    assert [int(found["item_id"]) for page in pages for found in page] == [
+        k for k in reversed(range(20)) if k % 3 < 2
+    ]
+
+
+def test_erasing_a_user_whose_interactions_have_expired_still_reaches_running_processes(engine):
+    record(engine, [{"user_id": "ann", "item_id": "a", "timestamp": "2001-01-01"}])
+    write(engine, stored_history.expire, 30, *write(engine, stored_history.page_ranges))
+    running, position = replayed(engine), write(engine, log.head)[0]
+
+    for _ in range(2):
+        write(engine, users.delete_user, "ann")
+
+    for entry in write(engine, log.read, position):
+        running.apply(entry.change)
+    assert (history(running, "ann"), write(engine, log.head)[1].erasures) == ([], 1)
+
+
+def test_types_past_the_last_bit_share_it(engine):
+    record(engine, [{"user_id": "u", "item_id": str(k), "type": f"T{k}", "weight": 1} for k in range(70)])
+    record(engine, [{"user_id": "u", "item_id": "again", "type": "t5", "weight": 1}])
+    corpus = packing.loads(Corpus, packing.dumps(replayed(engine)))
+
+    masks = [corpus.type_mask([name]) for name in ("t5", "t63", "t69", "unknown")]
+
+    assert masks == [2**5, 2**63, 2**63, 0]
+    assert corpus.histories.of(0).types.tolist()[-2:] == [2**63, 2**5]
