@@ -6,10 +6,12 @@ from enum import IntEnum
 from typing import Any, cast
 from uuid import uuid4
 
+import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, Engine, create_engine, exc
 
+from foldin.arrays import Array
 from foldin.errors import InvalidInput, Unavailable
 
 # Notice a host that has vanished within seconds. The URL may say otherwise.
@@ -94,6 +96,11 @@ def run(conn: Connection, statement: str, /, **values: Any) -> psycopg.Cursor[An
     return driver(conn).execute(statement, values or None, binary=True)
 
 
+def array_text(numbers: Array) -> str:
+    """A Postgres array, several times faster than psycopg adapts a list."""
+    return "{" + orjson.dumps(numbers.tolist()).decode()[1:-1] + "}"
+
+
 def one(conn: Connection, statement: str, /, **values: Any) -> Any:
     """The first value of the first row, or None."""
     row = run(conn, statement, **values).fetchone()
@@ -104,10 +111,12 @@ def stream(
     conn: Connection, statement: str, rows: int, values: Mapping[str, Any] | None = None
 ) -> Iterator[list[Any]]:
     """The result in lists of `rows`, without holding more than one list in memory."""
-    with driver(conn).cursor(f"stream_{uuid4().hex}", binary=True) as cursor:
-        cursor.execute(statement, values)
-        while batch := cursor.fetchmany(rows):
-            yield batch
+    # Not psycopg's named cursor: abandoned, it would be closed late, in the connection's next transaction.
+    name = f"stream_{uuid4().hex}"
+    run(conn, f"DECLARE {name} NO SCROLL CURSOR FOR {statement}", **values or {})
+    while batch := run(conn, f"FETCH {rows} FROM {name}").fetchall():
+        yield batch
+    run(conn, f"CLOSE {name}")
 
 
 def lock(conn: Connection, which: Lock, *, shared: bool = False, idle_seconds: int = 5) -> None:

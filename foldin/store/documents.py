@@ -6,6 +6,8 @@ import orjson
 
 from foldin.records import Record
 
+RECORDS_PER_READ = 5_000
+
 
 def canonical(records: Iterable[Record]) -> str:
     """A JSON array with each id's last record, spelt so that equal records are equal text."""

@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.errors import FoldinError
-from foldin.store.database import driver, one, run, stream
+from foldin.store import copying
+from foldin.store.database import array_text, driver, one, run, stream
 
 # Covers keys, the log's payloads, frozen recipes, rows of weights and snapshot files.
 FORMAT = 1
 ROWS_PER_CHUNK = 8_192
-COPY_HEADER, COPY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
 
 class Generation(NamedTuple):
@@ -74,14 +74,14 @@ def add_rows(conn: Connection, generation: int, keys: Array, rows: Array) -> Non
     )
     order = np.argsort(keys)  # keeps the index's writes together
     with driver(conn).cursor().copy("COPY foldin.embeddings FROM STDIN (FORMAT binary)") as copy:
-        copy.write(COPY_HEADER)
+        copy.write(copying.HEADER)
         for start in range(0, len(keys), ROWS_PER_CHUNK):
             chosen = order[start : start + ROWS_PER_CHUNK]
             tuples = np.empty(len(chosen), layout)
             tuples[:] = (3, 8, generation, 8, 0, 4 * rows.shape[1], 0)
             tuples["key"], tuples["weights"] = keys[chosen], rows[chosen]
             copy.write(tuples.view(np.uint8).data)
-        copy.write(COPY_TRAILER)
+        copy.write(copying.TRAILER)
 
 
 def replace_rows(conn: Connection, generation: int, keys: Array, rows: Array) -> None:
@@ -89,7 +89,7 @@ def replace_rows(conn: Connection, generation: int, keys: Array, rows: Array) ->
         conn,
         "DELETE FROM foldin.embeddings WHERE generation = %(id)s AND key = ANY(%(keys)s::bigint[])",
         id=generation,
-        keys=f"{{{','.join(map(str, keys.tolist()))}}}",  # several times faster than adapting a list
+        keys=array_text(keys),
     )
     add_rows(conn, generation, keys, rows)
 

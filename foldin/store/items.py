@@ -11,9 +11,7 @@ from foldin.errors import InvalidInput, NotFound
 from foldin.records import Record
 from foldin.store import log
 from foldin.store.database import one, run, stream
-from foldin.store.documents import canonical, parsed
-
-RECORDS_PER_READ = 5_000
+from foldin.store.documents import RECORDS_PER_READ, canonical, parsed
 
 
 def put_items(conn: Connection, items: Sequence[Record]) -> int:

@@ -10,17 +10,13 @@ from sqlalchemy import Connection
 from foldin.arrays import Array
 from foldin.keys import USERS
 from foldin.records import FIRST_SECOND, LAST_SECOND, Record
-from foldin.store.database import one, run, stream
+from foldin.store.database import array_text, one, run, stream
 from foldin.store.documents import canonical
 from foldin.store.history import IN_PAGES, page_ranges
 from foldin.store.interactions import NO_TIME, microseconds
 
 ROWS_PER_READ = 50_000
 INTERACTION = f"user_id, item_id, type, weight, rating, {microseconds('happened_at')}, id"
-
-
-def _array(values: Array) -> str:
-    return "{" + orjson.dumps(values.tolist()).decode()[1:-1] + "}"
 
 
 def has_ids(conn: Connection) -> bool:
@@ -55,7 +51,7 @@ def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) ->
                 {select} AND sent_at > happened_at AND happened_at < to_timestamp(first)
                 OFFSET 0) stored""",
         ROWS_PER_READ,
-        {name: _array(values[known]) for name, values in spans.items()},
+        {name: array_text(values[known]) for name, values in spans.items()},
     )
 
 

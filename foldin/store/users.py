@@ -13,9 +13,7 @@ from foldin.keys import USERS
 from foldin.records import Record
 from foldin.store import generations, log
 from foldin.store.database import Lock, lock, one, run, stream
-from foldin.store.documents import canonical, parsed
-
-RECORDS_PER_READ = 5_000
+from foldin.store.documents import RECORDS_PER_READ, canonical, parsed
 
 
 def _write(conn: Connection, users: Sequence[Record]) -> list[PutUsers]:

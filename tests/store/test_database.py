@@ -1,0 +1,32 @@
+import pytest
+
+from foldin.errors import Unavailable
+from foldin.store import connect, items, transaction
+from foldin.store.database import one, run, stream
+from tests.store.writing import sql, write
+from tests.waiting import wait_for
+
+
+def test_an_abandoned_stream_leaves_the_next_transaction_of_its_connection_alone(database_url):
+    engine = connect(database_url, connections=1)
+    with transaction(engine) as conn:
+        numbers = stream(conn, "SELECT generate_series(1, %(last)s::int)", 2, {"last": 5})
+        assert next(numbers) == [(1,), (2,)]
+
+    with transaction(engine) as conn:
+        items.put_items(conn, [{"id": "a"}])
+        numbers.close()
+
+    assert write(engine, items.count_items) == 1
+    engine.dispose()
+
+
+def test_a_transaction_that_postgres_ends_for_its_silence_is_unavailable(engine):
+    def fall_silent(conn):
+        pid = one(conn, "SELECT pg_backend_pid()")
+        run(conn, "SET LOCAL idle_in_transaction_session_timeout = '1ms'")
+        wait_for(lambda: not sql(engine, "SELECT 1 FROM pg_stat_activity WHERE pid = %(pid)s", pid=pid))
+        run(conn, "SELECT 1")
+
+    with pytest.raises(Unavailable):
+        write(engine, fall_silent)
