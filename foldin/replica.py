@@ -24,7 +24,9 @@ def _fetch(conn: Connection, manifest: snapshots.Manifest, path: Path) -> None:
             if fresh or crc32(os.pread(file.fileno(), length, start)) != checksum:
                 data = snapshots.read_part(conn, manifest.id, start)
                 if crc32(data) != checksum:
-                    raise FoldinError("the stored snapshot is damaged; the trainer will replace it")
+                    raise FoldinError(
+                        "the stored snapshot is damaged; `foldin train --once --from-scratch` replaces it"
+                    )
                 file.seek(start)
                 file.write(data)
 

@@ -56,6 +56,8 @@ class Leader:
         self._online: OnlineModel | None = None
         self._running: Running | None = None
         self._tidy_at = self._expire_at = self._step_at = self._repair_at = -math.inf
+        self._retrain_at, self._patience = -math.inf, RETRY_SECONDS  # of retrains that are repairs
+        self._cut_short = False  # whether the last build was cancelled
 
     def tick(self, status: Training) -> bool:
         """Do what `status` calls for. Returns whether all is learned, published and tidied."""
@@ -77,6 +79,12 @@ class Leader:
             self._step(status)
         return not (behind or self._running) and status.state == "idle"
 
+    def is_stuck(self, status: Training) -> bool:
+        """Whether work has failed, a new generation did not help, and only a later try is left."""
+        step = status.head > status.learned and status.now < self._step_at
+        refresh = status.snapshot_due and status.now < self._repair_at
+        return (step or refresh) and not (self._running or status.generation_due)
+
     def close(self) -> None:
         if self._running:
             self._running.job.cancel(wait_seconds=3)
@@ -93,14 +101,15 @@ class Leader:
             return Task.REFRESH if self._pacing.may_build(status) else None
         return None
 
-    @staticmethod
-    def _overtaken(running: Running, status: Training) -> bool:
+    def _overtaken(self, running: Running, status: Training) -> bool:
         """By a newer request, or, for a build that nobody asked for, by the data doubling meanwhile."""
         began = running.began
         if running.task is Task.TIDY:
             return False
         doubled = status.totals.arrived - began.totals.arrived > began.totals.stored + 1_000
-        return status.requested > began.requested or (doubled and not began.asked)
+        # Requests that come faster than a training must not keep every one from ending.
+        must_end = self._cut_short and running.task is Task.TRAIN and not status.rollback
+        return (status.requested > began.requested and not must_end) or (doubled and not began.asked)
 
     def _start(self, task: Task, status: Training) -> None:
         if task is Task.TIDY:
@@ -127,6 +136,8 @@ class Leader:
     def _finish(self, finished: Running, status: Training) -> None:
         task, job, began = finished
         self._tidy_at = status.now + TIDY_SECONDS if task is Task.TIDY else -math.inf
+        if task is not Task.TIDY:
+            self._cut_short = isinstance(job.outcome.exception(), CancelledError)
         answered: dict[str, Any] = {}
         if task in (Task.TRAIN, Task.ROLL_BACK):
             answered = {"served": began.requested, "settings": self._model_settings}
@@ -139,7 +150,8 @@ class Leader:
         except Exception as error:
             logger.error("build failed", task=task.value, exc_info=error)
             if answered:
-                self._repair_at = status.now + RETRY_SECONDS
+                if self._repair_at > -math.inf:  # this was a repair, so what failed would fail again
+                    self._repair_at = status.now + RETRY_SECONDS
                 builds.reject(self._lease, began, _reason(error), **answered)
             elif task is Task.REFRESH:
                 self._repair(status, error)
@@ -169,12 +181,16 @@ class Leader:
             self._repair(status, error)
         else:
             self._online = online
+            self._retrain_at, self._patience = -math.inf, RETRY_SECONDS
 
     def _repair(self, status: Training, error: Exception) -> None:
         """A new generation reads only the tables, so it gets past a bad log entry, row or snapshot."""
         self._repair_at = status.now + RETRY_SECONDS
         self._lease.record(error=_reason(error))
-        if not status.asked:
+        # A fault that outlives the new generation must not keep the trainer training.
+        if not status.asked and status.now >= self._retrain_at:
+            self._retrain_at = status.now + self._patience
+            self._patience = min(2 * self._patience, schedule.DAY)
             self._ask_to_retrain("the stored model cannot be continued")
 
     def _ask_to_retrain(self, because: str) -> None:

@@ -33,6 +33,8 @@ def _lead(lease: Lease, settings: Settings, once: bool, stop: threading.Event, p
                 status = _status(lease.engine)
                 if status.epoch != lease.epoch:
                     raise Deposed("another trainer has taken over")
+                if once and leader.is_stuck(status):
+                    raise RejectedModel(f"training cannot go on: {status.error}")
                 if leader.tick(status) and once:
                     return
                 stop.wait(TICK_SECONDS)

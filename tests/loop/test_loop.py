@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +13,7 @@ from foldin.store import connect, items, training, users
 from foldin.trainer import housekeeping
 from foldin.trainer.learner import Learner
 from foldin.trainer.lease import Lease
-from foldin.trainer.loop import run_trainer
+from foldin.trainer.loop import TICK_SECONDS, run_trainer
 from foldin.trainer.online import OnlineModel
 from tests.shop import shop_interactions, shop_items
 from tests.store.writing import history, record, sql, write
@@ -211,6 +212,41 @@ def test_an_event_that_breaks_online_learning_is_passed_by_a_new_generation(engi
     after = train(engine, settings)
 
     assert (after.state, after.previous, after.error) == ("idle", first.generation, None)
+
+
+def test_a_fault_that_outlives_a_new_generation_brings_no_loop_of_retrains(engine, settings, monkeypatch):
+    first = open_shop(engine, settings)
+    monkeypatch.setattr(OnlineModel, "step", lambda *_: 1 / 0)
+    record(engine, [{"user_id": "ua1", "item_id": "a1"}])
+
+    with pytest.raises(RejectedModel, match="cannot go on: ZeroDivisionError"):
+        train(engine, settings)
+
+    assert status(engine).previous == first.generation
+
+
+def test_a_rejected_generation_does_not_hold_up_the_snapshot_that_is_due(engine, settings, monkeypatch):
+    first = open_shop(engine, settings)
+    monkeypatch.setattr(Learner, "fit", lambda *_: 1 / 0)
+    record(engine, dated(shop_interactions(seed=2), day=2))
+
+    with pytest.raises(RejectedModel, match="no new model was published"):
+        train(engine, settings)
+
+    after = status(engine)
+    assert (after.state, after.generation, after.built.totals.stored) == ("idle", first.generation, 960)
+
+
+def test_a_retrain_ends_however_often_it_is_asked_for(engine, settings):
+    first = open_shop(engine, settings)
+
+    def ask_again(stage, done, total):
+        if (stage, done) == ("saving the model", 0):
+            write(engine, training.request_retrain)
+            time.sleep(5 * TICK_SECONDS)
+
+    with trainer_running(engine, settings, from_scratch=True, progress=ask_again):
+        assert wait_for(lambda: status(engine).generation != first.generation, 30)
 
 
 def test_a_deposed_leader_cannot_write(engine):
