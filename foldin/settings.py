@@ -6,10 +6,10 @@ import os
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -24,6 +24,7 @@ from foldin.records import Weight, causes
 from foldin.weights import Weights
 
 SETTINGS_FILE = "foldin.toml"
+MOST_THREADS = 256
 
 
 def usable_cores() -> int:
@@ -32,7 +33,7 @@ def usable_cores() -> int:
     with suppress(OSError, ValueError):  # no cgroup v2, or the quota "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    return min(cores, MOST_THREADS)
 
 
 class Settings(BaseSettings, ModelSettings):
@@ -41,8 +42,10 @@ class Settings(BaseSettings, ModelSettings):
     )
 
     database_url: str | None = Field(None, repr=False)
-    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("foldin") / "data")
-    threads: int = Field(default_factory=usable_cores, ge=1, le=256)
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(
+        default_factory=lambda: platformdirs.user_data_path("foldin") / "data"
+    )
+    threads: int = Field(default_factory=usable_cores, ge=1, le=MOST_THREADS)
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)

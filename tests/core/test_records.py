@@ -1,4 +1,6 @@
 import math
+import os
+from pathlib import Path
 
 import pytest
 
@@ -103,3 +105,14 @@ def test_a_mistake_in_the_settings_file_is_named(text, cause, tmp_path, monkeypa
 
     with pytest.raises(InvalidInput, match=cause):
         load_settings()
+
+
+def test_a_machine_with_hundreds_of_cores_starts(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(384), raising=False)
+    monkeypatch.setattr(Path, "read_text", lambda _: "max 100000")
+
+    assert load_settings().threads == 256
+
+
+def test_a_data_folder_under_a_tilde_keeps_its_snapshots_at_home():
+    assert load_settings(data_dir="~/shop").snapshot_dir.is_relative_to(Path.home() / "shop")
