@@ -61,6 +61,13 @@ def test_midnight_noon_and_bare_dates():
     ]
 
 
+def test_a_date_with_points_has_the_day_first_unless_the_flag_says_otherwise():
+    assert dates("03.04.2024") == [microseconds(2024, 4, 3)]
+    assert dates("03.04.2024", "12.25.24", "3/4/2024", "2024.03.04", format="mdy") == [
+        microseconds(2024, *day) for day in [(3, 4), (12, 25), (3, 4), (3, 4)]
+    ]
+
+
 def test_what_is_no_date_is_left_unread():
     cells = [
         "2024-02-30",
