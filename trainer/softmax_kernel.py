@@ -12,8 +12,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from foldin.arrays import Array
-from foldin.jit import helper, kernel
+from foldin.jit import compiled, kernel
 from foldin.simd import prefetch
+
+# Not counting references to their many arrays saves a tenth of the time, both to compile and to run.
+helper = compiled(_nrt=False, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 EMBEDDING_SQUARES, BIAS_SQUARES, EXTRAS = 1, 2, 4  # columns after the embedding; the first is the bias
 single: Any = np.float32  # float64 constants would double the width of every vector loop they touch
@@ -154,16 +157,19 @@ def _pick(lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
 
 
 @helper
-def _sum_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: int) -> None:
-    dim, features, vectors = table.shape[1] - EXTRAS, lessons.item_features, work.vectors
-    if lessons.dense_slots.size:
+def _copy_dense(table: Array, lessons: Lessons, work: Work, count: int) -> None:
+    for k in range(lessons.dense_slots.size):
+        for d in range(work.projection.shape[1]):
+            work.projection[k, d] = table[lessons.dense_slots[k], d]
+    for column in range(count):
         for k in range(lessons.dense_slots.size):
-            for d in range(dim + 1):
-                work.projection[k, d] = table[lessons.dense_slots[k], d]
-        for column in range(count):
-            _clear(work.dense, column)
-            _add(work.dense, column, ONE, lessons.dense, work.column_items[column], work.dense.shape[1])
-        np.dot(work.dense[:count], work.projection, vectors[:count])
+            work.dense[column, k] = lessons.dense[work.column_items[column], k]
+
+
+@helper
+def _sum_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: int) -> None:
+    """If items have `vector`s, `work.vectors` holds their projections on entry."""
+    dim, features, vectors = table.shape[1] - EXTRAS, lessons.item_features, work.vectors
     for column in range(count):
         coming = lessons.item_slots[work.column_items[min(column + 4, count - 1)]]
         for d in range(0, dim + 1, 16):
@@ -331,11 +337,6 @@ def _update_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count:
         slot = work.touched[place]
         work.places[slot] = -1
         _descend(table, slot, lessons.rates[slot], rule.l2, work.gradients, place)
-    if lessons.dense_slots.size:
-        np.dot(work.dense[:count].T, gradients[:count], work.projection)
-        for k in range(lessons.dense_slots.size):
-            slot = lessons.dense_slots[k]
-            _descend(table, slot, lessons.rates[slot], rule.l2, work.projection, k)
 
 
 @kernel
@@ -348,6 +349,9 @@ def run(
     for start in range(0, visits.size, rule.users):
         users = visits[start : start + rule.users]
         count, queries = _pick(lessons, rule, work, users), users.size * max(rule.splits, 1)
+        if lessons.dense_slots.size:
+            _copy_dense(table, lessons, work, count)
+            np.dot(work.dense[:count], work.projection, work.vectors[:count])
         _sum_items(table, lessons, rule, work, count)
         _sum_users(table, lessons, rule, work, users)
         logits = work.logits[: queries * count].reshape(queries, count)
@@ -356,5 +360,9 @@ def run(
         np.dot(logits, work.vectors[:count], work.query_gradients[:queries])
         np.dot(logits.T, work.queries[:queries], work.vector_gradients[:count])
         _update_items(table, lessons, rule, work, count, _update_users(table, lessons, rule, work, users))
+        if lessons.dense_slots.size:
+            np.dot(work.dense[:count].T, work.vector_gradients[:count], work.projection)
+            for k, slot in enumerate(lessons.dense_slots):
+                _descend(table, slot, lessons.rates[slot], rule.l2, work.projection, k)
         loss, total = loss + added, total + weight
     return loss, total
