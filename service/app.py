@@ -80,7 +80,7 @@ def create_app(service: Service) -> ASGIApp:
     routes = [route for routes in ROUTES for route in routes]
     for route in routes:
         api.add_api_route(
-            route.path, _endpoint(service, route), methods=[route.method], include_in_schema=False
+            route.path, _endpoint(service, route), methods=route.methods, include_in_schema=False
         )
     add_page(api)
     _describe(api)

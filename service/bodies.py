@@ -6,7 +6,7 @@ from contextlib import suppress
 from starlette.types import Receive
 
 from foldin import limits
-from foldin.errors import TooLarge, Unavailable
+from foldin.errors import InvalidInput, TooLarge, Unavailable
 from foldin.service.parsing import SMALL_BYTES
 from foldin.service.problems import Refused
 
@@ -45,6 +45,10 @@ class Body:
 
     def __init__(self, room: Room, headers: Headers, receive: Receive) -> None:
         self._room, self._headers, self._receive, self._taken = room, headers, receive, 0
+
+    def refuse(self) -> None:
+        if int(self._headers.get(b"content-length", 0)):
+            raise InvalidInput("a GET takes no body; put its parameters in the URL, or send a POST")
 
     async def read(self, limit: int) -> bytes:
         declared = int(self._headers.get(b"content-length", 0))

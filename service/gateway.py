@@ -37,7 +37,7 @@ class Gateway:
             (method, route.path.encode()): route
             for route in self._routes
             if not route.has_id
-            for method in _methods(route)
+            for method in route.methods
         }
         self._room, self._in_flight = Room(), 0
         self._ids = map((secrets.token_hex(5).encode() + b"-%x").__mod__, itertools.count(1))
@@ -106,16 +106,12 @@ class Gateway:
         headers = [(b"x-request-id", request_id), *problems.HEADERS.get(status, ())]
         if status == 405:  # the router names only the first route that matches
             path = _labels(scope)[1]
-            allowed = [method for route in self._routes if route.path == path for method in _methods(route)]
+            allowed = [method for route in self._routes if route.path == path for method in route.methods]
             headers.append((b"allow", ", ".join(allowed or ["GET", "HEAD"]).encode()))
         elif status == 500:
             logger.error("request failed", request_id=problem["request_id"], exc_info=error)
         await _answer(send, status, problems.MEDIA_TYPE, problems.encoded(problem), headers)
         return problem
-
-
-def _methods(route: Route) -> list[str]:
-    return ["GET", "HEAD"] if route.method == "GET" else [route.method]
 
 
 def _labels(scope: Scope) -> tuple[str, str]:

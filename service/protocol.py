@@ -1,5 +1,12 @@
-"""uvicorn's HTTP/1.1, with a limit on a request's head, which it would otherwise buffer without end."""
+"""uvicorn's HTTP/1.1, with two repairs.
 
+It would buffer a request's head without end. It would also drop the body of a request that offers
+an upgrade, as Java's HttpClient and `curl --http2` do by themselves.
+"""
+
+import sys
+
+from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from foldin import limits
@@ -13,9 +20,14 @@ TOO_LARGE = (
 
 class Protocol(HttpToolsProtocol):
     _head_bytes = 0
+    _body_start: int | None = None  # in the bytes last received, of a request that offers an upgrade
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        while self._body_start is not None:
+            data, self._body_start = self._plain_head() + data[self._body_start :], None
+            self.parser = HttpRequestParser(self)
+            super().data_received(data)
         # A request gets its cycle when its head is complete.
         if self.scope is None or (self.cycle is not None and self.cycle.scope is self.scope):
             self._head_bytes = 0
@@ -23,6 +35,21 @@ class Protocol(HttpToolsProtocol):
             self._head_bytes += len(data)
             if self._head_bytes > limits.HEAD_BYTES:
                 self._refuse(TooLarge(TOO_LARGE))
+
+    def _should_upgrade(self) -> bool:
+        """Makes uvicorn hand any offer to `handle_websocket_upgrade`, with the request not yet begun."""
+        return self.scope["method"] != "CONNECT"
+
+    def handle_websocket_upgrade(self) -> None:
+        offer = sys.exception()
+        assert isinstance(offer, HttpParserUpgrade)
+        self._body_start = offer.args[0]
+
+    def _plain_head(self) -> bytes:
+        """The request's head without its offer, which a server may ignore (RFC 9110, §7.8)."""
+        method, version = self.scope["method"].encode(), self.scope["http_version"].encode()
+        headers = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(headers))
 
     def send_400_response(self, msg: str) -> None:
         too_long = len(getattr(self, "url", b"")) > limits.HEAD_BYTES

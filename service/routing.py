@@ -47,6 +47,7 @@ class Route:
         hints = get_type_hints(self.handler, include_extras=True)
         self.gives = hints.pop("return")
         self.has_id = "id" in hints
+        self.methods = ["GET", "HEAD"] if self.method == "GET" else [self.method]
         self.input = next((hint for name, hint in hints.items() if name not in ("service", "id")), None)
         if self.input not in (None, bytes):
             self._adapter: TypeAdapter[Any] = TypeAdapter(self.input)
@@ -63,7 +64,9 @@ class Route:
             await service.wait_until_ready()
         given: list[Any] = [_id_in(scope)] if self.has_id else []
         if self._parameters:
-            given.append(checked(self._adapter, self._parameters.decode(scope["query_string"])))
+            if not (query := scope["query_string"]):
+                body.refuse()  # or a query that was put there would get a stranger's ranking
+            given.append(checked(self._adapter, self._parameters.decode(query)))
         elif scope["query_string"] and (names := list(split(scope["query_string"]))):
             raise InvalidInput(f"{', '.join(names)}: this route takes no query parameters", names[0])
         elif self.input is bytes:

@@ -156,3 +156,30 @@ def test_a_bug_is_a_500_that_gives_nothing_away(shared, monkeypatch):
 
     assert "secret" not in problem(response, 500)
     assert response.json()["request_id"] == response.headers["x-request-id"] == "mine-1"
+
+
+@pytest.mark.parametrize("in_chunks", [False, True])
+def test_a_request_that_offers_an_upgrade_keeps_its_body_and_its_connection(shared, in_chunks):
+    offer = JSON | {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    body = b'{"exclude": ["nothing"]}'
+
+    for _ in range(2):
+        response = shared.post("/recommend", content=iter([body]) if in_chunks else body, headers=offer)
+        assert response.json()["skipped"] == ["nothing"]
+
+    whole = post_head("/recommend", len(body))[:-2] + b"Connection: upgrade\r\nUpgrade: h2c\r\n\r\n" + body
+    assert answer(begin(shared, whole))[1]["skipped"] == ["nothing"]
+
+
+def test_a_query_in_the_body_of_a_get_is_refused_and_not_ignored(shared):
+    assert "POST" in problem(shared.request("GET", "/recommend", json={"user_id": "u"}), 422)
+
+
+def test_head_is_answered_wherever_get_is(shared):
+    shared.store("/items", {"id": "headed"})
+
+    assert [shared.head(path).status_code for path in ("/items/headed", "/items/no", "/model")] == [
+        200,
+        404,
+        200,
+    ]
