@@ -12,7 +12,7 @@ from foldin.service.parsing import parsed
 Schema = dict[str, Any]
 Decode = Callable[[str, list[bytes]], object]
 
-FLAGS = {b"true": True, b"false": False, b"1": True, b"0": False}
+FLAGS = dict.fromkeys(b"true 1 yes on".split(), True) | dict.fromkeys(b"false 0 no off".split(), False)
 
 
 def text_of(name: str, value: bytes) -> str:

@@ -8,6 +8,8 @@ from foldin.arrays import Array
 from foldin.catalogue import Catalogue
 from foldin.catalogue.selections import holding
 
+ROWS_AT_ONCE = 1_024  # each becomes a dict, and a deep search may offer the whole catalogue
+
 
 class Caps:
     """Counts the values of the items kept so far. Items must be offered best first."""
@@ -19,6 +21,14 @@ class Caps:
 
     def keep(self, rows: Array, wanted: int) -> list[int]:
         """The positions of the first `wanted` rows that no cap turns away."""
+        kept: list[int] = []
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            if len(kept) < wanted:
+                places = self._keep_among(rows[start : start + ROWS_AT_ONCE], wanted - len(kept))
+                kept += (start + place for place in places)
+        return kept
+
+    def _keep_among(self, rows: Array, wanted: int) -> list[int]:
         held: list[dict[int, int]] = [{} for _ in range(len(rows))]
         for name, most in self._max_per.items():
             places, terms = self._catalogue.terms_of(rows, name)

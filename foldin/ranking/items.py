@@ -9,7 +9,7 @@ from foldin.catalogue.catalogue import ALL_FIELDS
 from foldin.catalogue.language import ID_FIELD
 from foldin.catalogue.selections import Selection, select
 from foldin.corpus import NO_ROWS, Corpus
-from foldin.errors import NotFound
+from foldin.errors import InvalidInput, NotFound
 from foldin.features import TEXT_FIELD
 from foldin.keytable import MISSING
 from foldin.ranking.boosts import Boosts
@@ -23,6 +23,7 @@ from foldin.ranking.shortlists import Shortlists
 from foldin.records import Record
 from foldin.scoring import Query
 from foldin.snapshot import Snapshot
+from foldin.weights import USUAL_WEIGHTS, type_name
 
 
 def known_item(corpus: Corpus, item_id: str) -> int:
@@ -51,7 +52,13 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> Ranking:
     subject = snapshot.scorer.for_user(
         corpus, user, session, None if query.user is None else dict(query.user)
     )
-    return _ranking(snapshot, query, subject, snapshot.indexes.dot, banned, skipped)
+    ranking = _ranking(snapshot, query, subject, snapshot.indexes.dot, banned, skipped)
+    if isinstance(query.exclude_seen, list):
+        for word in dict.fromkeys(query.exclude_seen):
+            if (name := type_name(word)) not in USUAL_WEIGHTS and name not in corpus.types:
+                warning = f'exclude_seen: no interaction has the type "{word}"'
+                ranking.setdefault("warnings", []).append(warning)
+    return ranking
 
 
 def similar(snapshot: Snapshot, query: SimilarQuery) -> Ranking:
@@ -61,6 +68,10 @@ def similar(snapshot: Snapshot, query: SimilarQuery) -> Ranking:
         subject = scorer.like_item(corpus, row)
     else:
         record: Record = dict(query.item or {})
+        length, stored = len(record.get("vector") or ()), corpus.item_dense.shape[1]
+        if length and stored and length != stored:
+            cause = f"has {length:,} numbers, but the stored items' vectors have {stored:,}"
+            raise InvalidInput(f"item.vector: {cause}", "item.vector")
         row = corpus.item_row(record["id"]) if "id" in record else MISSING
         subject = scorer.like_record(corpus, record)
     banned = NO_ROWS if row == MISSING else np.array([row], np.int32)

@@ -95,7 +95,9 @@ def test_a_boost_above_one_lifts_every_score_and_one_below_lowers_it(shop, subje
     assert all(lowered[key] < plain[key] < lifted[key] for key in plain)
 
 
-def test_max_per_counts_each_member_of_a_list_and_leaves_items_without_the_field_alone():
+@pytest.mark.parametrize("at_once", [2, 1_024])
+def test_max_per_counts_each_member_of_a_list_and_leaves_items_without_the_field_alone(monkeypatch, at_once):
+    monkeypatch.setattr("foldin.ranking.caps.ROWS_AT_ONCE", at_once)
     tags = {"a": ["x", "y"], "b": ["y"], "c": [], "d": ["z", "z"], "e": None, "f": ["z", "w"], "g": "w"}
     events = [(f"u{k}", key) for place, key in enumerate(tags) for k in range(20 - 2 * place)]
     snapshot = untrained([{"id": key, "features": {"tags": held}} for key, held in tags.items()], events)
@@ -123,6 +125,21 @@ def test_a_field_that_no_item_has_is_named_in_the_answer(shop):
 
     assert [warning.split('"')[1] for warning in ranking["warnings"]] == ["colour", "sale", "make", "link"]
     assert "warnings" not in ask(shop, filter={"category": "c", "id": "a0"}, fields=["*"])
+
+
+def test_a_misspelt_type_in_exclude_seen_is_named_in_the_answer(shop):
+    (warning,) = ask(shop, user_id="ua0", exclude_seen=["View", "purchase", "bought"])["warnings"]
+
+    assert '"bought"' in warning
+
+
+def test_an_inline_vector_of_another_length_is_refused_and_not_ignored():
+    snapshot = untrained([{"id": "east", "vector": [1.0, 0.0]}, {"id": "north", "vector": [0.0, 1.0]}])
+
+    assert ids(ask(snapshot, item={"vector": [0.1, 1.0]})) == ["north", "east"]
+    with pytest.raises(InvalidInput, match="has 3 numbers") as refusal:
+        ask(snapshot, item={"vector": [0.1, 1.0, 0.0]})
+    assert refusal.value.field == "item.vector"
 
 
 def test_an_inline_item_is_not_stored_and_is_not_its_own_neighbour(shop):

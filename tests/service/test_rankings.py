@@ -112,3 +112,13 @@ def test_the_sampled_recall_and_the_share_of_fallbacks_are_metrics(shop):
     assert after["foldin_rankings_total popular"] == before["foldin_rankings_total popular"] + 1
     assert after["foldin_rankings_total model"] == before["foldin_rankings_total model"] + 1
     assert 0 < after["foldin_model_age_seconds"] < 3_600
+
+
+@pytest.mark.parametrize(("flag", "offered"), [("yes", []), ("On", []), ("no", ["seen"])])
+def test_exclude_seen_in_a_get_is_spelt_as_other_flags_are(served, flag, offered):
+    served.store("/interactions", {"user_id": "u", "item_id": "seen"})
+
+    ranking = served.get("/recommend", params={"user_id": "u", "exclude_seen": flag}).json()
+
+    assert [item["id"] for item in ranking["items"]] == offered
+    assert "warnings" not in ranking
