@@ -34,10 +34,13 @@ class Recent:
             return entry[0]
 
     def put(self, key: Hashable, value: object, size: int, items: int) -> None:
+        budget = max(LEAST_BYTES, BYTES_PER_ITEM * items)
+        if size + ENTRY_BYTES > budget:  # it would push out all the others, and then itself
+            return
         with self._lock:
             self.bytes += size + ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = value, size + ENTRY_BYTES
-            while self.bytes > max(LEAST_BYTES, BYTES_PER_ITEM * items):
+            while self.bytes > budget:
                 self.bytes -= self._entries.popitem(last=False)[1][1]
 
     def clear(self) -> None:
