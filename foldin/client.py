@@ -11,11 +11,12 @@ import json
 import random
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import date
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 from urllib.parse import quote
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import httpx
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from foldin.records import ItemRecord, User
     from foldin.service.messages import Accepted, ModelStatus, Recorded, StoredInteraction
 
-Id = str | int
+Id = str | int | UUID
 Record = Mapping[str, Any]
 
 BATCH_BYTES = 4 * 2**20
@@ -76,7 +77,7 @@ class RequestFailed(FoldinError):
         self.stored = stored
         if self.field and (index := re.match(r"\[(\d+)\]", self.field)):
             shifted = f"[{int(index[1]) + stored}]"
-            self.args = (str(self).replace(index[0], shifted),)
+            self.args = (re.sub(rf"(^|; ){re.escape(index[0])}", rf"\g<1>{shifted}", str(self)),)
             self.field = shifted + self.field[index.end() :]
 
 
@@ -87,6 +88,12 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, Decimal):  # as database drivers give prices, and some give ids
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    if isinstance(value, Set):
+        return sorted(value, key=str)
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import uuid4
 
 import httpx
 import numpy as np
@@ -77,6 +79,21 @@ def test_a_long_write_is_batched_and_its_fault_is_counted_from_the_start(client,
 
     assert (failure.value.field, failure.value.status, failure.value.stored) == ("[23].weight", 422, 20)
     assert sorted(int(event["item_id"]) for event in client.history("long")) == list(range(20))
+
+
+def test_only_the_record_of_a_fault_is_counted_from_the_start(client, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_RECORDS", 2)
+
+    with pytest.raises(RequestFailed, match=r"^\[2\]\.vector\[0\]: "):
+        client.put_items([{"id": "p"}, {"id": "q"}, {"id": "r", "vector": ["x"]}])
+
+
+def test_values_go_in_as_database_drivers_give_them(client):
+    id = uuid4()
+
+    client.put_items({"id": id, "features": {"price": Decimal("9.50"), "tags": {"b", "a"}}})
+
+    assert client.get_item(id) == {"id": str(id), "features": {"price": 9.5, "tags": ["a", "b"]}}
 
 
 def test_a_write_whose_answer_is_lost_is_retried_and_counts_once(shared):
