@@ -1,9 +1,10 @@
-"""uvicorn's HTTP/1.1, with two repairs.
+"""uvicorn's HTTP/1.1, with three repairs.
 
-It would buffer a request's head without end. It would also drop the body of a request that offers
-an upgrade, as Java's HttpClient and `curl --http2` do by themselves.
+It would buffer a request's head without end, and wait for ever on a peer that falls silent in one. It would
+also drop the body of a request that offers an upgrade, as Java's HttpClient and `curl --http2` do unasked.
 """
 
+import asyncio
 import sys
 
 from httptools import HttpParserUpgrade, HttpRequestParser
@@ -22,12 +23,24 @@ class Protocol(HttpToolsProtocol):
     _head_bytes = 0
     _body_start: int | None = None  # in the bytes last received, of a request that offers an upgrade
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_silent()
+
+    def _close_if_silent(self) -> None:
+        """uvicorn sets this timer only after an answer, and any byte cancels it."""
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
+
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         while self._body_start is not None:
             data, self._body_start = self._plain_head() + data[self._body_start :], None
             self.parser = HttpRequestParser(self)
             super().data_received(data)
+        if self.cycle is None or self.cycle.response_complete:
+            self._close_if_silent()
         # A request gets its cycle when its head is complete.
         if self.scope is None or (self.cycle is not None and self.cycle.scope is self.scope):
             self._head_bytes = 0

@@ -140,6 +140,15 @@ def test_a_body_that_never_comes_is_given_up(shared, monkeypatch):
     assert answer(begin(shared, post_head("/items", 10)))[0] == 408
 
 
+def test_a_peer_that_falls_silent_loses_its_connection(serve, monkeypatch):
+    monkeypatch.setattr("foldin.service.server.KEEP_ALIVE_SECONDS", 0.5)
+    served = serve()
+
+    for head in (b"", b"GET /healthz HTTP/1.1\r\nHost: loc"):
+        with begin(served, head) as connection:
+            assert connection.recv(1) == b""
+
+
 def test_a_wrong_path_or_method_is_a_problem_document(shared):
     wrong_method = shared.put("/items/1")
 
