@@ -15,7 +15,9 @@ QUESTIONS = (1_000, 400, 400)  # of each of `Holdout.cases`
 DECAYS = (0.0, 0.02, 0.1, 0.5)
 STEPS = 6
 GATES = 8  # the fitted values are the gates' logarithms, and then the item terms' weights
-SHORT = [1, 4, 6]  # the places of the gates' short weights
+# Likelihood and a top ten disagree on how far to trust a history, so NDCG has the last word in two directions.
+# Each gives the power of a factor by which each gate is stretched: for items with a past, and for sessions.
+WARM, SHORT = np.array([1, 1, -1, 1, 1, 1, 1, -1]), np.array([0, 1, 0, 0, 1, 0, 1, 0])
 GATE_PRIOR, ITEM_PRIOR = 4.0, 8.0  # precisions, which hold a small sample's blend near the default
 STRETCHES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 STRETCH_COST, FEW_HITS = 0.03, 20  # these keep a stretch from following noise
@@ -85,18 +87,18 @@ def _regress(contests: Contests, start: Array, prior: Array, steps: int) -> tupl
     return best, float(least)
 
 
-def _best_stretch(values: Array, fields: list[Field], measured: list[Contests]) -> float:
-    """A factor for the short weights. Likelihood is wary of a few clicks, where a top ten may trust them."""
+def _stretched(values: Array, direction: Array, cases: list[tuple[Field, Contests]]) -> Array:
+    """The values, moved along a direction as far as is best for NDCG."""
     merits = -STRETCH_COST * np.log(STRETCHES) ** 2
-    for field, contests in zip(fields, measured, strict=True):
+    for field, contests in cases:
         head = Contests(*(column[..., :HEAD] for column in contests))
         logits, slopes = _logits(head, values)
-        short = slopes[SHORT].sum(axis=0)
-        tops = (np.argsort(-logits - (factor - 1) * short, axis=1)[:, :10] for factor in STRETCHES)
+        stretched = np.tensordot(direction.astype(np.float32), slopes[:GATES], 1)
+        tops = (np.argsort(-logits - (factor - 1) * stretched, axis=1)[:, :10] for factor in STRETCHES)
         hits = (np.take_along_axis(head.wins, top, 1) for top in tops)
         gains = np.array([list_metrics(found, field.wanted)[:, 0].sum() for found in hits])
         merits += gains / (gains.mean() + FEW_HITS)
-    return STRETCHES[int(merits.argmax())]
+    return np.append(values[:GATES] + direction * np.log(STRETCHES[int(merits.argmax())]), values[GATES:])
 
 
 def fit_blend(
@@ -122,5 +124,6 @@ def fit_blend(
             break
         best, least, chosen, winners = values, loss, trial.blend, measured
     if winners:
-        best[SHORT] += np.log(_best_stretch(best, fields, winners))
+        cases = list(zip(fields, winners, strict=True))
+        best = _stretched(_stretched(best, WARM, cases[:1]), SHORT, cases)
     return _blend(best, chosen)

@@ -13,6 +13,8 @@ from foldin.scoring.sums import bounds_of
 from foldin.trainer.events import ages, everyone, with_only
 
 LONGEST_SESSION = 4
+# A session is asked for what came next. Over the following weeks, best-sellers would answer any session.
+NEXT_ITEMS = 12
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Holdout:
     new: Array  # by item: whether all its interactions are hidden
     known: Questions  # of users with a history, for any hidden item
     new_items: Questions  # of the same users, for new items
-    visitors: Questions  # from the first few hidden items of a user, for the rest
+    visitors: Questions  # from the first few hidden items of a user, for the next ones
 
     def sample(self, most: int, random: np.random.Generator) -> "Holdout":
         """With at most this many questions of each kind."""
@@ -111,8 +113,9 @@ def hold_out(
     owners, seen = users[visit], items[visit]
     lengths = np.bincount(owners, minlength=len(corpus.users))
     shown = np.minimum(random.integers(1, LONGEST_SESSION + 1, len(lengths)), lengths - 1)
-    first = np.arange(len(owners)) - bounds_of(lengths)[owners] < shown[owners]
+    after = np.arange(len(owners)) - bounds_of(lengths)[owners] - shown[owners]
+    parts = after < 0, (after >= 0) & ((after < NEXT_ITEMS) | (not timed))
     asked = np.flatnonzero(shown > 0)
-    sessions, wanted = (_lists(owners[part], seen[part], asked) for part in (first, ~first))
+    sessions, wanted = (_lists(owners[part], seen[part], asked) for part in parts)
     visitors = Questions(np.full(len(asked), MISSING), sessions, wanted)
     return Holdout(rest, new, of_users(late), of_users(new[items] & recent), visitors)
