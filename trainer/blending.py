@@ -15,8 +15,8 @@ QUESTIONS = (1_000, 400, 400)  # of each of `Holdout.cases`
 DECAYS = (0.0, 0.02, 0.1, 0.5)
 STEPS = 6
 GATES = 8  # the fitted values are the gates' logarithms, and then the item terms' weights
-# Likelihood and a top ten disagree on how far to trust a history, so NDCG has the last word in two directions.
-# Each gives the power of a factor by which each gate is stretched: for items with a past, and for sessions.
+# Likelihood and a top ten disagree on how far to trust a history, so NDCG settles two directions.
+# Each is the power of a factor that stretches each gate: for items with a past, and for sessions.
 WARM, SHORT = np.array([1, 1, -1, 1, 1, 1, 1, -1]), np.array([0, 1, 0, 0, 1, 0, 1, 0])
 GATE_PRIOR, ITEM_PRIOR = 4.0, 8.0  # precisions, which hold a small sample's blend near the default
 STRETCHES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)

@@ -107,15 +107,19 @@ def fold_in(
     # A replayed copy of a new event would let the item predict itself.
     _, order = np.unique(paired(events.users, events.items), return_index=True)
 
+    untrained = new.items[parameters.keys.find(corpus.items.keys[new.items]) == MISSING]
+    arriving = corpus.item_features.indices[corpus.item_features.positions(untrained)]
+
     def feature_rates(features: Array, _: Array) -> Array:
-        """A feature that is newer than the generation learns at full speed, once two records share it."""
-        carriers, newer = (
-            corpus.feature_counts[features],
-            idf[features] == np.float32(recipe.weighting.unseen),
-        )
+        """A feature that is newer than the generation learns at full speed.
+
+        One that only a trained item has would be a second id for it, and waits for another carrier.
+        """
+        carriers = np.maximum(corpus.feature_counts[features], 1)
+        newer = idf[features] == np.float32(recipe.weighting.unseen)
         trained = parameters.keys.find(corpus.features.keys[features]) != MISSING
-        rates: Array = np.where(newer, carriers > 1, rate_by_carriers(features, np.maximum(carriers, 1)))
-        return np.where(trained, np.maximum(rates, TRACE), rates)
+        worthwhile = (carriers > 1) | trained | np.isin(features, arriving)
+        return np.where(newer, worthwhile, np.maximum(rate_by_carriers(features, carriers), TRACE * trained))
 
     # Training runs on a copy of the few rows involved, so its cost does not depend on the table's size.
     local = Parameters.blank(recipe)

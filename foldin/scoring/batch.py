@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from foldin.arrays import Array, spans
+from foldin.arrays import Array, grown
 from foldin.jit import helper, kernel
 from foldin.scoring import kernels
 from foldin.scoring.kernels import Tables
@@ -66,6 +66,19 @@ def _add_content(
         _set_profiles(lanes, profiles, first, count, 0.0)
 
 
+@kernel
+def _add_votes(
+    votes: tuple[Array, Array, Array], band: int, first_query: int, first_row: int, scores: Array
+) -> None:
+    bounds, items, amounts = votes
+    width = scores.shape[1]
+    for row in range(scores.shape[0]):
+        own = bounds[first_query + row]
+        for at in range(own[first_row // band], own[(first_row + width - 1) // band + 1]):
+            if 0 <= items[at] - first_row < width:
+                scores[row, items[at] - first_row] += amounts[at]
+
+
 def _stacked(rows: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
     indices, values = zip(NO_FEATURES, *rows, strict=True)
     return bounds_of(np.array([len(row[0]) for row in rows])), np.concatenate(indices), np.concatenate(values)
@@ -75,13 +88,18 @@ class Batch:
     """Of users, or else of items. `vectors` give the dense scores, and `adjust` makes full ones of them."""
 
     def __init__(self, tables: Tables, queries: Iterable[Query]) -> None:
-        vectors, mixes, answered, profiles, votes = [], [], [], [], []
+        vectors, mixes, answered, profiles, bands = [], [], [], [], []
+        items, amounts, end = np.zeros(0, np.int32), np.zeros(0, np.float32), 0
+        band_count = len(tables.biases) // kernels.BAND + 3
         for query in queries:
             scratch = query.scratch
             features = scratch.profile_features[: scratch.used[kernels.FEATURES]].copy()
-            items = np.sort(scratch.voted_items[: scratch.used[kernels.NEIGHBOURS]])
             profiles.append((features, scratch.profile.take(features)))
-            votes.append((items, scratch.votes.take(items)))
+            bands.append(np.zeros(band_count, np.int64))
+            bands[-1][0], end = end, end + scratch.used.item(kernels.NEIGHBOURS)
+            if end > len(items):
+                items, amounts = grown(items, 2 * end), grown(amounts, 2 * end)
+            kernels.copy_votes(scratch, query.mix[kernels.NEIGHBOUR_WEIGHT], bands[-1], items, amounts)
             vectors.append(query.dense)
             mixes.append(query.mix)
             answered.append(query.answered)
@@ -91,12 +109,7 @@ class Batch:
         trait = kernels.FEATURES_GATED if mix[kernels.BIAS_WEIGHT].any() else kernels.FEATURES_TO_UNIT
         self._factors = (mix[kernels.COSINE] + mix[kernels.BIAS_WEIGHT], mix[kernels.CONTENT_WEIGHT], trait)
         self._tables, self._profiles, self._local = tables, _stacked(profiles), threading.local()
-        bounds, items, amounts = _stacked(votes)
-        voters = np.repeat(np.arange(len(votes)), np.diff(bounds))
-        self._voted, self._votes = (
-            voters << 32 | items,
-            mix[kernels.NEIGHBOUR_WEIGHT][voters] * kernels.damped(amounts),
-        )
+        self._votes = (np.array(bands, np.int64).reshape(-1, band_count), items, amounts)
 
     def adjust(self, scores: Array, queries: slice, rows: slice) -> None:
         """Edit, in place, the dense scores of `queries` for the item `rows`."""
@@ -108,7 +121,4 @@ class Batch:
         _add_content(
             self._tables, self._profiles, self._factors, self._local.scratch, first_query, first_row, scores
         )
-        corners = np.arange(first_query, first_query + len(scores)) << 32 | first_row
-        found = spans(*np.searchsorted(self._voted, (corners, corners + scores.shape[1])))
-        pairs = self._voted[found]
-        scores[(pairs >> 32) - first_query, (pairs & 0xFFFFFFFF) - first_row] += self._votes[found]
+        _add_votes(self._votes, kernels.BAND, first_query, first_row, scores)

@@ -21,6 +21,7 @@ SESSION_SHARE = 0.5  # the least that a session weighs beside the user's history
 FEWEST_NEIGHBOURS = 16
 LEADING_FEATURES = 8
 AHEAD = 6  # items between a prefetch and its use
+BAND = 2_048  # item rows whose votes a batch keeps together
 LINE = 16  # floats in a cache line
 # Stands for a sum that cancelled, because zero marks a scratch entry as unused.
 TRACE = np.float32(1e-30)
@@ -329,3 +330,20 @@ def favour(
     for item in banned:
         scratch.marks[item] = 0
     return found
+
+
+@kernel
+def copy_votes(scratch: Scratch, weight: float, bounds: Array, items: Array, amounts: Array) -> None:
+    """Copy out the neighbour terms by band of rows. `bounds` is zero but for its first, where they start."""
+    voted = scratch.voted_items
+    for k in range(scratch.used[NEIGHBOURS]):
+        bounds[np.uint32(voted[k]) // BAND + 2] += 1
+    # Each band's start is first put one place late, and moves to the band's end as it fills.
+    bounds[1] = bounds[0]
+    for band in range(2, bounds.size):
+        bounds[band] += bounds[band - 1]
+    for k in range(scratch.used[NEIGHBOURS]):
+        item = np.uint32(voted[k])
+        at = np.uint64(bounds[item // BAND + 1])
+        bounds[item // BAND + 1] += 1
+        items[at], amounts[at] = item, weight * _damped(scratch.votes[item])

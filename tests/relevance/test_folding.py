@@ -53,6 +53,22 @@ def test_a_brand_first_seen_after_training_is_learned_and_moves_an_unclicked_ite
     assert count("b", fan[: fan.index("x3")]) <= 3
 
 
+@pytest.mark.parametrize("each_step", [1, 15])
+def test_a_brand_is_learned_from_its_only_item_and_places_one_that_is_posted_later(each_step):
+    shop = Trained()
+    shop.put({"id": "x0", "features": {"brand": "new"}})
+    for first in range(0, 15, each_step):
+        shop.learn(likes(FANS_OF_A[first : first + each_step], ["x0"]), seed=first)
+
+    shop.put({"id": "x1", "features": {"brand": "new"}})
+
+    assert shop.like("x1")[0] == "x0"
+    assert count("a", shop.like("x1")) == 9
+    fan, other = (shop.for_user(user, n=100) for user in ("ua19", "ub19"))
+    assert count("b", fan[: fan.index("x1")]) == 0
+    assert count("b", other[other.index("x1") :]) == 0
+
+
 def test_patches_leave_the_vectors_that_a_rebuilt_scorer_has():
     shop = Trained(*clustered())
     shop.put(*({"id": f"x{k}", "features": {"tag": "t0", "brand": "new"}} for k in range(4)))

@@ -125,6 +125,22 @@ def test_batches_give_the_scores_of_single_queries(shop):
         )
 
 
+def test_votes_reach_their_rows_in_a_catalogue_of_several_bands():
+    items, records = clustered(users=80)
+    spread = [
+        entry for at, item in enumerate(items) for entry in (item, *({"id": f"{at}/{k}"} for k in range(20)))
+    ]
+    shop = Trained(spread, records)
+    batch, rows = shop.scorer.for_users(shop.corpus, np.arange(8)), slice(1_500, 4_500)
+    scores = batch.vectors @ shop.scorer.vectors[rows].T + shop.scorer.biases[rows]
+
+    batch.adjust(scores, slice(0, 8), rows)
+
+    np.testing.assert_allclose(
+        scores, [shop.scorer.query(shop.corpus, user).scan()[rows] for user in range(8)], atol=1e-4
+    )
+
+
 def test_a_block_in_the_middle_is_adjusted_like_the_whole(shop):
     batch = shop.scorer.for_users(shop.corpus, np.arange(9))
     whole, part = np.zeros((9, 242), np.float32), np.zeros((4, 37), np.float32)
