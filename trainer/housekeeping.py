@@ -1,5 +1,7 @@
 """Removing what nobody needs any more."""
 
+import ctypes
+
 from foldin.progress import Progress
 from foldin.store import generations, history, log, snapshots, training, transaction
 from foldin.trainer.lease import Lease
@@ -26,3 +28,9 @@ def expire(lease: Lease, days: float, progress: Progress) -> None:
         with lease.write() as conn:
             history.expire(conn, days, pages)
         progress("expiring interactions", done, len(slices))
+
+
+def return_memory() -> None:
+    """glibc keeps what each build's threads have freed, so the process would only ever grow."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

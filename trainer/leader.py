@@ -132,6 +132,7 @@ class Leader:
             housekeeping.expire(self._lease, days, progress)
             self._expire_at = status.now + min(EXPIRE_SECONDS, days * schedule.DAY / 10)
         housekeeping.prune(self._lease)
+        housekeeping.return_memory()
 
     def _finish(self, finished: Running, status: Training) -> None:
         task, job, began = finished
