@@ -77,7 +77,7 @@ class Search:
                 pool, pool_scores = pool[~above], pool_scores[~above]
             rows, scores = best_among(pool, pool_scores, keys, depth)
             yield rows, scores
-            if complete and len(rows) == len(pool):
+            if complete and (len(rows) == len(pool) or len(rows) < depth):
                 break
             floor = scores[-1] if len(scores) else floor
             self.banned = np.concatenate((self.banned, rows))
