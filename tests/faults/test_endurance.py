@@ -109,6 +109,6 @@ def test_a_soak_shows_no_growth_beyond_the_events_themselves(machine):
         print(f"\n{name}, MiB in each quarter: {sizes.round(1)}", end="")
     assert api.settle()["interactions"] == 10_000 + 50 * SOAK_SECONDS
     assert generations <= 2
-    # Steady growth would make the last quarter 1.4 times the third.
     assert all(quarters[3, :2] <= 1.03 * quarters[1, :2]), "memory"
+    # Growth in step with the events would make the last quarter 1.4 times the third.
     assert all(quarters[3, 2:] <= 1.2 * quarters[2, 2:]), "storage"
