@@ -119,7 +119,7 @@ class _Thread:
             self._during,
             np.zeros((2, size), np.uint32),
             new_table(size, rule.dim),
-            Terms(*np.zeros((3, size), np.float32), np.zeros(size, np.uint32)),
+            Terms._make((*np.zeros((3, size), np.float32), np.zeros(size, np.uint32))),
         )
         if not self._started:
             merge_all(self._closing, shape)  # fills the copies
