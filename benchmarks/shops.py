@@ -41,9 +41,8 @@ def movielens(data: Path) -> Shop:
         cells = line.split("|")
         features = {"genre": genres[np.array(cells[5:]) == "1"].tolist(), "year": cells[2][-4:]}
         items.append({"id": cells[0], "text": cells[1], "features": features})
-    ratings = pl.read_csv(
-        folder / "u.data", separator="\t", has_header=False, new_columns=["user_id", "item_id", "stars"]
-    )
+    columns = ["user_id", "item_id", "stars", "time"]
+    ratings = pl.read_csv(folder / "u.data", separator="\t", has_header=False, new_columns=columns)
     return Shop(
         items, ratings.filter(pl.col("stars") >= LIKED_FROM).select(pl.col("user_id", "item_id").cast(str))
     )

@@ -119,7 +119,9 @@ def fold_in(
         newer = idf[features] == np.float32(recipe.weighting.unseen)
         trained = parameters.keys.find(corpus.features.keys[features]) != MISSING
         worthwhile = (carriers > 1) | trained | np.isin(features, arriving)
-        return np.where(newer, worthwhile, np.maximum(rate_by_carriers(features, carriers), TRACE * trained))
+        older = np.maximum(rate_by_carriers(features, carriers), TRACE * trained)
+        rates: Array = np.where(newer, worthwhile, older)
+        return rates
 
     # Training runs on a copy of the few rows involved, so its cost does not depend on the table's size.
     local = Parameters.blank(recipe)
