@@ -1,6 +1,6 @@
 """The items worth scoring for a query. An index knows only part of a score, so it lists extra."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from foldin.scoring import Query
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820, 1_230, 1_845)
+LESSER_EFFORTS = (0.25, 0.5)
 DISTANT_EXTRA = 96  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
 MOST_FAVOURED = 256
@@ -38,9 +39,14 @@ class Shortlists:
     width: int = WIDTHS[0]
     # For a user, among items that nobody has touched, where the match of features counts most.
     cold_width: int = 820
+    # For the first tier with no filter, which most requests are: a shallower search with a longer list.
+    plain_width: int = WIDTHS[0]
+    plain_effort: float = 1.0
 
     def rows(self, query: Query, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
         """Distinct rows of the band for a tier of this depth; None where scoring them all is quicker."""
+        if depth == TUNED_DEPTH and not filtered:
+            return self._listed(query, self.plain_width, band, banned, self.plain_effort)
         for_user, session = query.parts.content_share is None, query.parts.session
         # A filter that an item passes itself is likely to pass its close neighbours too.
         close = not filtered or for_user or (len(session) and band.mask[session[0]])
@@ -52,26 +58,39 @@ class Shortlists:
                 return self._listed(query, _length(self.cold_width, depth), band, banned)
         return rows
 
-    def _listed(self, query: Query, length: int, band: RowSet, banned: Array) -> Array | None:
+    def _listed(
+        self, query: Query, length: int, band: RowSet, banned: Array, effort: float = 1.0
+    ) -> Array | None:
         if band.count <= max(NARROW, SCORES_PER_LISTED_ROW * length):
             return None
         point = query_point(query)
         if not np.count_nonzero(point):  # a user known only by features that have no embeddings yet
             return None
-        near = self.index.candidates(point, length, 1.0, band.mask, banned, ROWS_READ_PER_SCORE * band.count)
+        near = self.index.candidates(
+            point, length, effort, band.mask, banned, ROWS_READ_PER_SCORE * band.count
+        )
         if len(near) < length:
             return None
         favoured = query.favoured(min(length // 2, MOST_FAVOURED), band.mask, banned)
         return admitted(np.concatenate((near, favoured)), band.mask, NO_ROWS)
 
-    def least_width(self, trials: Iterable[Trial], band: RowSet) -> int:
+    def tune(self, trials: Sequence[Trial], band: RowSet) -> None:
+        """Reading the index costs far more than scoring a few more rows, so trade width for effort."""
+        self.plain_width = self.width = self.least_width(trials, band)
+        for effort in LESSER_EFFORTS:
+            width = self.least_width(trials, band, effort)
+            if width <= 1.5 * self.width and width < WIDTHS[-1]:
+                self.plain_width, self.plain_effort = width, effort
+                break
+
+    def least_width(self, trials: Iterable[Trial], band: RowSet, effort: float = 1.0) -> int:
         """The least of WIDTHS that finds enough of the true best."""
         missed, total = np.zeros(len(WIDTHS)), 0
         for query, banned, best in trials:
             total += len(best)
             least = query.score(best).min()  # an item that ties with the last of the best is as good
             for step, width in enumerate(WIDTHS):
-                rows = self._listed(query, width, band, banned)
+                rows = self._listed(query, width, band, banned, effort)
                 if rows is None or (found := np.count_nonzero(query.score(rows) >= least)) >= len(best):
                     break
                 missed[step] += len(best) - found
