@@ -5,11 +5,13 @@ Users appear by key alone wherever their id is not needed.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from foldin.arrays import Array
+from foldin.keys import ITEMS
 from foldin.records import Record
 
 # An entry is applied between two requests, so each is kept to a few milliseconds' work.
@@ -42,6 +44,11 @@ class NewInteractions:
 
     def __len__(self) -> int:
         return len(self.user_keys)
+
+    @cached_property
+    def item_keys(self) -> Array:
+        """Of `item_ids`. Whoever applies the entry needs them twice, and hashing is most of that work."""
+        return ITEMS.keys(self.item_ids)
 
     def only(self, rows: Array | slice) -> "NewInteractions":
         return NewInteractions(

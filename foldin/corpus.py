@@ -104,7 +104,7 @@ class Corpus:
 
     def rows_of(self, change: NewInteractions) -> tuple[Array, Array]:
         """The user and item rows of interactions, made if need be."""
-        items = self._add_items(change.item_ids)[change.item_codes]
+        items = self._add_items(change.item_ids, change.item_keys)[change.item_codes]
         users = self._add_users(change.user_keys)
         return self.user_owners[users], items
 
@@ -132,8 +132,8 @@ class Corpus:
             (described[described < known], np.arange(known, len(self.items), dtype=np.int32))
         )
 
-    def _add_items(self, ids: list[str]) -> Array:
-        rows, firsts = self.items.add(ITEMS.keys(ids))
+    def _add_items(self, ids: list[str], keys: Array | None = None) -> Array:
+        rows, firsts = self.items.add(ITEMS.keys(ids) if keys is None else keys)
         if len(firsts):
             count = len(self.items)
             self.item_ids.extend([ids[at] for at in firsts.tolist()])
