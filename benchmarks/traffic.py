@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from random import Random
 from statistics import mean
@@ -17,7 +18,7 @@ from foldin.store import transaction
 from foldin.store.database import one
 
 QUERIES = 20_000
-STREAM_RATE = 1_000  # events a second
+STREAM_RATE = 1_150  # events a second; waiting for commits brings it down to about 1,000
 WINDOW_SECONDS = 3
 LONGEST_SECONDS = 3_600
 
@@ -119,13 +120,17 @@ def _mixed(traffic: Traffic) -> list[str]:
     return [request for pair in pairs for request in pair]
 
 
+def _stream(traffic: Traffic) -> AbstractContextManager[wrk.Load]:
+    return wrk.loading(traffic.url, traffic.writes(), LONGEST_SECONDS, rate=STREAM_RATE, rest_seconds=0.5)
+
+
 def under_load(traffic: Traffic, rate: float, seconds: int) -> tuple[list[Row], Row]:
     """Rankings' latency at `rate`, quiet and then while single events stream in; and the trainer's lag."""
     rankings, lags = _mixed(traffic), []
     rows = [latency("nothing else runs", wrk.run(traffic.url, rankings, WINDOW_SECONDS, rate=rate))]
     with (
         Client(traffic.url) as client,
-        wrk.loading(traffic.url, traffic.writes(), LONGEST_SECONDS, rate=STREAM_RATE) as stream,
+        _stream(traffic) as stream,
     ):
         with wrk.loading(traffic.url, rankings, seconds, rate=rate) as load:
             for _ in range(seconds):
@@ -148,7 +153,7 @@ def through_a_swap(traffic: Traffic, rate: float) -> list[Row]:
     rankings, windows = _mixed(traffic), []
     with (
         Client(traffic.url) as client,
-        wrk.loading(traffic.url, traffic.writes(), LONGEST_SECONDS, rate=STREAM_RATE) as stream,
+        _stream(traffic) as stream,
     ):
         model = before = client.retrain()
         while model["generation"] == before["generation"]:

@@ -63,10 +63,11 @@ def loading(
     *,
     rate: float | None = None,
     connections: int = CONNECTIONS,
+    rest_seconds: float = REST_SECONDS,
 ) -> Iterator[Load]:
     """Send the requests round and round, as fast as they are answered or at about `rate` a second."""
     if rate:
-        connections = max(1, round(rate * REST_SECONDS))
+        connections = max(1, round(rate * rest_seconds))
     rest = 1000 * connections / rate if rate else 0
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("\n".join(requests))
