@@ -16,7 +16,7 @@ from foldin.scoring import Query
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820, 1_230, 1_845)
-LESSER_EFFORTS = (0.25, 0.5)
+LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # and how much longer a list each pays for
 DISTANT_EXTRA = 96  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
 MOST_FAVOURED = 256
@@ -77,9 +77,9 @@ class Shortlists:
     def tune(self, trials: Sequence[Trial], band: RowSet) -> None:
         """Reading the index costs far more than scoring a few more rows, so trade width for effort."""
         self.plain_width = self.width = self.least_width(trials, band)
-        for effort in LESSER_EFFORTS:
+        for effort, longer in LESSER_EFFORTS.items():
             width = self.least_width(trials, band, effort)
-            if width <= 1.5 * self.width and width < WIDTHS[-1]:
+            if width <= longer * self.width and width < WIDTHS[-1]:
                 self.plain_width, self.plain_effort = width, effort
                 break
 
