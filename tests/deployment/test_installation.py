@@ -46,7 +46,8 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-@pytest.mark.parametrize(("source", "python"), [("wheel", "3.11"), ("git", "3.13")])
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_foldin_serves_with_its_console_and_migrations(machine, clone, python, source):
     environment, requirement = machine.folder / "environment", f"foldin @ git+{clone.as_uri()}"
     if source == "wheel":
