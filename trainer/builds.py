@@ -80,8 +80,7 @@ def publish(lease: Lease, built: Built, status: Training, **training_columns: An
             "trained": mark,
             "error": None,
         }
-    with lease.write(**training_columns) as conn:
-        log.read(conn, built.position)  # raises if the database was rewound during the build
+    with lease.write(built.position, **training_columns) as conn:
         log.append(conn, Published(built.snapshot))
 
 
@@ -90,4 +89,4 @@ def reject(lease: Lease, began: Training, reason: str, **training_columns: Any) 
     mark = Mark(
         began.head, began.totals, began.built.records if began.built else began.totals.edits, began.now
     )
-    lease.record(trained=mark, error=reason, **training_columns)
+    lease.record(began.position, trained=mark, error=reason, **training_columns)

@@ -165,7 +165,7 @@ class Leader:
     def _step(self, status: Training) -> None:
         if status.generation is None:
             if not status.generation_due:  # every attempt to train was rejected: nothing can learn these
-                self._lease.record(learned=status.head)
+                self._lease.record(status.position, learned=status.head)
             return
         # Held aside, so that a failure drops it: it may be ahead of what is stored.
         online, self._online = self._online, None

@@ -30,9 +30,7 @@ def _lead(lease: Lease, settings: Settings, once: bool, stop: threading.Event, p
     with lease.kept(), closing(Leader(lease, settings, progress)) as leader:
         while not stop.is_set():
             try:
-                status = _status(lease.engine)
-                if status.epoch != lease.epoch:
-                    raise Deposed("another trainer has taken over")
+                status = lease.status()
                 if once and leader.is_stuck(status):
                     raise RejectedModel(f"training cannot go on: {status.error}")
                 if leader.tick(status) and once:

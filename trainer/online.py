@@ -65,7 +65,7 @@ class OnlineModel:
             self.learner.learn(users, items, weights, self.learned.seq)
         if erased:
             self.learner.forget(np.array(erased, np.int64))
-        with lease.write(learned=self.learned.seq) as conn:
+        with lease.write(self.learned, learned=self.learned.seq) as conn:
             checkpoints.save_changes(conn, self.generation, self.learner, self.learned.seq, erased)
             if self.corpus.item_dense.shape[1] != vector_length:  # this generation cannot project them
                 training.request_retrain(conn)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from foldin import changes, packing
 from foldin.arrays import Array
 from foldin.changes import Change, Entry, Position
-from foldin.errors import FoldinError
+from foldin.errors import FoldinError, Unavailable
 from foldin.store.database import Lock, lock, one, run
 
 KINDS: dict[str, type[Change]] = {
@@ -26,10 +26,15 @@ KINDS: dict[str, type[Change]] = {
 KIND_OF = {kind: name for name, kind in KINDS.items()}
 ENTRIES_PER_READ = 1_000
 BYTES_PER_READ = 4 * 2**20
+# A transaction that began before a restore in place sees the new tables as empty.
+BEING_RESTORED = "the database is being restored"
 
 
 class LostPosition(FoldinError):
     """The log no longer holds the reader's position: it was pruned, or rewound by a restore."""
+
+    def __init__(self, position: Position) -> None:
+        super().__init__(f"the change log no longer holds entry {position.seq}")
 
 
 class Totals(NamedTuple):
@@ -83,14 +88,20 @@ def append(conn: Connection, *written: Change) -> None:
 
 def head(conn: Connection) -> tuple[Position, Totals]:
     """The latest entry's position. Pruning always leaves that entry."""
-    ((seq, token, *totals),) = run(
-        conn, f"SELECT seq, token, {', '.join(Totals._fields)} FROM foldin.changes ORDER BY seq DESC LIMIT 1"
-    )
-    return Position(seq, token), Totals(*totals)
+    query = f"SELECT seq, token, {', '.join(Totals._fields)} FROM foldin.changes ORDER BY seq DESC LIMIT 1"
+    if (row := run(conn, query).fetchone()) is None:
+        raise Unavailable(BEING_RESTORED)
+    return Position(*row[:2]), Totals(*row[2:])
 
 
 def position_of(conn: Connection, seq: int) -> Position:
     return Position(seq, one(conn, "SELECT token FROM foldin.changes WHERE seq = %(seq)s", seq=seq))
+
+
+def check_position(conn: Connection, position: Position) -> None:
+    """No restore can end between this check and the commit: it would need the table's lock."""
+    if position_of(conn, position.seq) != position:
+        raise LostPosition(position)
 
 
 def read(conn: Connection, after: Position) -> list[Entry]:
@@ -113,7 +124,7 @@ def fetch(conn: Connection, after: Position) -> Iterator[Entry]:
         bytes=BYTES_PER_READ,
     ).fetchall()
     if not rows or rows[0][:2] != after:
-        raise LostPosition(f"the change log no longer holds entry {after.seq}")
+        raise LostPosition(after)
     return (
         Entry(Position(seq, token), packing.loads(KINDS[kind], payload))
         for seq, token, kind, payload in rows[1:]

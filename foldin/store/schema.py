@@ -116,6 +116,7 @@ Table(
     metadata,
     Column("epoch", BigInteger, primary_key=True, autoincrement=False),
     Column("heartbeat", Moment),
+    Column("writes", BigInteger, nullable=False),
     Column("generation", BigInteger),
     Column("previous", BigInteger),
     Column("snapshot", Text),

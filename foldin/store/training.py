@@ -9,10 +9,11 @@ from psycopg.rows import dict_row
 from sqlalchemy import Connection
 
 from foldin import schedule
-from foldin.errors import Conflict, FoldinError
+from foldin.changes import Position
+from foldin.errors import Conflict, FoldinError, Unavailable
 from foldin.schedule import Mark
 from foldin.store.database import LOCK_CLASS, Lock, driver, lock, one, run
-from foldin.store.log import Totals
+from foldin.store.log import BEING_RESTORED, Totals
 
 LEASE_SECONDS = 5
 LEASE_HELD = f"coalesce(heartbeat > clock_timestamp() - interval '{LEASE_SECONDS} s', false)"
@@ -21,12 +22,16 @@ State = Literal["idle", "training", "stalled"]
 
 
 class Deposed(FoldinError):
-    """Another trainer leads now."""
+    """This trainer no longer leads."""
+
+    def __init__(self) -> None:
+        super().__init__("another trainer has taken over, or the database was restored")
 
 
 @dataclass(frozen=True)
 class Training:
     epoch: int  # counts leaders
+    writes: int  # counts their transactions, so that a leader notices when a restore has undone one
     generation: int | None  # the one being served
     previous: int | None
     snapshot: str | None
@@ -43,9 +48,14 @@ class Training:
     live: bool  # whether a trainer holds the lease
     now: float
     head: int
+    head_token: int
     totals: Totals
     pending: int  # interactions not learned yet
     lag_seconds: float  # how long the oldest of them has waited
+
+    @property
+    def position(self) -> Position:
+        return Position(self.head, self.head_token)
 
     @property
     def asked(self) -> bool:
@@ -68,12 +78,12 @@ class Training:
 
 
 def read_training(conn: Connection) -> Training:
-    (row,) = (
+    row = (
         driver(conn)
         .cursor(row_factory=dict_row)
         .execute(
             f"""SELECT training.*, {LEASE_HELD} AS live, extract(epoch FROM clock_timestamp())::float AS now,
-                   head.seq AS head,
+                   head.seq AS head, head.token AS head_token,
                    ARRAY[{", ".join(f"head.{total}" for total in Totals._fields)}] AS totals,
                    least(head.arrived - done.arrived, head.arrived - head.removed) AS pending,
                    coalesce(extract(epoch FROM clock_timestamp() - next.logged_at)::float, 0) AS lag_seconds
@@ -82,7 +92,10 @@ def read_training(conn: Connection) -> Training:
             JOIN foldin.changes done ON done.seq = learned
             LEFT JOIN foldin.changes next ON next.seq = learned + 1 AND head.arrived > done.arrived"""
         )
+        .fetchone()
     )
+    if row is None:
+        raise Unavailable(BEING_RESTORED)
     return cattrs.structure(row, Training)
 
 
@@ -124,14 +137,19 @@ def begin_leading(conn: Connection) -> None:
     lock(conn, Lock.TRAINER, shared=True, idle_seconds=0)
 
 
-def update_training(conn: Connection, epoch: int, **values: Any) -> None:
-    """Set columns and renew the lease. Raises Deposed, and so undoes the transaction, if it was lost."""
+def update_training(conn: Connection, epoch: int, writes: int, **values: Any) -> int:
+    """Set columns, renew the lease and return the new count of writes.
+
+    Raises Deposed, and so undoes the transaction, if the lease was lost or the count is below `writes`.
+    """
     for column in JSON_COLUMNS & values.keys():
         values[column] = orjson.dumps(cattrs.unstructure(values[column]), default=list).decode()
     columns = "".join(f", {name} = %({name})s{'::json' * (name in JSON_COLUMNS)}" for name in values)
-    query = f"UPDATE foldin.training SET heartbeat = clock_timestamp(){columns} WHERE epoch = %(epoch)s"
-    if not run(conn, query, epoch=epoch, **values).rowcount:
-        raise Deposed("another trainer has taken over")
+    query = f"""UPDATE foldin.training SET heartbeat = clock_timestamp(), writes = writes + 1{columns}
+                WHERE epoch = %(epoch)s AND writes >= %(writes)s RETURNING writes"""
+    if (count := one(conn, query, epoch=epoch, writes=writes, **values)) is None:
+        raise Deposed
+    return int(count)
 
 
 def release_lease(conn: Connection, epoch: int) -> None:

@@ -82,6 +82,7 @@ CREATE TABLE foldin.snapshot_parts (
 CREATE TABLE foldin.training (
     epoch bigint PRIMARY KEY,
     heartbeat timestamptz,
+    writes bigint NOT NULL,
     generation bigint,
     previous bigint,
     snapshot text,
@@ -95,7 +96,8 @@ CREATE TABLE foldin.training (
     activity json,
     error text
 );
-INSERT INTO foldin.training (epoch, learned, requested, served, rollback) VALUES (0, 0, 0, 0, false);
+INSERT INTO foldin.training (epoch, writes, learned, requested, served, rollback)
+VALUES (0, 0, 0, 0, 0, false);
 
 CREATE TABLE foldin.notes (name text PRIMARY KEY, value json NOT NULL);
 

@@ -18,7 +18,11 @@ CLICK = {"user_id": "newcomer", "item_id": "a1", "id": "click-1"}
 
 def run_tool(cluster, tool, *arguments):
     binaries = find_binaries(int((cluster.files / "PG_VERSION").read_text()), None)
-    subprocess.run([binaries / tool, "--dbname", cluster.url(), *arguments], check=True)
+    command = [binaries / tool, "--dbname", cluster.url(), *arguments]
+    # Beside running processes a restore may lose a deadlock, and is then run again.
+    while "deadlock" in (done := subprocess.run(command, capture_output=True, text=True)).stderr:
+        pass
+    assert done.returncode == 0, done.stderr
 
 
 def stored_model(cluster):

@@ -10,6 +10,7 @@ from foldin.errors import Conflict, FoldinError, RejectedModel
 from foldin.keys import ITEM_FEATURES, ITEMS, USERS
 from foldin.replica import load_snapshot
 from foldin.store import connect, items, training, users
+from foldin.store.log import LostPosition
 from foldin.trainer import housekeeping
 from foldin.trainer.learner import Learner
 from foldin.trainer.lease import Lease
@@ -247,6 +248,38 @@ def test_a_retrain_ends_however_often_it_is_asked_for(engine, settings):
 
     with trainer_running(engine, settings, from_scratch=True, progress=ask_again):
         assert wait_for(lambda: status(engine).generation != first.generation, 30)
+
+
+def test_a_step_whose_events_a_restore_has_undone_is_not_saved(engine, settings, monkeypatch):
+    before, learn = open_shop(engine, settings), Learner.learn
+    online, rows = OnlineModel.load(engine, settings.snapshot_dir), stored_rows(engine)
+    record(engine, [{"user_id": "ua1", "item_id": "b1"}])
+
+    def learn_and_rewind(*arguments):
+        learn(*arguments)
+        sql(engine, f"DELETE FROM foldin.changes WHERE seq > {before.head}")
+
+    monkeypatch.setattr(Learner, "learn", learn_and_rewind)
+    with pytest.raises(LostPosition):
+        online.step(Lease(engine, write(engine, training.take_lease)))
+
+    assert (status(engine).learned, stored_rows(engine)) == (before.learned, rows)
+
+
+def test_a_model_that_a_restore_has_undone_is_trained_again_and_not_published(engine, settings):
+    first, undone = open_shop(engine, settings), []
+
+    def rewind_once(stage, done, total):
+        if (stage, done) == ("publishing", 1) and not undone:
+            undone.extend(
+                sql(engine, f"DELETE FROM foldin.snapshots WHERE id <> '{first.snapshot}' RETURNING id")
+            )
+            sql(engine, f"UPDATE foldin.training SET writes = {first.writes}")
+
+    after = train(engine, settings, from_scratch=True, progress=rewind_once)
+
+    assert len(undone) == 1
+    assert load_snapshot(engine, settings.snapshot_dir).generation == after.generation > first.generation
 
 
 def test_a_deposed_leader_cannot_write(engine):
