@@ -18,6 +18,7 @@ from foldin.weights import Weights
 
 REST_SECONDS = 0.002
 MOST_RESTS = 10
+ANSWERS_PER_TURN = 8  # of the loop, so that rankings do not wait for a whole group's
 
 
 class Waiting(NamedTuple):
@@ -54,9 +55,11 @@ class GroupCommit:
             answers = await self._commit([waiting.batch for waiting in group])
             if not all(isinstance(answer, Exception) for answer in answers):
                 await self._live.catch_up()
-            for waiting, answer in zip(group, answers, strict=True):
+            for count, (waiting, answer) in enumerate(zip(group, answers, strict=True), 1):
                 if not waiting.answer.cancelled():
                     waiting.answer.set_result(answer)
+                if count % ANSWERS_PER_TURN == 0:
+                    await asyncio.sleep(0)
             if size < INTERACTIONS_PER_ENTRY and len(group) + len(self._waiting) > 1:
                 await self._rest()
 

@@ -1,7 +1,8 @@
-"""uvicorn's HTTP/1.1, with three repairs.
+"""uvicorn's HTTP/1.1, with three repairs and one saving.
 
 It would buffer a request's head without end, and wait for ever on a peer that falls silent in one. It would
 also drop the body of a request that offers an upgrade, as Java's HttpClient and `curl --http2` do unasked.
+And it would send each answer's head and body apart, which wakes the client twice.
 """
 
 import asyncio
@@ -19,13 +20,42 @@ TOO_LARGE = (
 )
 
 
+class JoinedWrites:
+    """A transport that sends what one turn of the loop writes as one piece."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        if not self._pieces:
+            self._loop.call_soon(self.flush)
+        self._pieces.append(data)
+
+    def flush(self) -> None:
+        if self._pieces:
+            data, self._pieces = b"".join(self._pieces), []
+            if not self.is_closing():
+                self._transport.write(data)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class Protocol(HttpToolsProtocol):
+    transport: JoinedWrites  # type: ignore[assignment]
     _head_bytes = 0
     _body_start: int | None = None  # in the bytes last received, of a request that offers an upgrade
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = JoinedWrites(transport, self.loop)
         self._close_if_silent()
+
+    def on_response_complete(self) -> None:
+        self.transport.flush()
+        super().on_response_complete()
 
     def _close_if_silent(self) -> None:
         """uvicorn sets this timer only after an answer, and any byte cancels it."""
