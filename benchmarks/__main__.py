@@ -7,7 +7,7 @@ from benchmarks import report
 
 # Each runs in a process of its own, so that none inherits another's memory or threads.
 NEED_DATA = ("training", "fit_time")
-SELF_CONTAINED = ("index", "serving", "rankings", "importing", "exports", "scale")
+SELF_CONTAINED = ("index", "serving", "importing", "exports", "scale")
 
 
 def main() -> None:

@@ -3,20 +3,17 @@
 The times include starting the command. A live write is made 20 times a second meanwhile.
 """
 
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-import psutil
 from sqlalchemy import Engine
 
 from benchmarks.generated import interaction_table
+from benchmarks.processes import run_foldin
 from benchmarks.report import options, publish
 from foldin.postgres import embedded
 from foldin.store import connect, migrate, transaction
@@ -51,20 +48,15 @@ def bare_copy(engine: Engine, path: Path, with_ids: bool) -> float:
 
 def timed_import(engine: Engine, url: str, path: Path) -> tuple[float, int, list[float]]:
     """Seconds, peak bytes, and the seconds that each live write took."""
-    command = [sys.executable, "-m", "foldin", "import", "interactions", str(path), "--database-url", url]
-    peak, waits, start = 0, [], time.perf_counter()
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
-            sent = time.perf_counter()
-            with transaction(engine) as conn:
-                record_interactions(conn, LIVE, Weights({}, 4))
-            waits.append(time.perf_counter() - sent)
-            time.sleep(0.05)
-        if process.returncode:
-            raise SystemExit("the import failed")
-    return time.perf_counter() - start, peak, waits
+    waits = []
+
+    def write() -> None:
+        sent = time.perf_counter()
+        with transaction(engine) as conn:
+            record_interactions(conn, LIVE, Weights({}, 4))
+        waits.append(time.perf_counter() - sent)
+
+    return *run_foldin("import", "interactions", path, "--database-url", url, meanwhile=write), waits
 
 
 def measure(url: str, path: Path, rows: int, with_ids: bool) -> dict[str, Any]:

@@ -12,8 +12,10 @@ import numpy as np
 import psutil
 
 from benchmarks import generated, report, traffic, wrk
+from benchmarks.processes import run_foldin, started
 from benchmarks.report import Row
-from benchmarks.serving import PATHS, started
+from benchmarks.routes import time_routes
+from benchmarks.serving import PATHS
 from benchmarks.traffic import QUERIES, Traffic
 from foldin import Client
 from foldin.postgres import embedded
@@ -21,21 +23,10 @@ from foldin.postgres import embedded
 GB = 1e9
 EVENTS_PER_ITEM = 10
 MOST_EVENTS = 10_000_000
-WRK_SECONDS = 3
-
-
-def command(*arguments: str, environment: Mapping[str, str]) -> tuple[float, float]:
-    """Run foldin to its end. Returns the seconds taken and the peak resident gigabytes."""
-    began, peak = time.monotonic(), 0
-    with psutil.Popen(
-        [sys.executable, "-m", "foldin", *arguments], stdout=sys.stderr, env=environment
-    ) as process:
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.1)
-        if process.returncode:
-            raise SystemExit(f"foldin {arguments[0]} failed")
-    return time.monotonic() - began, peak / GB
+WRK_SECONDS = 2
+FEATURES = "department,category,brand,colour,price"
+MOST_PAIRED = 100_000  # items; exact exports score every pair
+MOST_EXPORTED = 300_000
 
 
 def service_gigabytes() -> float:
@@ -64,10 +55,10 @@ def in_their_categories(shop: Traffic, items: int) -> float:
     return mean(shares)
 
 
-def serve(items: int, events: int, environment: Mapping[str, str], peers: str) -> Row:
+def serve(items: int, events: int, environment: Mapping[str, str], peers: str) -> dict[str, Row]:
     began = time.monotonic()
     with started("foldin", "serve", probe="/readyz", environment=environment) as url:
-        row = {"items": items, "restart s": time.monotonic() - began}
+        row = {"restart s": time.monotonic() - began}
         shop = shop_traffic(url, items, events)
         loads = [(peers, [wrk.get("/nothing", {})]), *((url, shop.rankings(path)) for path in PATHS)]
         rounds = [[wrk.run(*load, WRK_SECONDS).rate for load in loads] for _ in range(3)]
@@ -77,48 +68,64 @@ def serve(items: int, events: int, environment: Mapping[str, str], peers: str) -
             row[f"{path} recall@10"] = traffic.recall(shop, path, count=100)
         row |= {"in the user's categories": in_their_categories(shop, items), "GB": service_gigabytes()}
     with started("foldin", "serve", "--workers", "2", probe="/readyz", environment=environment) as url:
-        time.sleep(row["restart s"])  # the probe reached one of the two
         shop = shop_traffic(url, items, events)
         for path in PATHS:
             wrk.run(url, shop.rankings(path), 3 * WRK_SECONDS)
         traffic.recall(shop, PATHS[0], count=10)  # as above: exact scans touch every vector
-        return row | {"GB with two workers": service_gigabytes()}
+        row["GB with two workers"] = service_gigabytes()
+    with started("foldin", "serve", probe="/readyz", environment=environment) as url:
+        routes = time_routes(shop_traffic(url, items, events))
+    return {"Serving": row, "Requests one at a time, median ms": routes}
 
 
-def measure(folder: Path, items: int, dim: int | None, peers: str) -> tuple[Row, Row]:
+def commands(named: Mapping[str, tuple[object, ...]], environment: Mapping[str, str]) -> Row:
+    row = {}
+    for name, arguments in named.items():
+        seconds, peak = run_foldin(*arguments, environment=environment)
+        row |= {f"{name}, s": seconds, f"{name}, GB": peak / GB}
+        print(row, file=sys.stderr, flush=True)
+    return row
+
+
+def measure(folder: Path, items: int, dim: int | None, peers: str) -> dict[str, Row]:
     events = min(EVENTS_PER_ITEM * items, MOST_EVENTS)
     items_file, events_file = generated.write_shop(folder, items, events)
     environment = {**os.environ, "FOLDIN_DATA_DIR": str(folder), "FOLDIN_DIM": str(dim or "")}
-    built: dict[str, float] = {"items": items, "events": events}
+    loading = {
+        "import items": ("import", "items", items_file, "--features", FEATURES),
+        "import events": ("import", "interactions", events_file),
+        "train": ("train", "--once"),
+    }
+    kinds = ("items", "interactions", *(("similar", "recommendations") if items <= MOST_PAIRED else ()))
+    others: dict[str, tuple[object, ...]] = {
+        f"export {kind}": ("export", kind, folder / f"all-{kind}.parquet") for kind in kinds
+    }
+    others["evaluate"] = ("evaluate",)
     with embedded(folder):
-        for name, arguments in {
-            "import items": (
-                "import",
-                "items",
-                str(items_file),
-                "--features",
-                "department,category,brand,colour,price",
-            ),
-            "import events": ("import", "interactions", str(events_file)),
-            "train": ("train", "--once"),
-        }.items():
-            built[f"{name} s"], built[f"{name} GB"] = command(*arguments, environment=environment)
-            print(built, file=sys.stderr, flush=True)
-        return built, serve(items, events, environment, peers)
+        tables = {"Loading and training": {"events": events, **commands(loading, environment)}}
+        tables["Other commands"] = commands(others if items <= MOST_EXPORTED else {}, environment)
+        return tables | serve(items, events, environment, peers)
+
+
+def by_size(columns: Mapping[int, Row]) -> list[Row]:
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    return [
+        {"items": name, **{f"{size:,}": row.get(name) for size, row in columns.items()}} for name in names
+    ]
 
 
 def main() -> None:
     parser = report.options(__doc__, data=False)
-    parser.add_argument("--items", type=int, nargs="+", default=[100_000, 300_000, 1_000_000])
+    parser.add_argument("--items", type=int, nargs="+", default=[2_000, 100_000, 300_000, 1_000_000])
     parser.add_argument("--dim", type=int, help="foldin chooses by default")
     given = parser.parse_args()
-    results = []
+    tables: dict[str, dict[int, Row]] = {}
     with started("benchmarks.serving_peers", "--dim", "8", probe="/nothing") as peers:
         for items in given.items:
             with tempfile.TemporaryDirectory(prefix="foldin-scale-") as folder:
-                results.append(measure(Path(folder), items, given.dim, peers))
-    built, served = zip(*results, strict=True)
-    report.publish(given.out, "scale", {"Loading and training": built, "Serving, one worker": served})
+                for title, column in measure(Path(folder), items, given.dim, peers).items():
+                    tables.setdefault(title, {})[items] = column
+    report.publish(given.out, "scale", {title: by_size(columns) for title, columns in tables.items()})
 
 
 if __name__ == "__main__":

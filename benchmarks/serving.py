@@ -4,20 +4,15 @@ Rankings are measured beside a FastAPI route that does nothing and beside LightF
 """
 
 import os
-import socket
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
-import httpx
 import polars as pl
 
 from benchmarks import report, traffic, wrk
+from benchmarks.processes import started
 from benchmarks.report import Row
 from benchmarks.traffic import Traffic
 from foldin import Client
@@ -27,26 +22,6 @@ from foldin.store import connect
 
 PATHS = ("/recommend", "/similar")
 PEER_DIM = 64
-
-
-@contextmanager
-def started(*arguments: str, probe: str, environment: Mapping[str, str] = os.environ) -> Iterator[str]:
-    """Run a Python module with `--port`, and yield its URL once `probe` answers."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url, command = f"http://127.0.0.1:{port}", [sys.executable, "-m", *arguments, "--port", str(port)]
-    with subprocess.Popen(command, stdout=sys.stderr, env=environment) as process:
-        try:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    if httpx.get(url + probe, trust_env=False).is_success:
-                        break
-                time.sleep(0.5)
-            else:
-                raise SystemExit(f"{arguments[0]} did not start")
-            yield url
-        finally:
-            process.terminate()
 
 
 def demo_traffic(url: str) -> Traffic:

@@ -10,10 +10,9 @@ from scipy import sparse
 
 from benchmarks.datasets import indicators, pairs
 from benchmarks.generated import item_table
-from foldin.arrays import Array
+from foldin.arrays import Array, inverse_lengths
 from foldin.index import top_n
 from foldin.index.checks import Metric
-from foldin.index.exact import inverse_lengths
 from foldin.trainer import Model
 
 N = 10
