@@ -12,7 +12,9 @@ from foldin.settings import Settings
 from foldin.store import training, transaction
 from foldin.store.log import LostPosition
 from foldin.store.training import Deposed, Training
+from foldin.trainer.jobs import Job
 from foldin.trainer.leader import Leader
+from foldin.trainer.learner import warm_up
 from foldin.trainer.lease import Lease
 
 logger = structlog.get_logger()
@@ -26,8 +28,17 @@ def _status(engine: Engine) -> Training:
         return training.read_training(conn)
 
 
+def _compile(stop: threading.Event) -> None:
+    """The first training on a machine would otherwise begin with some twenty seconds of this."""
+    job = Job(lambda _: warm_up(), quiet)
+    while not (job.outcome.done() or stop.is_set()):
+        stop.wait(TICK_SECONDS)
+
+
 def _lead(lease: Lease, settings: Settings, once: bool, stop: threading.Event, progress: Progress) -> None:
     with lease.kept(), closing(Leader(lease, settings, progress)) as leader:
+        if not once and settings.loss == "softmax" and lease.status().head == 0:  # there is no data yet
+            _compile(stop)
         while not stop.is_set():
             try:
                 status = lease.status()
