@@ -1,4 +1,4 @@
-"""Arrays that grow in place, whether they live in memory or in a mapped snapshot."""
+"""Helpers for arrays. They grow in place, whether they live in memory or in a mapped snapshot."""
 
 import math
 import mmap
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+NO_ROWS = np.zeros(0, np.int32)
 
 
 def with_room(size: int) -> int:
@@ -48,6 +49,13 @@ def spans(starts: Array, stops: Array) -> Array:
     positions: Array = np.repeat(stops - np.cumsum(lengths), lengths)
     positions += np.arange(len(positions))
     return positions
+
+
+def inverse_lengths(vectors: Array) -> Array:
+    """One over each row's length, and 0 for a zero row, whose cosine with anything counts as 0."""
+    lengths = np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
+    inverses: Array = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+    return inverses
 
 
 def empty(dtype: type, *row_shape: int) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import orjson
 
-from foldin.arrays import Array, appended, empty, grown
+from foldin.arrays import NO_ROWS, Array, appended, empty, grown
 from foldin.changes import (
     Change,
     DeleteItems,
@@ -28,7 +28,6 @@ from foldin.weights import type_name
 # An item's status.
 NAMED, AVAILABLE, UNAVAILABLE, DELETED = range(4)  # NAMED: by interactions alone, with no record
 TYPE_BITS = 64  # further types share the last bit
-NO_ROWS = np.zeros(0, np.int32)
 DESCRIPTIONS = Namespace("description")
 
 

@@ -41,4 +41,8 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
 CACHE_FOLDER = _cache_folder()
 kernel = compiled()
 # For functions that only kernels call: no Python wrapper or cache entry, so they compile sooner.
-helper = compiled(cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+_INLINED = {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+helper = compiled(**_INLINED)
+# For code that allocates nothing. Counting references to many arrays can double its time.
+bare_kernel = compiled(_nrt=False)
+bare_helper = compiled(_nrt=False, **_INLINED)

@@ -31,6 +31,9 @@ _converter.register_structure_hook_func(
     lambda hint: np.ndarray in (hint, get_origin(hint)),
     lambda place, _: _read.get()(np.dtype(place[0]), tuple(place[1]), place[2]),
 )
+# Records are plain JSON already, and copying them would take longer than writing them.
+_converter.register_unstructure_hook_func(lambda hint: hint == dict[str, Any], lambda record: record)
+_converter.register_structure_hook_func(lambda hint: hint == dict[str, Any], lambda record, _: record)
 
 
 class Extent(NamedTuple):

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import Array, inverse_lengths
 from foldin.corpus import Corpus
 from foldin.errors import RejectedModel
 from foldin.model_settings import ModelSettings
 from foldin.progress import Progress
 from foldin.scoring import Blend, Recipe
 from foldin.scoring.recipe import Gate
-from foldin.scoring.sums import inverse_lengths
 from foldin.trainer import softmax
 from foldin.trainer.assembly import assemble
 from foldin.trainer.blending import fit_blend

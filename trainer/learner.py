@@ -22,7 +22,7 @@ from foldin.trainer.folding import fold_in
 from foldin.trainer.parameters import Parameters
 from foldin.trainer.weighting import idf_by_row
 
-ITEMS_PER_PATCH = 256  # a patch is applied between two requests
+ITEMS_PER_PATCH = 64  # a patch is applied between two requests
 MOST_CARRIERS = 5_000  # of a young feature; those of a commoner one move with the next snapshot
 NO_KEYS = np.zeros(0, np.int64)
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from foldin.arrays import Array
+from foldin.arrays import Array, inverse_lengths
 from foldin.scoring import Recipe
 from foldin.scoring.kernels import WINDOW, strength
-from foldin.scoring.sums import bounds_of, inverse_lengths
+from foldin.scoring.sums import bounds_of
 from foldin.trainer.events import positions
 from foldin.trainer.holdout import Holdout
 from foldin.trainer.parameters import Parameters

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from foldin.arrays import Array
-from foldin.scoring.sums import bounds_of, inverse_lengths
+from foldin.arrays import Array, inverse_lengths
+from foldin.scoring.sums import bounds_of
 from foldin.trainer import softmax
 from foldin.trainer.descent import MAX_WEIGHT, Objective
 from foldin.trainer.matrices import Matrix

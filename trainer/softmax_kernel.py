@@ -12,11 +12,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from foldin.arrays import Array
-from foldin.jit import compiled, kernel
+from foldin.jit import bare_helper, kernel
 from foldin.simd import prefetch
-
-# Not counting references to their many arrays saves a tenth of the time, both to compile and to run.
-helper = compiled(_nrt=False, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 EMBEDDING_SQUARES, BIAS_SQUARES, EXTRAS = 1, 2, 4  # columns after the embedding; the first is the bias
 single: Any = np.float32  # float64 constants would double the width of every vector loop they touch
@@ -92,7 +89,7 @@ def _from_bits(_typing: Any, _bits: Any) -> Any:
 _float_from_bits = intrinsic(_from_bits)
 
 
-@helper
+@bare_helper
 def _exp(x: float) -> float:
     """Within 0.02%, and vectorised, which libm's is not."""
     power = min(max(x, single(-60)), single(60)) * single(1.442695)
@@ -103,14 +100,14 @@ def _exp(x: float) -> float:
     return scale * series
 
 
-@helper
+@bare_helper
 def _add(target: Array, row: int, weight: float, source: Array, source_row: int, width: int) -> None:
     to, at = np.uint64(row), np.uint64(source_row)
     for d in range(width):
         target[to, d] += weight * source[at, d]
 
 
-@helper
+@bare_helper
 def _dot(first: Array, second: Array, row: int, dim: int) -> float:
     total: float = ZERO
     for d in range(dim):
@@ -118,19 +115,19 @@ def _dot(first: Array, second: Array, row: int, dim: int) -> float:
     return total
 
 
-@helper
+@bare_helper
 def _scale(rows: Array, row: int, factor: float, width: int) -> None:
     for d in range(width):
         rows[np.uint64(row), d] *= factor
 
 
-@helper
+@bare_helper
 def _clear(rows: Array, row: int) -> None:
     for d in range(rows.shape[1]):
         rows[np.uint64(row), d] = 0
 
 
-@helper
+@bare_helper
 def _enter(work: Work, item: int, count: int) -> int:
     if work.columns[item] >= 0:
         return count
@@ -138,7 +135,7 @@ def _enter(work: Work, item: int, count: int) -> int:
     return count + 1
 
 
-@helper
+@bare_helper
 def _pick(lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
     """Sample each user's interactions and the uniform negatives. Returns the number of columns."""
     count = 0
@@ -156,7 +153,7 @@ def _pick(lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
     return count
 
 
-@helper
+@bare_helper
 def _copy_dense(table: Array, lessons: Lessons, work: Work, count: int) -> None:
     for k in range(lessons.dense_slots.size):
         for d in range(work.projection.shape[1]):
@@ -166,7 +163,7 @@ def _copy_dense(table: Array, lessons: Lessons, work: Work, count: int) -> None:
             work.dense[column, k] = lessons.dense[work.column_items[column], k]
 
 
-@helper
+@bare_helper
 def _sum_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: int) -> None:
     """If items have `vector`s, `work.vectors` holds their projections on entry."""
     dim, features, vectors = table.shape[1] - EXTRAS, lessons.item_features, work.vectors
@@ -190,7 +187,7 @@ def _sum_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: in
         vectors[column, dim] += lessons.corrections[item]
 
 
-@helper
+@bare_helper
 def _context_size(picked: int, described: bool) -> int:
     if described and np.random.random() < BARE_SHARE:
         return 0
@@ -199,7 +196,7 @@ def _context_size(picked: int, described: bool) -> int:
     return min(int(picked * (0.4 + 0.5 * np.random.random()) + 0.5), picked - 1)
 
 
-@helper
+@bare_helper
 def _sum_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Array) -> None:
     """Queries end in a 1, which picks up each item's bias in the product."""
     dim, features, splits = table.shape[1] - EXTRAS, lessons.user_features, max(rule.splits, 1)
@@ -230,7 +227,7 @@ def _sum_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Ar
         work.queries[query, dim] = 1
 
 
-@helper
+@bare_helper
 def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> tuple[float, float]:
     """Replace the logits by the loss's gradient. Returns the summed loss and the weight that it is over."""
     loss = total = 0.0
@@ -267,7 +264,7 @@ def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> t
     return loss, total
 
 
-@helper
+@bare_helper
 def _gather(work: Work, count: int, slot: int, weight: float, source: Array, row: int, width: int) -> int:
     """Add to a shared row's gradient. Returns how many rows have one."""
     if work.places[slot] < 0:
@@ -278,7 +275,7 @@ def _gather(work: Work, count: int, slot: int, weight: float, source: Array, row
     return count
 
 
-@helper
+@bare_helper
 def _descend(table: Array, slot: int, rate: float, l2: float, gradients: Array, row: int) -> None:
     """Adagrad with one accumulator for a whole embedding."""
     if rate == 0:
@@ -296,7 +293,7 @@ def _descend(table: Array, slot: int, rate: float, l2: float, gradients: Array, 
     )
 
 
-@helper
+@bare_helper
 def _update_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Array) -> int:
     """Pass each query's gradient to its items and features. Returns how many shared rows have one."""
     dim, features, splits = table.shape[1] - EXTRAS, lessons.user_features, max(rule.splits, 1)
@@ -317,7 +314,7 @@ def _update_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users:
     return shared
 
 
-@helper
+@bare_helper
 def _update_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count: int, shared: int) -> None:
     dim, features, gradients = table.shape[1] - EXTRAS, lessons.item_features, work.vector_gradients
     for column in range(count):

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from foldin.arrays import Array
+from foldin.arrays import Array, inverse_lengths
 from foldin.corpus import Corpus
 from foldin.ragged import Ragged
 from foldin.scoring import Recipe
-from foldin.scoring.sums import centred, inverse_lengths, weighted
+from foldin.scoring.sums import centred, weighted
 from foldin.trainer.parameters import Parameters, dense_keys
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from foldin.arrays import Array
-from foldin.index.exact import inverse_lengths, top_n
+from foldin.arrays import Array, inverse_lengths
+from foldin.index.exact import top_n
 from foldin.index.source import Source
 
 COUNT = 10

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
-from foldin.arrays import Array
+from foldin.arrays import Array, inverse_lengths
 from foldin.index.checks import Metric, as_floats, as_mask, as_rows, check_count, check_metric
 from foldin.jit import helper, kernel
 
@@ -77,13 +77,6 @@ def top_n(
     if n:
         run_in_threads(answer, range(0, len(asked), QUERY_BLOCK), threads)
     return best_rows, best_scores
-
-
-def inverse_lengths(vectors: Array) -> Array:
-    """One over each row's length, and 0 for a zero row, whose cosine with anything counts as 0."""
-    lengths = np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
-    inverses: Array = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
-    return inverses
 
 
 def run_in_threads(work: Callable[[int], None], parts: range, threads: int) -> None:

@@ -6,11 +6,11 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.index.annoy import AnnoyBackend
 from foldin.index.checks import Metric, as_floats, as_mask, as_query, as_rows, check_metric
 from foldin.index.source import Source
-from foldin.index.trees import EVERY_ROW, NO_BUDGET, NO_ROWS, Trees
+from foldin.index.trees import EVERY_ROW, NO_BUDGET, Trees
 
 Backend = Literal["forest", "annoy"]
 

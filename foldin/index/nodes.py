@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array, grown
-from foldin.jit import compiled, helper
+from foldin.jit import bare_kernel, helper
 
 LANES = 16  # codes are padded to a multiple of this, so the search needs no remainder loop
 LEAF_LIMIT = 64
@@ -87,7 +87,7 @@ def _subtract(slots: Slots, slot: int, point: Array) -> float:
     return total  # type: ignore[no-any-return]
 
 
-@compiled(_nrt=False)
+@bare_kernel
 def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: Array) -> None:
     """Write each part's mean and spread to its target slot, and make its points offsets from that mean."""
     for part in range(len(targets)):
@@ -106,7 +106,7 @@ def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: A
         slots.spreads[slot] = math.sqrt(max(total / (stop - start), FARTHEST_SHARE**2 * farthest))
 
 
-@compiled(_nrt=False)
+@bare_kernel
 def correct_lengths(slots: Slots, nodes: Nodes, row_slots: Array, position: Array) -> None:
     """Give unit vectors the bias that makes up for their rounded length, so that they rank by distance.
 
@@ -175,7 +175,7 @@ def _remove(slots: Slots, nodes: Nodes, row_slots: Array, row: int) -> None:
     row_slots[row] = -1
 
 
-@compiled(_nrt=False)
+@bare_kernel
 def place(
     slots: Slots,
     nodes: Nodes,

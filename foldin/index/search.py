@@ -19,7 +19,7 @@ from foldin.arrays import Array
 from foldin.index.checks import LARGEST_VALUE
 from foldin.index.nodes import BUILT, LANES, LATE, Nodes, Slots, no_nodes, no_slots
 from foldin.index.scratch import BATCH, PerThread, Scratch
-from foldin.jit import compiled, helper
+from foldin.jit import bare_kernel, helper
 from foldin.simd import prefetch
 
 BAD_QUERY, SMALL_SCRATCH = -1, -2
@@ -215,7 +215,7 @@ def _rescore(vectors: Array, query: Array, length: float, cosine: bool, kept: Ar
         _push(kept, at, key)
 
 
-@compiled(_nrt=False)
+@bare_kernel
 def _search(
     slots: Slots,
     nodes: Nodes,

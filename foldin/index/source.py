@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foldin.arrays import Array
+from foldin.arrays import Array, inverse_lengths
 from foldin.index.checks import Metric, as_floats, as_rows, check_count, check_metric
-from foldin.index.exact import inverse_lengths
 
 
 @dataclass

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldin.arrays import Array, grown, spans
+from foldin.arrays import NO_ROWS, Array, grown, inverse_lengths, spans
 from foldin.index.calibration import COUNT, FEW_ROWS, Search, Trial, least_passing, trials_for
 from foldin.index.checks import LARGEST_VALUE
-from foldin.index.exact import inverse_lengths
 from foldin.index.nodes import (
     BUILT,
     LATE,
@@ -42,7 +41,6 @@ FEWEST_ROWS = 192
 SPARE = 2
 NO_BUDGET = 2**62
 EVERY_ROW = np.zeros(0, np.uint8)
-NO_ROWS = np.zeros(0, np.int32)
 NO_VECTORS = np.zeros((0, 0), np.float32)
 _thread = PerThread()
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.catalogue.language import EVERYTHING, Clause
 from foldin.catalogue.selections import select
 from foldin.catalogue.terms import texts_passing
-from foldin.corpus import NO_ROWS, Corpus
+from foldin.corpus import Corpus
 from foldin.errors import NotFound
 from foldin.jit import kernel
 from foldin.keys import ITEM_FEATURES

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.catalogue.catalogue import ALL_FIELDS
 from foldin.catalogue.language import ID_FIELD
 from foldin.catalogue.selections import Selection, select
-from foldin.corpus import NO_ROWS, Corpus
+from foldin.corpus import Corpus
 from foldin.errors import InvalidInput, NotFound
 from foldin.features import TEXT_FIELD
 from foldin.keytable import MISSING

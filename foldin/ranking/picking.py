@@ -4,8 +4,7 @@ from threading import local
 
 import numpy as np
 
-from foldin.arrays import Array, grown
-from foldin.corpus import NO_ROWS
+from foldin.arrays import NO_ROWS, Array, grown
 from foldin.jit import helper, kernel
 
 STRIDE = 64  # scores are compared with the worst kept this many at a time, in vector registers

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.catalogue.selections import RowSet
-from foldin.corpus import NO_ROWS
 from foldin.index import Index
 from foldin.ranking.picking import admitted
 from foldin.ranking.sketches import query_point

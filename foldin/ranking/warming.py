@@ -3,8 +3,8 @@
 import numpy as np
 
 from foldin import index, scoring
+from foldin.arrays import NO_ROWS
 from foldin.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
-from foldin.corpus import NO_ROWS
 from foldin.keys import USERS
 from foldin.ranking import features, sketches
 from foldin.ranking.items import recommend

@@ -8,12 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.jit import compiled
+from foldin.jit import bare_helper, bare_kernel
 from foldin.simd import prefetch
-
-# These kernels allocate nothing, and counting references to their many arrays would double their time.
-kernel = compiled(_nrt=False)
-helper = compiled(_nrt=False, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 WINDOW = 256  # the most of a history's latest items that describe its user
 DISLIKE = 0.5  # a negative interaction's strength beside a positive one's
@@ -79,10 +75,10 @@ def damped(votes: Array) -> Array:
     return result
 
 
-_strength, _damped = helper(strength), helper(damped)
+_strength, _damped = bare_helper(strength), bare_helper(damped)
 
 
-@helper
+@bare_helper
 def _add(sums: Array, touched: Array, count: int, index: int, amount: float) -> int:
     """Add to a sparse sum whose first `count` entries are listed in `touched`. Returns the new count."""
     before = sums[np.uint32(index)]
@@ -92,7 +88,7 @@ def _add(sums: Array, touched: Array, count: int, index: int, amount: float) -> 
     return count + int(before == 0)
 
 
-@helper
+@bare_helper
 def _prefetch_item(tables: Tables, item: int) -> None:
     dim = tables.vectors.shape[1]
     for d in range(0, dim, LINE):
@@ -101,14 +97,14 @@ def _prefetch_item(tables: Tables, item: int) -> None:
     prefetch(tables.values, tables.starts[item])
 
 
-@helper
+@bare_helper
 def _prefetch_headers(tables: Tables, item: int) -> None:
     prefetch(tables.starts, item)
     prefetch(tables.stops, item)
     prefetch(tables.traits, item * 4)
 
 
-@helper
+@bare_helper
 def _gather(
     tables: Tables, scratch: Scratch, items: Array, weights: Array, start: int, stop: int, session: Array
 ) -> int:
@@ -131,7 +127,7 @@ def _gather(
     return count
 
 
-@helper
+@bare_helper
 def _sum_past(tables: Tables, scratch: Scratch, vector: Array, listed: int) -> int:
     """Add the past items' vectors to `vector`, and their features to the profile. Returns its length."""
     count = scratch.used[PAST]
@@ -149,7 +145,7 @@ def _sum_past(tables: Tables, scratch: Scratch, vector: Array, listed: int) -> i
     return listed
 
 
-@helper
+@bare_helper
 def _finish_profile(tables: Tables, scratch: Scratch) -> float:
     """Weigh by IDF once for the history and once for the item to be scored. Returns 1 / its length."""
     squares = 0.0
@@ -161,7 +157,7 @@ def _finish_profile(tables: Tables, scratch: Scratch) -> float:
     return 1 / np.sqrt(squares) if squares > 1e-12 else 0.0
 
 
-@helper
+@bare_helper
 def _vote(tables: Tables, scratch: Scratch, scale: float) -> int:
     """Each past item votes for its neighbours. Returns how many items got a vote."""
     count, known, voted = scratch.used[PAST], tables.neighbour_bounds.size - 1, 0
@@ -183,7 +179,7 @@ def _vote(tables: Tables, scratch: Scratch, scale: float) -> int:
     return voted
 
 
-@kernel
+@bare_kernel
 def load(
     tables: Tables,
     scratch: Scratch,
@@ -238,7 +234,7 @@ def load(
     return bool(directed or mix[PROFILE_SCALE] > 0 or scratch.used[NEIGHBOURS] > 0)
 
 
-@kernel
+@bare_kernel
 def score(tables: Tables, scratch: Scratch, vector: Array, mix: Array, rows: Array, scores: Array) -> None:
     last = rows.size - 1
     for k in range(rows.size):
@@ -259,7 +255,7 @@ def score(tables: Tables, scratch: Scratch, vector: Array, mix: Array, rows: Arr
         scores[k] = dot + mix[CONTENT_WEIGHT] * scale * match
 
 
-@helper
+@bare_helper
 def _offer(rows: Array, values: Array, start: int, stop: int, row: int, value: float) -> None:
     """Keep `rows[start:stop]` as the best seen so far, in falling order of `values`."""
     if value > values[stop - 1]:
@@ -270,12 +266,12 @@ def _offer(rows: Array, values: Array, start: int, stop: int, row: int, value: f
         rows[at], values[at] = row, value
 
 
-@helper
+@bare_helper
 def _open(scratch: Scratch, allowed: Array, item: int) -> bool:
     return bool(item < allowed.size and allowed[item] != 0 and scratch.marks[item] == 0)
 
 
-@kernel
+@bare_kernel
 def favour(
     tables: Tables,
     scratch: Scratch,
@@ -332,7 +328,7 @@ def favour(
     return found
 
 
-@kernel
+@bare_kernel
 def copy_votes(scratch: Scratch, weight: float, bounds: Array, items: Array, amounts: Array) -> None:
     """Copy out the neighbour terms by band of rows. `bounds` is zero but for its first, where they start."""
     voted = scratch.voted_items

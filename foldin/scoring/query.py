@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array
-from foldin.corpus import NO_ROWS, Corpus
+from foldin.arrays import NO_ROWS, Array
+from foldin.corpus import Corpus
 from foldin.scoring import kernels
 from foldin.scoring.explanation import Explainer, Terms
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grown
+from foldin.arrays import NO_ROWS, Array, empty, grown, inverse_lengths
 from foldin.changes import PutItems
-from foldin.corpus import NO_ROWS, Corpus
+from foldin.corpus import Corpus
 from foldin.features import Encoder
 from foldin.keys import ITEM_FEATURES, USER_FEATURES, Namespace
 from foldin.keytable import MISSING
@@ -22,7 +22,7 @@ from foldin.scoring.batch import Batch
 from foldin.scoring.lists import Lists
 from foldin.scoring.query import NO_FEATURES, Parts, Query
 from foldin.scoring.recipe import Blend, Patch
-from foldin.scoring.sums import OUTLOOKS, centred, inverse_lengths, item_terms, rarity, summed
+from foldin.scoring.sums import OUTLOOKS, centred, item_terms, rarity, summed
 
 HALF_LIVES = (np.inf, 0.2, 0.04)  # of popularity, as shares of all interactions
 UNTRAINED_DIM = 64

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, spans
+from foldin.arrays import Array, inverse_lengths, spans
 from foldin.jit import kernel
 from foldin.ragged import Ragged
 
@@ -53,16 +53,6 @@ def bounds_of(lengths: Array) -> Array:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
 
 
-def inverse(lengths: Array) -> Array:
-    """One over each length, or zero where there is none to speak of."""
-    inverses: Array = (lengths > SHORTEST) / np.maximum(lengths, SHORTEST)
-    return inverses.astype(np.float32)
-
-
-def inverse_lengths(vectors: Array) -> Array:
-    return inverse(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
-
-
 def weighted(records: Ragged, rows: Array, idf: Array) -> tuple[Weighted, Array]:
     """Features by IDF, each row scaled to length one so that many tags do not drown an id; and the scales."""
     starts, stops = records.starts[rows], records.stops[rows]
@@ -71,7 +61,8 @@ def weighted(records: Ragged, rows: Array, idf: Array) -> tuple[Weighted, Array]
     weights = records.weights[positions] * idf[features]
     matrix = Weighted(bounds_of(stops - starts), features, weights)
     owners = matrix.owners()
-    scales = inverse(np.sqrt(np.bincount(owners, np.square(weights, dtype=np.float64), len(rows))))
+    lengths = np.sqrt(np.bincount(owners, np.square(weights, dtype=np.float64), len(rows)))
+    scales = ((lengths > SHORTEST) / np.maximum(lengths, SHORTEST)).astype(np.float32)
     weights *= scales[owners]
     return matrix, scales
 

@@ -11,7 +11,7 @@ from numpy import float32, uint32, uint64
 from foldin.arrays import Array
 from foldin.jit import helper
 from foldin.simd import prefetch
-from foldin.trainer.descent.compiling import bare_kernel
+from foldin.trainer.descent.compiling import package_kernel
 from foldin.trainer.descent.tables import plain
 
 BLOCK = 8
@@ -48,7 +48,7 @@ def make_blocks(
     return Blocks(bounds, users[bounds[:-1]], items, weights, plain(listed, np.int32), int(count), bloom)
 
 
-@bare_kernel
+@package_kernel
 def _cut(users: Array, bounds: Array) -> int:
     """Write where each block of the sorted `users` starts and where the last ends, and count those."""
     count, start = 0, 0
@@ -82,7 +82,7 @@ def _fingerprint(known: Array, user: Any, item: Any) -> tuple[Any, Any]:
     return below(bits, known.size), one << (bits >> uint64(20) & low) | one << (bits >> uint64(26) & low)
 
 
-@bare_kernel
+@package_kernel
 def _remember(known: Array, users: Array, items: Array) -> None:
     for at in range(users.size):
         word, mask = _fingerprint(known, users[at], items[at])

@@ -10,7 +10,7 @@ from foldin.jit import helper
 from foldin.simd import prefetch
 from foldin.trainer.descent.adagrad import Step, anticipate, represent, update
 from foldin.trainer.descent.blocks import Blocks, draw, mix, screen, shuffle
-from foldin.trainer.descent.compiling import bare_kernel
+from foldin.trainer.descent.compiling import package_kernel
 from foldin.trainer.descent.lanes import Shape, above, blend, dot, floats_at, load, store, zeros
 from foldin.trainer.descent.losses import BPR, LOGISTIC, ONE, ZERO, Terms, bpr, logistic, warp
 from foldin.trainer.descent.sharing import Rows, merge
@@ -105,7 +105,7 @@ def _learn(
     update(work.users, user, ONE, step, shape)
 
 
-@bare_kernel
+@package_kernel
 def descend(work: Work, blocks: Blocks, rule: Rule, seed: Any, shape: Shape) -> None:
     """Shuffle the thread's blocks and take a step on each. Updates the tables in place."""
     order, last, pace = work.order, work.order.size - 1, len(work.merges) / work.order.size
@@ -143,6 +143,6 @@ def descend(work: Work, blocks: Blocks, rule: Rule, seed: Any, shape: Shape) -> 
             merged = due
 
 
-@bare_kernel
+@package_kernel
 def merge_all(merges: Array, shape: Shape) -> None:
     merge(merges, 0, len(merges), shape)
