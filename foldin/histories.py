@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array, empty, grown, spans
-from foldin.jit import helper, kernel
+from foldin.jit import bare_helper, bare_kernel
 
 HEAVIEST = 1e9  # keeps a sum of repeats finite
 
@@ -20,14 +20,14 @@ class Touches(NamedTuple):
     types: Array  # uint64, one bit for each type that occurred
 
     @classmethod
-    def blank(cls, length: int = 0) -> "Touches":
-        return cls(*(np.zeros(length, dtype) for dtype in (np.int32, np.float32, np.float64, np.uint64)))
+    def blank(cls) -> "Touches":
+        return cls(*(np.zeros(0, dtype) for dtype in (np.int32, np.float32, np.float64, np.uint64)))
 
     def take(self, positions: Array | slice) -> "Touches":
         return Touches(*(column[positions] for column in self))
 
 
-@helper
+@bare_helper
 def _copy(source: Touches, at: int, target: Touches, to: int) -> None:
     target.items[to] = source.items[at]
     target.weights[to] = source.weights[at]
@@ -35,7 +35,7 @@ def _copy(source: Touches, at: int, target: Touches, to: int) -> None:
     target.types[to] = source.types[at]
 
 
-@helper
+@bare_helper
 def _absorb(new: Touches, at: int, work: Touches, length: int, places: Array, counts: Array) -> int:
     """Fold one interaction into `work`. An item whose time advances moves to the end. Returns the length."""
     item, weight = new.items[at], new.weights[at]
@@ -63,7 +63,24 @@ def _absorb(new: Touches, at: int, work: Touches, length: int, places: Array, co
     return length + 1
 
 
-@kernel
+@bare_helper
+def _unaffected(
+    pool: Touches, start: int, stop: int, new: Touches, first: int, last: int, places: Array
+) -> int:
+    """How many of a history's oldest entries stay as they are. Usually that is all, or nearly all."""
+    for at in range(first, last):
+        places[new.items[at]] = 1
+    end = start
+    while end < stop and not places[np.uint32(pool.items[np.uint64(end)])]:
+        end += 1
+    while end > start and pool.times[end - 1] > new.times[first]:
+        end -= 1
+    for at in range(first, last):
+        places[new.items[at]] = 0
+    return end - start
+
+
+@bare_kernel
 def _merge(
     pool: Touches,
     starts: Array,
@@ -79,15 +96,19 @@ def _merge(
     """Rewrite each user's history at its target, with `new[bounds[k]:bounds[k + 1]]`, sorted by time."""
     for k in range(users.size):
         user = users[k]
-        known = stops[user] - starts[user]
+        kept = _unaffected(pool, starts[user], stops[user], new, bounds[k], bounds[k + 1], places)
+        if targets[k] != starts[user]:
+            for at in range(kept):
+                _copy(pool, starts[user] + at, pool, targets[k] + at)
+        known = stops[user] - starts[user] - kept
         for at in range(known):
-            _copy(pool, starts[user] + at, work, at)
+            _copy(pool, starts[user] + kept + at, work, at)
             places[work.items[at]] = at + 1
         length = known
         for at in range(bounds[k], bounds[k + 1]):
             length = _absorb(new, at, work, length, places, counts)
         # `work` is now two runs in time order: the old entries and the moved ones.
-        old, moved, to = 0, known, targets[k]
+        old, moved, to = 0, known, targets[k] + kept
         while old < known or moved < length:
             if moved == length or (old < known and work.times[old] <= work.times[moved]):
                 at, old = old, old + 1
@@ -119,7 +140,7 @@ class Histories:
         return self.pool.take(slice(self.starts[user], self.stops[user]))
 
     def add(self, users: Array, new: Touches) -> None:
-        """Take in interactions in any order. Costs the length of the histories that they touch."""
+        """Take in interactions in any order. Reads the items of the histories that they touch."""
         if not len(users):
             return
         order = np.lexsort((new.weights < 0, new.times, users))
@@ -129,7 +150,7 @@ class Histories:
         lengths = self.stops[users] - self.starts[users] + np.diff(bounds)
         targets = self._reserve(users, np.minimum(lengths, len(self.item_counts)))
         self._places = grown(self._places, len(self.item_counts))
-        work = Touches.blank(lengths.max())
+        work = Touches(*(np.empty(lengths.max(), column.dtype) for column in self.pool))
         _merge(
             self.pool,
             self.starts,
