@@ -62,7 +62,7 @@ class Course:
         sides = (self.item_features, self.dense, self.dense_slots, self.user_features)
         return Lessons(self.item_slots, *sides, self.bounds, items, strengths, targets, corrections, rates)
 
-    def descent(self, threads: int) -> Descent:
+    def descent(self, threads: int, known: tuple[Array, Array] | None = None) -> Descent:
         """For the paper's losses, in which every user and item has an id among its features."""
         recipe, table = self.recipe, self.parameters.table
         entries = np.arange(len(self.items) + 1) * len(self.dense_slots)
@@ -73,7 +73,7 @@ class Course:
             recipe.settings["loss"], recipe.dim, recipe.learning_rate, recipe.settings["l2"] or 0
         )
         columns = (self.events.users, self.events.items, self.events.strengths)
-        return Descent(objective, users, items, *columns, candidates=len(self.items), threads=threads)
+        return Descent(objective, users, items, *columns, len(self.items), known, threads)
 
 
 def ones(slots: Array) -> Sparse:

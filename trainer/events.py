@@ -6,6 +6,7 @@ import numpy as np
 
 from foldin.arrays import Array, spans
 from foldin.histories import Histories
+from foldin.jit import kernel
 from foldin.scoring.kernels import strength
 from foldin.scoring.scorer import HALF_LIVES
 from foldin.scoring.sums import bounds_of
@@ -35,10 +36,21 @@ class Events(NamedTuple):
         return self.users[firsts], np.append(firsts, len(self.users))
 
 
+@kernel
+def _reach_back(weights: Array, starts: Array, stops: Array, longest: int) -> None:
+    """Move each start on to where the last `longest` entries with a weight begin."""
+    for user in range(starts.size):
+        at, wanted = stops[user], longest
+        while at > starts[user] and wanted:
+            at -= 1
+            wanted -= weights[at] != 0
+        starts[user] = at
+
+
 def positions(histories: Histories, users: Array, longest: int = LONGEST) -> tuple[Array, Array]:
     """Where the users' latest weighted interactions are in the pool, and each one's place in `users`."""
-    stops = histories.stops[users]
-    starts = np.maximum(histories.starts[users], stops - longest)
+    starts, stops = histories.starts[users], histories.stops[users]
+    _reach_back(histories.pool.weights, starts, stops, longest)
     found, owners = spans(starts, stops), np.repeat(np.arange(len(users), dtype=np.int32), stops - starts)
     weighed = histories.pool.weights[found] != 0
     return found[weighed], owners[weighed]
@@ -56,11 +68,12 @@ def is_timed(histories: Histories) -> bool:
 
 
 def ages(times: Array) -> Array:
+    """The share of the times that are clearly later, so an import with no timestamps ages as one."""
     if not len(times):
         return np.zeros(0, np.float32)
     sample = np.sort(times[:: len(times) // 100_000 + 1])
     knots = np.unique(sample[np.linspace(0, len(sample) - 1, CLOCK_KNOTS).astype(int)])
-    newer: Array = np.interp(times, knots, 1 - np.searchsorted(sample, knots, "right") / len(sample))
+    newer: Array = np.interp(times, knots, 1 - np.searchsorted(sample, knots + SHORTEST_SPAN) / len(sample))
     return newer.astype(np.float32)
 
 

@@ -108,6 +108,7 @@ def _check(parameters: Parameters, corpus: Corpus) -> None:
     counts = corpus.histories.item_counts
     popular = np.flatnonzero(counts >= max(counts.max(initial=0) // 100, 2))[:1_000]
     own = parameters.values(corpus.items.keys[popular])[:, :-1]
+    own = own[own.any(axis=1)]  # an item whose users have touched nothing else is not trained
     if len(own) >= 20 and (own * inverse_lengths(own)[:, None]).var(axis=0).sum() < 1e-4:
         raise RejectedModel("training collapsed: all items are alike; lower the l2 or learning_rate setting")
 

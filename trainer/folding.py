@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 
 from foldin.arrays import Array
 from foldin.corpus import Corpus
-from foldin.histories import Histories
+from foldin.histories import Histories, Touches
+from foldin.jit import kernel
 from foldin.keytable import MISSING
 from foldin.scoring import Recipe
 from foldin.scoring.kernels import strength
@@ -27,21 +28,44 @@ PASSES = 4
 MATURE = 1_000  # lessons after which a feature waits for the next generation
 MOST_PER_USER = 256  # new events at a time
 CONTEXT = 64  # of a user's latest items, which describe them
+CONTRASTS = 4
 REPLAYED = 64  # events at least, and users in a batch at most
 COUNTED_ITEMS = 100_000  # a larger catalogue's events are counted from a sample
 TRACE = 1e-6  # a rate that keeps a trained feature in the sums
 
 
+@kernel
+def _standing(pool: Touches, starts: Array, stops: Array, items: Array, signs: Array) -> None:
+    """Write the sign that each item has in its history. It is usually among the last entries."""
+    for k in range(items.size):
+        for at in range(stops[k] - 1, starts[k] - 1, -1):
+            if pool.items[at] == items[k]:
+                signs[k] = np.sign(pool.weights[at])
+                break
+
+
 def _new_events(histories: Histories, user_rows: Array, item_rows: Array, weights: Array) -> Events:
-    """Each user's last few pairs, once each. A user who has since been erased teaches nothing."""
-    kept = (np.nan_to_num(weights) != 0) & (histories.stops[user_rows] > histories.starts[user_rows])
+    """Each user's last few pairs, once each, with the sign that their history has. An erased one has none."""
+    kept = np.nan_to_num(weights) != 0
     users, items, weights = user_rows[kept][::-1], item_rows[kept][::-1], weights[kept][::-1]
     _, latest = np.unique(paired(users, items), return_index=True)
     latest = latest[np.lexsort((latest, users[latest]))]
     owners = users[latest]
     latest = latest[np.arange(len(latest)) - np.searchsorted(owners, owners) < MOST_PER_USER]
-    strengths = strength(np.clip(weights[latest], -1e6, 1e6)).astype(np.float32)
-    return Events(users[latest].astype(np.int32), items[latest].astype(np.int32), strengths, 0 * strengths)
+    users, items, signs = (
+        users[latest].astype(np.int32),
+        items[latest].astype(np.int32),
+        np.zeros(len(latest)),
+    )
+    _standing(histories.pool, histories.starts[users], histories.stops[users], items, signs)
+    strengths = strength(signs * np.minimum(np.abs(weights[latest]), 1e6)).astype(np.float32)
+    return Events(users, items, strengths, 0 * strengths).take(np.flatnonzero(signs))
+
+
+def _stored(histories: Histories, users: Array, found: Array) -> Events:
+    strengths = strength(histories.pool.weights[found]).astype(np.float32)
+    events = Events(users.astype(np.int32), histories.pool.items[found], strengths, 0 * strengths)
+    return events.take(np.flatnonzero(strengths))
 
 
 def _replayed(histories: Histories, count: int, random: np.random.Generator) -> Events:
@@ -51,9 +75,17 @@ def _replayed(histories: Histories, count: int, random: np.random.Generator) -> 
     draws = random.random(count if lengths.any() else 0) * lengths.sum()
     chosen = np.searchsorted(np.cumsum(lengths), draws, "right")
     found = histories.stops[users[chosen]] - 1 - random.integers(lengths[chosen])
-    strengths = strength(histories.pool.weights[found]).astype(np.float32)
-    events = Events(users[chosen].astype(np.int32), histories.pool.items[found], strengths, 0 * strengths)
-    return events.take(np.flatnonzero(strengths))
+    return _stored(histories, users[chosen], found)
+
+
+def _contrasts(histories: Histories, new: Events) -> Events:
+    """A few likes of each user who has a new dislike. It is pushed away only beside something wanted."""
+    users = np.unique(new.users[new.strengths < 0])
+    found, owners = positions(histories, users, CONTEXT)
+    liked = histories.pool.weights[found] > 0
+    found, owners = found[liked], owners[liked]
+    latest = np.searchsorted(owners, owners, "right") - np.arange(len(owners)) <= CONTRASTS
+    return _stored(histories, users[owners[latest]], found[latest])
 
 
 def _with_pasts(corpus: Corpus, idf: Array, parameters: Parameters, course: Course) -> Course:
@@ -73,6 +105,14 @@ def _with_pasts(corpus: Corpus, idf: Array, parameters: Parameters, course: Cour
     pasts = ones(slots)._replace(bounds=bounds_of(has_past))
     rates = np.append(course.rates, np.zeros(len(slots), np.float32))
     return replace(course, user_features=joined(course.user_features, pasts), rates=rates)
+
+
+def _known(histories: Histories, course: Course) -> tuple[Array, Array]:
+    """The pairs of the course's users and items that are in the histories, and so are no negatives."""
+    found, users = positions(histories, course.users)
+    items = histories.pool.items[found]
+    among = np.isin(items, course.items)
+    return users[among], np.searchsorted(course.items, items[among])
 
 
 def _softmax(corpus: Corpus, course: Course, random: np.random.Generator) -> softmax.Softmax:
@@ -103,7 +143,7 @@ def fold_in(
     if not len(new.items):
         return np.zeros(0, np.int32)
     replayed = _replayed(corpus.histories, max(REPLAYED, len(new.items) // 8), random)
-    events = Events(*map(np.concatenate, zip(new, replayed, strict=True)))
+    events = Events(*map(np.concatenate, zip(new, replayed, _contrasts(corpus.histories, new), strict=True)))
     # A replayed copy of a new event would let the item predict itself.
     _, order = np.unique(paired(events.users, events.items), return_index=True)
 
@@ -138,7 +178,7 @@ def fold_in(
     engine = (
         _softmax(corpus, _with_pasts(corpus, idf, parameters, course), random)
         if recipe.unit
-        else course.descent(1)
+        else course.descent(1, _known(corpus.histories, course))
     )
     for _ in range(PASSES):
         engine.epoch(int(random.integers(2**32)))

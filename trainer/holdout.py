@@ -10,7 +10,7 @@ from foldin.keytable import MISSING
 from foldin.scoring import Query, Scorer
 from foldin.scoring.lists import Lists
 from foldin.scoring.sums import bounds_of
-from foldin.trainer.events import ages, everyone, with_only
+from foldin.trainer.events import everyone, with_only
 
 LONGEST_SESSION = 4
 # A session is asked for what came next. Over the following weeks, best-sellers would answer any session.
@@ -78,6 +78,16 @@ def _lists(owners: Array, items: Array, asked: Array) -> Lists:
     return Lists(np.searchsorted(owners[kept], np.append(asked, np.iinfo(np.int32).max)), items[kept])
 
 
+def _latest(times: Array, share: float, random: np.random.Generator) -> Array:
+    """A mask of this share of the times. Chance decides among those that tie for the last places."""
+    if not len(times):
+        return np.zeros(0, np.bool_)
+    border = np.quantile(times, 1 - share, method="higher")
+    later, tied = times > border, times == border
+    late: Array = later | tied & (random.random(len(times)) * tied.sum() < share * len(times) - later.sum())
+    return late
+
+
 def hold_out(
     corpus: Corpus,
     timed: bool,
@@ -93,7 +103,7 @@ def hold_out(
     histories = corpus.histories
     found, users = everyone(histories)
     items, liked = histories.pool.items[found], histories.pool.weights[found] > 0
-    late = (ages(histories.pool.times[found]) if timed else random.random(len(found))) < late_share
+    late = _latest(histories.pool.times[found] * timed, late_share, random)
     new = random.random(len(corpus.items)) < new_share
     visiting = (random.random(len(corpus.users)) < visitor_share)[users]
     kept = ~(late | new[items] | visiting)

@@ -45,6 +45,8 @@ def _well_formed(matrix: Matrix) -> Matrix:
         matrix = matrix.tocsr()
     result = type(matrix)((_floats(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
     result.check_format(full_check=True)
+    if (np.diff(result.indptr) < 0).any():  # SciPy skips this test for a matrix with no entries
+        raise ValueError("indptr must be a non-decreasing sequence")
     return sparse.csr_array(result)
 
 

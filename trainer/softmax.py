@@ -105,12 +105,11 @@ class Softmax:
         threads = max(1, min(threads, len(visits) // (3 * rule.users)))
         self._works = [new_work(table, lessons, rule) for _ in range(threads)]
 
-    def epoch(self, seed: int, between: Callable[[], None] = lambda: None) -> float:
-        """One pass, and its mean loss. On one thread, the same seed and table give the same result."""
+    def epoch(self, seed: int, between: Callable[[], None] = lambda: None) -> None:
+        """One pass. On one thread, the same seed and table give the same result."""
         random, threads = np.random.default_rng(seed), len(self._works)
         visits = random.permutation(self.visits)
         rounds = np.array_split(visits, len(visits) // (self.rule.users * BATCHES_PER_CALL * threads) + 1)
-        totals = np.zeros(2)
         with ThreadPoolExecutor(threads) as pool:
             for users in rounds:
                 shares = zip(
@@ -121,6 +120,7 @@ class Softmax:
                 )
                 first, *rest = ((self.table, self.lessons, self.rule, *share) for share in shares)
                 others = [pool.submit(softmax_kernel.run, *arguments) for arguments in rest]
-                totals += np.sum([softmax_kernel.run(*first), *(other.result() for other in others)], axis=0)
+                softmax_kernel.run(*first)
+                for other in others:
+                    other.result()
                 between()
-        return float(totals[0] / max(totals[1], 1e-9))

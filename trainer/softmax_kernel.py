@@ -228,12 +228,11 @@ def _sum_users(table: Array, lessons: Lessons, rule: Rule, work: Work, users: Ar
 
 
 @bare_helper
-def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> tuple[float, float]:
-    """Replace the logits by the loss's gradient. Returns the summed loss and the weight that it is over."""
-    loss = total = 0.0
+def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> None:
+    """Replace the logits by the loss's gradient."""
     for query in range(logits.shape[0]):
         member = query // max(rule.splits, 1)
-        wanted, count, gained = ZERO, 0, 0.0
+        wanted, count = ZERO, 0
         for k in range(work.pick_counts[member]):
             at = work.picks[member, k]
             column = work.columns[lessons.items[at]]
@@ -245,7 +244,6 @@ def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> t
             if lessons.strengths[at] < 0:
                 logits[query, column] += DISLIKE_MARGIN
             wanted, count = wanted + lessons.targets[at], count + 1
-            gained += lessons.targets[at] * logits[query, column]
         partition = ZERO
         for column in range(logits.shape[1]):
             logits[query, column] = _exp(logits[query, column])
@@ -259,9 +257,6 @@ def _differentiate(lessons: Lessons, rule: Rule, work: Work, logits: Array) -> t
             if not work.context[query, k]:
                 at = work.picks[member, k]
                 logits[query, work.columns[lessons.items[at]]] -= share * lessons.targets[at]
-        loss += share * (wanted * np.log(partition) - gained)
-        total += share * wanted
-    return loss, total
 
 
 @bare_helper
@@ -337,12 +332,9 @@ def _update_items(table: Array, lessons: Lessons, rule: Rule, work: Work, count:
 
 
 @kernel
-def run(
-    table: Array, lessons: Lessons, rule: Rule, work: Work, visits: Array, seed: int
-) -> tuple[float, float]:
-    """Learn from these users, a batch at a time. Returns the summed loss and the weight that it is over."""
+def run(table: Array, lessons: Lessons, rule: Rule, work: Work, visits: Array, seed: int) -> None:
+    """Learn from these users, a batch at a time."""
     np.random.seed(seed)
-    loss = total = 0.0
     for start in range(0, visits.size, rule.users):
         users = visits[start : start + rule.users]
         count, queries = _pick(lessons, rule, work, users), users.size * max(rule.splits, 1)
@@ -353,7 +345,7 @@ def run(
         _sum_users(table, lessons, rule, work, users)
         logits = work.logits[: queries * count].reshape(queries, count)
         np.dot(work.queries[:queries], work.vectors[:count].T, logits)
-        added, weight = _differentiate(lessons, rule, work, logits)
+        _differentiate(lessons, rule, work, logits)
         np.dot(logits, work.vectors[:count], work.query_gradients[:queries])
         np.dot(logits.T, work.queries[:queries], work.vector_gradients[:count])
         _update_items(table, lessons, rule, work, count, _update_users(table, lessons, rule, work, users))
@@ -361,5 +353,3 @@ def run(
             np.dot(work.dense[:count].T, work.vector_gradients[:count], work.projection)
             for k, slot in enumerate(lessons.dense_slots):
                 _descend(table, slot, lessons.rates[slot], rule.l2, work.projection, k)
-        loss, total = loss + added, total + weight
-    return loss, total

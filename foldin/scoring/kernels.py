@@ -12,6 +12,7 @@ from foldin.jit import bare_helper, bare_kernel
 from foldin.simd import prefetch
 
 WINDOW = 256  # the most of a history's latest items that describe its user
+LOOK_BACK = 16_384  # entries that are searched for them, since impressions count for nothing
 DISLIKE = 0.5  # a negative interaction's strength beside a positive one's
 SESSION_SHARE = 0.5  # the least that a session weighs beside the user's history
 FEWEST_NEIGHBOURS = 16
@@ -112,7 +113,7 @@ def _gather(
     decay, window = tables.rules[DECAY], min(int(tables.rules[LATEST]), WINDOW)
     count = given = min(session.size, window)
     total = ZERO
-    for at in range(stop - 1, max(start, stop - 4 * window) - 1, -1):
+    for at in range(stop - 1, max(start, stop - LOOK_BACK) - 1, -1):
         if count == given + window:
             break
         if weights[at] != 0:

@@ -108,18 +108,17 @@ def test_warp_weighs_a_pair_by_the_tries_it_took_to_find():
         np.testing.assert_allclose(terms.slopes, expected, atol=1e-4)
 
 
-def test_exactly_the_changed_rows_of_a_shared_table_are_marked():
-    table, touched = new_table(12, DIM), np.zeros(12, np.uint8)
+def test_exactly_the_rows_of_a_shared_table_that_take_part_change():
+    table = new_table(12, DIM)
     described = np.eye(12)
     described[5, 11] = 1
-    users, items = Side(table, None, touched), Side(table, listed(described), touched)
+    users, items = Side(table), Side(table, listed(described))
 
     Descent(
         Objective("bpr", DIM), users, items, np.array([1, 0]), np.array([5, 6]), np.ones(2), np.array([8])
     ).epoch(0)
 
-    assert np.flatnonzero(touched).tolist() == [0, 1, 5, 6, 8, 11]
-    assert np.array_equal(table.any(axis=1), touched)
+    assert np.flatnonzero(table.any(axis=1)).tolist() == [0, 1, 5, 6, 8, 11]
 
 
 def test_what_a_user_knows_is_never_their_negative():
@@ -160,7 +159,6 @@ def test_threads_lose_none_of_their_private_updates(idle_rows):
         ({"weights": np.array([np.nan])}, "NaN"),
         ({"weights": np.ones(2)}, "equally many"),
         ({"users": Side(np.zeros((3, row_width(DIM))))}, "float32"),
-        ({"items": Side(new_table(3, DIM), None, np.zeros(2, np.uint8))}, "one byte for each"),
     ],
 )
 def test_what_would_go_out_of_bounds_is_refused(change, message):

@@ -115,3 +115,14 @@ def test_tune_writes_the_winner_and_keeps_the_rest_of_the_file(run, tmp_path, mo
     assert "Wrote learning_rate=0.1" in run("tune")
     assert tomllib.loads(path.read_text()) == {"learning_rate": 0.1, "type_weights": {"zap": 2}}
     assert path.read_text().startswith("# ours")
+
+
+def test_a_date_that_most_interactions_share_is_not_held_out_whole():
+    items, records = clustered()
+    corpus = corpus_of(
+        items, [record | {"timestamp": DAY * (at >= 2_700)} for at, record in enumerate(records)]
+    )
+
+    kept = len(set_aside(corpus, 100, 0).corpus.histories.pool.items)
+
+    assert kept / len(records) == pytest.approx(0.8 * 0.9 * 0.9, abs=0.08)

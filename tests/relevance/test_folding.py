@@ -124,3 +124,29 @@ def test_a_forgotten_user_leaves_no_row_and_teaches_nothing():
     assert len(shop.learner.take_changes()[0]) == 0
     assert not shop.learner.parameters.values(keys).any()
     assert not shop.scorer.user_own[shop.corpus.user_row("ua0")].any()
+
+
+def test_a_like_that_arrives_after_a_later_dislike_is_learned_as_the_dislike_that_stands():
+    shop = Trained()
+    row = shop.corpus.item_row("a1")
+
+    def score():
+        return shop.scorer.for_user(shop.corpus, shop.corpus.user_row("ua19")).scan()[row]
+
+    liked = score()
+    shop.learn(likes(FANS_OF_A[:15], ["a1"], weight=-1), seed=1)
+    disliked = score()
+    shop.learn(likes(FANS_OF_A[:15], ["a1"], timestamp=1.5e9), seed=2)
+
+    assert liked > disliked > score()
+
+
+def test_impressions_do_not_push_a_users_clicks_out_of_what_describes_them():
+    shop, banners = Trained(), [f"banner{k}" for k in range(1_100)]
+    shop.learn(likes(FANS_OF_A, banners, weight=0), seed=1)
+    shop.put({"id": "x0"})
+
+    shop.learn(likes(FANS_OF_A[:15], ["x0"]), seed=2)
+
+    assert count("a", shop.like("x0")) == 10
+    assert count("a", shop.for_user("ua19")) >= 9

@@ -8,6 +8,7 @@ from foldin.errors import RejectedModel
 from foldin.features import Encoder
 from foldin.keys import USERS
 from foldin.model_settings import ModelSettings
+from foldin.trainer.events import ages
 from foldin.trainer.learner import Learner
 from tests.relevance.shops import DAY, Trained, clustered, copied, corpus_of, count, likes
 from tests.shop import shop_interactions, shop_items
@@ -200,3 +201,15 @@ def test_a_number_that_is_mostly_zero_keeps_zero_apart():
 
     assert flags.bucket("x", 0) != flags.bucket("x", 1)
     assert discounts.bucket("x", 0) != discounts.bucket("x", 1)
+
+
+def test_guests_who_each_bought_one_item_are_not_taken_for_a_collapse():
+    shop = Trained([], [{"user_id": f"guest{k}", "item_id": f"i{k % 30}"} for k in range(90)])
+
+    assert shop.scorer.popularity.tolist() == [3] * 30
+
+
+def test_an_import_without_timestamps_ages_as_one_once_live_events_follow():
+    times = np.append(1e9 + np.arange(900) * 1e-6, 1e9 + DAY * np.arange(1, 101))
+
+    assert ages(times)[:900] == pytest.approx(0.1)

@@ -86,8 +86,6 @@ def _move(side: Rows, feature: Any, pull: Any, step: Step, shape: Shape) -> None
         values[end + BIAS] *= max(ONE - bias_rate * step.l2, ZERO)
     store(values, blend(ONE, load(shape, values), rate * pull, step.direction))
     values[end + BIAS] += bias_rate * bias_pull
-    if side.touched.size:
-        side.touched[feature] = 1
 
 
 @helper

@@ -30,7 +30,6 @@ class Rows(NamedTuple):
     stops: Array
     indices: Array
     weights: Array
-    touched: Array
     addresses: Array  # where this thread keeps each feature's row; empty: all in the table
 
 
@@ -52,7 +51,6 @@ class Share:
             plain(stops, np.int64),
             plain(indices, np.int32),
             plain(weights, np.float32),
-            plain(None, np.uint8) if side.touched is None else side.touched.view(np.uint8),
             addresses[:0] if whole else addresses,
         )
 

@@ -26,19 +26,16 @@ class Features(NamedTuple):
 
 
 class Side(NamedTuple):
-    """Users or items. The two sides may share a table and a mask."""
+    """Users or items. The two sides may share a table."""
 
     table: Array
     features: Features | None = None  # None: each row is its own only feature
-    touched: Array | None = None  # a byte for each feature, set when its row changes
 
     def check(self, noun: str, dim: int, *rows: Array) -> None:
         """Kernels check nothing, so refuse what would send them out of bounds."""
         table, width = self.table, row_width(dim)
         if table.dtype != np.float32 or table.shape[1:] != (width,) or not table.flags.carray:
             raise ValueError(f"the {noun} table must be writable, C-contiguous float32 with {width} columns")
-        if self.touched is not None and (self.touched.itemsize != 1 or len(self.touched) < len(table)):
-            raise ValueError(f"the {noun} mask needs one byte for each of the table's {len(table)} rows")
         count = len(table if self.features is None else self.features.starts)
         for some in rows:
             if len(some) and not 0 <= some.min() <= some.max() < count:
