@@ -109,10 +109,10 @@ def _answers(data: Path) -> tuple[Any, Any, Any, sparse.csr_matrix, list[str]]:
         return (*answers, tags, file["labels"].tolist())
 
 
-def crossvalidated(data: Path, until: str = "2014-09-14") -> Dataset:
-    """Who answered which question. The default date comes closest to the paper's dump."""
+def crossvalidated(data: Path) -> Dataset:
+    """Who answered which question. The cut comes closest to the paper's dump."""
     users, questions, times, tags, names = _answers(data)
-    early = times < np.datetime64(until, "s").astype(np.int64)
+    early = times < np.datetime64("2014-09-14", "s").astype(np.int64)
     distinct, user_rows = _rows(users[early])
     asked = questions[early].max() + 1  # questions are numbered in the order they were asked
     return Dataset(pairs(user_rows, questions[early], (len(distinct), asked)), tags[:asked], names)

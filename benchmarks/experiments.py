@@ -13,7 +13,7 @@ from benchmarks import baselines, datasets
 from benchmarks.datasets import Dataset, with_ids
 from benchmarks.splits import against_unseen, cold_split, warm_split
 from foldin.arrays import Array
-from foldin.trainer import Model
+from foldin.trainer import Model, metrics
 from foldin.trainer.matrices import Matrix, entry_rows
 from foldin.trainer.stopping import Pairs, mean_auc
 
@@ -101,11 +101,8 @@ def _rank_unseen(model: Model, train: Matrix, test: Matrix, *features: Matrix) -
         unseen = train[user].toarray()[0] == 0
         scores, wanted = (items @ users[user] + biases)[unseen], test[user].toarray()[0][unseen] > 0
         if wanted.any():
-            others = np.sort(scores[~wanted])
-            wins = others.searchsorted(scores[wanted], "left") + others.searchsorted(scores[wanted], "right")
-            measures.append(
-                (wins.mean() / (2 * len(others)), wanted[np.argpartition(-scores, 10)[:10]].mean())
-            )
+            precision = wanted[np.argpartition(-scores, 10)[:10]].mean()
+            measures.append((metrics.auc(scores[wanted], scores[~wanted]), precision))
     auc, precision = np.mean(measures, axis=0)
     return float(auc), float(precision)
 

@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import report
 from benchmarks.datasets import with_ids
+from benchmarks.shops import feature_matrix
 from benchmarks.snapshots import Shop, complete_journey, generated_shop, trained_snapshot
 from foldin.batch import exports
-from foldin.corpus import Corpus
 from foldin.index import top_n
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
@@ -55,16 +55,6 @@ def lightfm_rate(
     return rate(LOOPED_USERS, predict_loop)
 
 
-def item_features(corpus: Corpus) -> sparse.csr_matrix:
-    """The features that foldin's score uses, ids included."""
-    held = corpus.item_features
-    positions, bounds = (
-        held.positions(np.arange(len(held))),
-        np.append(0, np.cumsum(held.stops - held.starts)),
-    )
-    return with_ids(sparse.csr_matrix((held.weights[positions], held.indices[positions], bounds)))
-
-
 def some_neighbours(snapshot: Snapshot, threads: int) -> None:
     batches, done = exports.similar(snapshot, N, threads=threads), 0
     while done < ITEMS * N:
@@ -93,7 +83,7 @@ def compare(name: str, shop: Shop, threads: int, snapshot: Snapshot) -> dict[str
     )
     whole = rate(USERS, lambda: list(exports.recommendations(snapshot, [ids], N, threads=threads)))
     hybrid, plain = (
-        lightfm_rate(seen, given, scorer.dim, threads) for given in (item_features(corpus), None)
+        lightfm_rate(seen, given, scorer.dim, threads) for given in (with_ids(feature_matrix(corpus)), None)
     )
     return {
         "data": name,

@@ -3,29 +3,20 @@
 python -m benchmarks.fit_time --data DIR
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 from lightfm import LightFM
-from scipy import sparse
 
 from benchmarks.datasets import pairs, with_ids
-from benchmarks.report import Row, options, publish
-from benchmarks.shops import SHOPS
+from benchmarks.report import Row, options, publish, timed
+from benchmarks.shops import SHOPS, feature_matrix
 from foldin.corpus import Corpus
 from foldin.model_settings import ModelSettings
 from foldin.trainer.events import read_events
 from foldin.trainer.learner import Learner, warm_up
 
 EPOCHS, DIM = 30, 64
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def train(corpus: Corpus, threads: int) -> None:
@@ -35,15 +26,9 @@ def train(corpus: Corpus, threads: int) -> None:
 
 def peer_fit(corpus: Corpus, threads: int) -> Callable[[], object]:
     """LightFM gets ids, and those of foldin's features that two or more items share."""
-    events, records = read_events(corpus.histories, timed=False), corpus.item_features
+    events = read_events(corpus.histories, timed=False)
     likes = pairs(events.users, events.items, (len(corpus.users), len(corpus.items)))
-    rows = np.arange(len(records))
-    tags = pairs(
-        np.repeat(rows, records.stops - records.starts),
-        records.indices[records.positions(rows)],
-        (len(rows), len(corpus.features)),
-    )
-    features = with_ids(sparse.csr_matrix(tags[:, corpus.feature_counts > 1]))
+    features = with_ids(feature_matrix(corpus)[:, corpus.feature_counts > 1].sign())
     model = LightFM(DIM, loss="warp", random_state=0)
     return partial(model.fit, likes.tocoo(), item_features=features, epochs=EPOCHS, num_threads=threads)
 
@@ -57,7 +42,7 @@ def main() -> None:
     for name, load in SHOPS.items():
         corpus = load(arguments.data).corpus()
         for threads in arguments.threads:
-            ours, theirs = seconds(partial(train, corpus, threads)), seconds(peer_fit(corpus, threads))
+            ours, theirs = timed(partial(train, corpus, threads)), timed(peer_fit(corpus, threads))
             rows.append(
                 {
                     "data": name,

@@ -1,10 +1,11 @@
-"""What every benchmark shares: its options, Markdown tables, JSON results and plots."""
+"""What every benchmark shares: its options, a timer, Markdown tables, JSON results and plots."""
 
 import argparse
 import json
 import os
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,12 @@ def options(description: str | None, *, data: bool = True) -> argparse.ArgumentP
         parser.add_argument("--data", type=Path, required=True, help="folder that holds the data sets")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="folder for results")
     return parser
+
+
+def timed(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def _cell(value: Any) -> str:

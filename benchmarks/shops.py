@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from benchmarks.datasets import LIKED_FROM, online_retail
 from foldin.changes import NewInteractions, PutItems, factorised
@@ -31,6 +32,17 @@ class Shop(NamedTuple):
             NewInteractions(users, *items, *untyped, np.ones(count, np.float32), times.astype(float))
         )
         return corpus
+
+
+def feature_matrix(corpus: Corpus) -> sparse.csr_matrix:
+    """Items by the features that foldin made of their records, for a peer."""
+    held = corpus.item_features
+    positions, bounds = (
+        held.positions(np.arange(len(held))),
+        np.append(0, np.cumsum(held.stops - held.starts)),
+    )
+    shape = len(held), len(corpus.features)
+    return sparse.csr_matrix((held.weights[positions], held.indices[positions], bounds), shape)
 
 
 def movielens(data: Path) -> Shop:

@@ -6,7 +6,6 @@ A peer trains for `--epochs`. foldin trains for as many, or for more if it needs
 
 import itertools
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -50,16 +49,10 @@ class Result:
     epochs: int
 
 
-def timed(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def fit_lightfm(case: Case, epochs: int) -> Result:
     model = LightFM(case.dim, loss=case.loss, learning_rate=LEARNING_RATE, random_state=0)
     fit = partial(model.fit, case.interactions.tocoo(), item_features=case.features, num_threads=case.threads)
-    seconds = timed(partial(fit, epochs=epochs))
+    seconds = report.timed(partial(fit, epochs=epochs))
     biases, items = model.get_item_representations(case.features)
     return Result(seconds, case.auc(model.user_embeddings, items, biases), epochs)
 
@@ -68,7 +61,7 @@ def fit_implicit(case: Case, epochs: int) -> Result:
     model = BayesianPersonalizedRanking(
         case.dim, LEARNING_RATE, iterations=epochs, num_threads=case.threads, random_state=0
     )
-    seconds = timed(partial(model.fit, case.interactions, show_progress=False))
+    seconds = report.timed(partial(model.fit, case.interactions, show_progress=False))
     return Result(seconds, case.auc(model.user_factors, model.item_factors, 0), epochs)
 
 
@@ -83,7 +76,7 @@ def fit_foldin(case: Case, peer: Result) -> Result:
     while auc() < peer.auc - TOLERANCE and model.epochs_trained < 3 * peer.epochs:
         model.fit_partial(case.interactions, case.features)
     epochs = model.epochs_trained
-    return Result(timed(partial(fit, epochs=epochs)), auc(), epochs)
+    return Result(report.timed(partial(fit, epochs=epochs)), auc(), epochs)
 
 
 def compare(case: Case, fit_peer: Callable[[Case, int], Result], epochs: int) -> dict[str, Any]:
