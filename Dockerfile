@@ -20,6 +20,7 @@ ENV PATH=/opt/foldin/bin:$PATH PYTHONUNBUFFERED=1
 ENV FOLDIN_DATA_DIR=/var/lib/foldin/data NUMBA_CACHE_DIR=/var/lib/foldin/kernels
 
 USER 10001
+VOLUME /var/lib/foldin
 WORKDIR /var/lib/foldin
 EXPOSE 8000
 ENTRYPOINT ["foldin"]

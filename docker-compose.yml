@@ -96,6 +96,7 @@ configs:
         access_log off;
         # foldin has its own limits, and answers with the reason.
         client_max_body_size 0;
+        large_client_header_buffers 4 128k;
         location / {
           proxy_pass http://api;
           proxy_http_version 1.1;

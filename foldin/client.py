@@ -84,6 +84,8 @@ class RequestFailed(FoldinError):
 def _plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
+    if hasattr(value, "dtype") and value.dtype.kind == "M":  # in nanoseconds, `tolist` would give an integer
+        value = value.astype("datetime64[us]")
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers
         return value.tolist()
     if isinstance(value, Mapping):
@@ -136,11 +138,13 @@ class Client:
     def __init__(
         self, url: str = "http://127.0.0.1:8000", key: str | None = None, *, retries: int = 5, **options: Any
     ) -> None:
+        if httpx.URL(url).scheme not in ("http", "https"):
+            raise ValueError("the URL must start with http:// or https://")
         options.setdefault("timeout", 60)
         options.setdefault("trust_env", httpx.URL(url).host not in LOOPBACK)  # no proxy for loopback
         self._http = httpx.Client(base_url=url, **options)
         if key:
-            self._http.headers["Authorization"] = f"Bearer {key}"
+            self._http.headers["Authorization"] = f"Bearer {key.strip()}"
         self._retries = retries
 
     def __enter__(self) -> Self:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from zlib import crc32
 
-from filelock import FileLock
 from sqlalchemy import Connection, Engine
 
 from foldin import packing
 from foldin.changes import Entry, Position
 from foldin.errors import FoldinError, Unavailable
+from foldin.locks import exclusively
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log, snapshots
 
@@ -39,7 +39,7 @@ def open_published(conn: Connection, folder: Path) -> Snapshot:
     path = folder / f"{manifest.id}.snapshot"
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
+        with exclusively(folder / "lock"):
             for older in set(folder.glob("*.snapshot")) - {path}:
                 older.unlink()  # a process that maps it keeps its pages
             _fetch(conn, manifest, path)

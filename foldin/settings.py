@@ -1,6 +1,5 @@
 """Settings, from flags, then `FOLDIN_*` variables, then `foldin.toml` in the working folder."""
 
-import hashlib
 import math
 import os
 import tomllib
@@ -78,9 +77,7 @@ class Settings(BaseSettings, ModelSettings):
 
     @property
     def snapshot_dir(self) -> Path:
-        """One folder a database, because a host keeps only that database's latest snapshot."""
-        database = hashlib.sha256((self.database_url or "").encode()).hexdigest()[:12]
-        return self.data_dir / "snapshots" / database
+        return self.data_dir / "snapshots"
 
 
 def load_settings(**flags: Any) -> Settings:

@@ -12,6 +12,7 @@ from uuid import uuid4
 
 import numpy as np
 from distributed import Client, KilledWorker
+from distributed.client import ClosedClientError
 
 from foldin import packing
 from foldin.arrays import Array
@@ -86,7 +87,7 @@ def _run(
             yield _result(client, running.popleft())
     except KilledWorker as error:
         raise Unavailable("one task's Dask workers died again and again; give them more memory") from error
-    except CancelledError as error:
+    except (CancelledError, ClosedClientError, OSError) as error:
         raise Unavailable("lost the Dask scheduler; run the command again once it is back") from error
     finally:
         holders.clear()

@@ -38,7 +38,6 @@ class Job:
     filter: str  # JSON
     threads: int
     exclude_seen: bool = True
-    seen_types: list[str] | None = None  # in place of `exclude_seen`
 
     def allowed(self) -> Array:
         condition = Parser().parse(orjson.loads(self.filter))
@@ -61,8 +60,7 @@ def _neighbours(job: Job, items: Array) -> Tops:
 
 def _favourites(job: Job, users: Array) -> Tops:
     corpus, scorer = job.snapshot.corpus, job.snapshot.scorer
-    exclude_seen = job.exclude_seen if job.seen_types is None else job.seen_types
-    return tops_for_users(corpus, scorer, users, job.n, job.allowed(), job.threads, exclude_seen)
+    return tops_for_users(corpus, scorer, users, job.n, job.allowed(), job.threads, job.exclude_seen)
 
 
 def _long_form(corpus: Corpus, subject: str, result: str, ids: list[str], tops: Tops) -> Columns:
@@ -132,7 +130,7 @@ def recommendations(
     user_id_batches: Iterable[list[str]],
     n: int = 10,
     filter: dict[str, Any] | None = None,
-    exclude_seen: bool | list[str] = True,
+    exclude_seen: bool = True,
     scheduler: str | None = None,
     threads: int = 1,
     progress: Progress = quiet,
@@ -142,10 +140,7 @@ def recommendations(
     Users who are newer than the snapshot are left out.
     """
     corpus, job = snapshot.corpus, _job(snapshot, n, filter, threads)
-    if isinstance(exclude_seen, bool):
-        job.exclude_seen = exclude_seen
-    else:
-        job.seen_types = exclude_seen
+    job.exclude_seen = exclude_seen
 
     def known(ids: list[str]) -> tuple[list[str], Array]:
         rows = corpus.users.find(USERS.keys(ids))

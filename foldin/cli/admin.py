@@ -1,7 +1,7 @@
 """Commands that look after a database and its model."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -94,7 +94,7 @@ def rollback(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None
     _ask_trainer(request_rollback, "go back one model", database_url=database_url, data_dir=data_dir)
 
 
-def _ask_trainer(request: "Callable[[Connection], None]", task: str, **flags: object) -> None:
+def _ask_trainer(request: "Callable[[Connection], None]", task: str, **flags: Any) -> None:
     from foldin.store import transaction
     from foldin.store.training import read_training
 

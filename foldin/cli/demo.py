@@ -51,7 +51,7 @@ def _claim(engine: Engine) -> bool:
     with transaction(engine) as conn:
         if (loaded := get_note(conn, NOTE)) is None:
             if any(log.head(conn)[1]):
-                raise Conflict("this database already holds data; give the demo an empty --data-dir")
+                raise Conflict("this database already holds data; give the demo an empty database or folder")
             put_note(conn, NOTE, False)
     return bool(loaded)
 

@@ -69,12 +69,12 @@ def evaluate(
             report = evaluation.evaluate(
                 corpus, model, n=n, questions=questions, threads=threads, progress=progress, mapper=run
             )
+        if as_json:
+            print(json.dumps(report, indent=2))
+        else:
+            _print_evaluation(report)
         with transaction(engine) as conn:
             notes.put_note(conn, notes.EVALUATION, report)
-    if as_json:
-        print(json.dumps(report, indent=2))
-    else:
-        _print_evaluation(report)
 
 
 def _write_settings(path: Path, changes: dict[str, Any]) -> None:
@@ -145,12 +145,17 @@ def tune(
             read_corpus(engine, progress), settings.model, questions=questions, progress=progress, mapper=run
         )
     written = Path(SETTINGS_FILE) if report["changes"] and not dry_run else None
-    if written is not None:
-        _write_settings(written, report["changes"])
-    if as_json:
-        print(json.dumps(report, indent=2))
-    else:
-        _print_tuning(report, written)
+    try:
+        if written is not None:
+            _write_settings(written, report["changes"])
+    except OSError:
+        written = None
+        raise
+    finally:  # a folder that cannot be written to must not cost the result
+        if as_json:
+            print(json.dumps(report, indent=2))
+        else:
+            _print_tuning(report, written)
     for variable in (f"FOLDIN_{name.upper()}" for name in report["changes"]):
         if os.environ.get(variable):
             typer.echo(f"{variable} is set, and overrides {SETTINGS_FILE}.", err=True)

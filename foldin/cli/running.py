@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from foldin.cli.common import DatabaseUrl, DataDir, open_database
+from foldin.cli.common import DatabaseUrl, DataDir, collect_rarely, open_database
 from foldin.cli.progress import progress_bars
 
 # On a machine that they share, requests come before training.
@@ -107,11 +107,15 @@ def train(
       foldin train --database-url postgresql://foldin@db/shop
       foldin train --once --from-scratch
     """
+    from threadpoolctl import threadpool_limits
+
     from foldin.logs import configure_logging
     from foldin.trainer.loop import run_trainer
 
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         configure_logging(settings)
+        collect_rarely()
+        threadpool_limits(1)  # BLAS's threads spin after each online step, on cores that requests need
         if not once:
             os.nice(TRAINER_NICENESS)  # before any thread starts, since Linux keeps it by thread
         stop = threading.Event()

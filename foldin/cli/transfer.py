@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from foldin.cli.common import AsJson, DatabaseUrl, DataDir, open_database, print_report
+from foldin.cli.common import AsJson, DatabaseUrl, DataDir, collect_rarely, open_database, print_report
 from foldin.cli.progress import progress_bars
 from foldin.errors import InvalidInput
 
@@ -161,6 +161,7 @@ def import_files(
     for path in paths:
         path.stat()  # a missing file is reported before Postgres starts
     _unwind_when_terminated()
+    collect_rarely()
     sys.setswitchinterval(0.0005)  # a thread that holds the change log's lock must not wait long for Python's
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         try:
@@ -232,7 +233,7 @@ def export_file(
     if include_seen and kind != "recommendations":
         raise InvalidInput("--include-seen is for recommendations")
     _unwind_when_terminated()
-    database = open_database(database_url=database_url, data_dir=data_dir)
+    database = open_database(database_url=database_url, data_dir=data_dir, create=False)
     with database as (settings, engine), progress_bars() as progress:
         if kind == "items" or kind == "users" or kind == "interactions":
             rows = exporting.export_records(engine, kind, file, format, progress)
@@ -245,15 +246,15 @@ def export_file(
                 print("Note: no model is trained yet; run `foldin train --once` first.", file=sys.stderr)
             shared: dict[str, Any] = {"n": 10 if n is None else n, "filter": rule, "scheduler": scheduler}
             shared |= {"threads": settings.threads, "progress": progress}
-            with consistent_view(engine) as conn:
-                if kind == "recommendations":
-                    ids = users.read_user_ids(conn)
-                    batches = exports.recommendations(snapshot, ids, exclude_seen=not include_seen, **shared)
-                elif kind == "similar":
-                    batches = exports.similar(snapshot, **shared)
-                else:
-                    batches = exports.embeddings(snapshot, progress)
-                rows = exporting.export_columns(batches, file, format)
+            if kind == "recommendations":
+                with consistent_view(engine) as conn:  # not kept open while ranking, which may take hours
+                    ids = list(users.read_user_ids(conn))
+                batches = exports.recommendations(snapshot, ids, exclude_seen=not include_seen, **shared)
+            elif kind == "similar":
+                batches = exports.similar(snapshot, **shared)
+            else:
+                batches = exports.embeddings(snapshot, progress)
+            rows = exporting.export_columns(batches, file, format)
     if as_json and str(file) != "-":
         print_report({"file": str(file), "rows": rows}, True)
     elif str(file) != "-":

@@ -16,9 +16,9 @@ from urllib.parse import quote
 
 import psutil
 
-from foldin.errors import FoldinError
+from foldin.errors import FoldinError, Unavailable
+from foldin.locks import exclusively, try_lock
 from foldin.postgres.binaries import find_binaries, run_as
-from foldin.postgres.locks import exclusively, try_lock
 
 # Postgres refuses to run as root. No account has this id, so no other process can reach the server's.
 SERVER_USER = 65533
@@ -76,6 +76,7 @@ class Cluster:
         with exclusively(self.folder / "control.lock"):
             if not self.files.exists():
                 self._create()
+            patience = time.monotonic() + STOP_SECONDS
             while not (self.postmaster() and self._pid_file()[7:] == ["ready"]):
                 # Every server process inherits this lock, so it is free only when all have ended.
                 with (self.folder / "server.lock").open("ab") as lock:
@@ -83,6 +84,10 @@ class Cluster:
                 while server and server.poll() is None and self._pid_file()[7:] != ["ready"]:
                     time.sleep(POLL_SECONDS)
                 if not server:
+                    if time.monotonic() > patience and not self.postmaster():
+                        raise Unavailable(
+                            f"a process of an earlier Postgres still holds {self.files}; end it"
+                        )
                     time.sleep(POLL_SECONDS)
                 elif server.returncode not in (None, -signal.SIGKILL):
                     cause = "\n".join(self.log.read_text(errors="replace").splitlines()[-4:])

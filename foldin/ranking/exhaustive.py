@@ -1,6 +1,5 @@
 """Exact top items for many users or items at once, by blocked matrix products."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +56,7 @@ def tops_for_users(
     n: int,
     allowed: Array,
     threads: int,
-    exclude_seen: bool | Sequence[str] = True,
+    exclude_seen: bool = True,
 ) -> Tops:
     starts, stops = corpus.histories.starts[users], corpus.histories.stops[users]
     pool, positions = corpus.histories.pool, spans(starts, stops)

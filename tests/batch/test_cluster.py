@@ -73,7 +73,7 @@ def test_only_a_few_tasks_are_in_flight(scheduler):
 
 
 def test_exports_on_a_cluster_equal_local_ones(scheduler, snapshot, user_ids):
-    rules = {"filter": {"stock": {"$ne": 1}}, "exclude_seen": ["purchase"]}
+    rules = {"filter": {"stock": {"$ne": 1}}, "exclude_seen": False}
 
     assert table(exports.similar(snapshot, scheduler=scheduler)).equals(table(exports.similar(snapshot)))
     assert table(exports.recommendations(snapshot, user_ids, scheduler=scheduler, **rules)).equals(
@@ -105,6 +105,17 @@ def test_a_cluster_with_no_worker_is_named(monkeypatch):
         mapper(local.scheduler_address),
     ):
         pass
+
+
+def test_a_scheduler_that_goes_away_during_a_job_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    with loopback_cluster(1) as local, mapper(local.scheduler_address) as run:
+        results = run(look_up, Numbers(np.arange(1_000)), range(1_000))
+        next(results)
+        local.close()
+
+        with pytest.raises(Unavailable, match="lost the Dask scheduler"):
+            list(results)
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):

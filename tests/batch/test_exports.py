@@ -18,9 +18,7 @@ def assert_served(rows, column, ranking):
     assert set(rows["source"]) == {ranking["source"]}
 
 
-@pytest.mark.parametrize(
-    "rules", [{}, {"filter": {"stock": {"$gt": 0}}}, {"exclude_seen": False}, {"exclude_seen": ["purchase"]}]
-)
+@pytest.mark.parametrize("rules", [{}, {"filter": {"stock": {"$gt": 0}}}, {"exclude_seen": False}])
 def test_exported_recommendations_are_those_that_the_service_gives(snapshot, user_ids, rules, monkeypatch):
     monkeypatch.setattr(exports, "QUERIES_PER_TASK", 32)
 

@@ -102,3 +102,25 @@ def test_the_demo_leaves_a_database_with_other_data_alone(foldin, engine, databa
     code, printed = foldin("demo", "--port", free_port(), "--database-url", database_url)
     assert code == 2
     assert "already holds data" in printed
+
+
+def test_an_export_from_a_mistyped_folder_leaves_the_last_backup_alone(foldin, tmp_path):
+    (backup := tmp_path / "backup.csv").write_text("precious")
+
+    code, printed = foldin("export", "interactions", backup, "--data-dir", tmp_path / "shpo")
+
+    assert (code, backup.read_text()) == (2, "precious")
+    assert "holds no database" in printed
+
+
+def test_a_url_in_a_variable_does_not_silently_replace_the_folder_in_a_flag(
+    foldin, tmp_path, monkeypatch, database_url
+):
+    monkeypatch.setenv("FOLDIN_DATABASE_URL", database_url)
+    assert "not one in --data-dir" in foldin("migrate", "--data-dir", tmp_path)[1]
+
+    (tmp_path / "postgres" / "cluster").mkdir(parents=True)
+    code, printed = foldin("migrate", "--data-dir", tmp_path)
+
+    assert code == 2
+    assert "names another" in printed

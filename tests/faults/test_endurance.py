@@ -98,7 +98,7 @@ def test_a_soak_shows_no_growth_beyond_the_events_themselves(machine):
                         server.memory_info().rss,
                         trainer.memory_info().rss,
                         conn.execute(ALL_BUT_EVENTS).fetchone()[0],
-                        sum(path.stat().st_size for path in machine.data_dir.glob("snapshots/*/*")),
+                        sum(path.stat().st_size for path in machine.data_dir.glob("snapshots/*")),
                     )
                 )
             time.sleep(max(started + second + 1 - time.monotonic(), 0))

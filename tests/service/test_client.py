@@ -123,3 +123,16 @@ def test_a_service_that_is_not_there_is_named():
         client.model()
 
     assert failure.value.status is None
+
+
+def test_a_key_may_end_in_a_newline_and_a_time_be_in_nanoseconds(shared):
+    with Client(shared.url, key="from-a-file\n") as client:
+        moment = np.datetime64("2024-03-01T10:00:00", "ns")
+        client.add_interactions({"user_id": "punctual", "item_id": "i", "timestamp": moment})
+
+        assert [event["timestamp"] for event in client.history("punctual")] == ["2024-03-01T10:00:00Z"]
+
+
+def test_a_url_without_a_scheme_is_refused_at_once():
+    with pytest.raises(ValueError, match="must start with http"):
+        Client("localhost:8000")
