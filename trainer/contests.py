@@ -41,7 +41,7 @@ class Field:
         threads: int,
     ) -> None:
         queries, seen = questions.queries(scorer, corpus), questions.seen(corpus)
-        vectors, excluded = np.array([query.dense for query in queries]), (seen.bounds, seen.items)
+        vectors, excluded = np.array([query.vector for query in queries]), (seen.bounds, seen.items)
         rivals = np.full((len(queries), HEAD + RANDOM + WANTED), MISSING, np.int32)
         untouched = allowed & (corpus.histories.item_counts == 0)
         for first, count, mask in ((0, BEST, allowed), (BEST, UNTOUCHED, untouched)):

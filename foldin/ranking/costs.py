@@ -18,6 +18,7 @@ PLACE_COST = 8e-6  # of each place down to the end of the page
 TOUCH_COST = 10e-9
 CHARACTER_COST = 0.1e-6
 SEARCH_COST = 100e-6
+LISTED_COST = 1e-6  # of each row in a plain shortlist; behind a rule it is about four times that
 
 
 def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
@@ -35,10 +36,12 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
         cost += selection_cost(catalogue, condition)[0] + SEARCH_COST + ROW_COST * items
     for name in query.max_per or ():
         cost += column_cost(catalogue, name) + SEARCH_COST
+    shortlists = snapshot.indexes.dot if isinstance(query, RecommendQuery) else snapshot.indexes.cosine
     if query.candidates is not None:
         cost, scored = cost + ID_COST * len(query.candidates), len(query.candidates)
-    elif snapshot.indexes.dot is not None and not query.exact and 2 ** len(rules.boosts) <= MOST_BANDS:
-        scored = NARROW
+    elif shortlists and not query.exact and 2 ** len(rules.boosts) <= MOST_BANDS:
+        searches = 1 + 4 * (bool(query.filter) + len(rules.boosts) + len(query.max_per or ()))
+        cost, scored = cost + LISTED_COST * shortlists.width * searches, NARROW
     cost += (items if scored is None else scored) * dimension * COORDINATE_COST
     record = query.item if isinstance(query, SimilarQuery) else query.user
     if record:

@@ -46,15 +46,14 @@ class ItemIndexes:
         items, points = _sampled(rows), item_points(corpus, scorer, np.arange(len(corpus.items)))
         cosine = Shortlists(build(points, "cosine", queries=points[items]))
         del points
-        cosine.tune(list(trials(items, eligible, of_users=False)), eligible)
+        cosine.tune_for_items(list(trials(items, eligible, of_users=False)), eligible)
 
         progress(STAGE, 1, 2)
         users = _sampled(np.flatnonzero(corpus.histories.stops > corpus.histories.starts))
         asked = [query.vector for row in users.tolist() if (query := scorer.for_user(corpus, row))]
         vectors = np.array(asked) if asked else None
         dot = Shortlists(build(scorer.vectors, "dot", biases=scorer.biases, queries=vectors))
-        # At full effort: carts and sessions search it too, and the trials have none.
-        dot.plain_width = dot.width = dot.least_width(trials(users, eligible, of_users=True), eligible)
+        dot.tune_for_users(list(trials(users, eligible, of_users=True)), eligible)
         if (cold := RowSet(eligible.mask & (corpus.histories.item_counts == 0))).count > NARROW:
             dot.cold_width = dot.least_width(trials(users[::4], cold, of_users=True), cold)
         progress(STAGE, 2, 2)

@@ -1,7 +1,7 @@
 """The items worth scoring for a query. An index knows only part of a score, so it lists extra."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,9 @@ TUNED_DEPTH = 10
 TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820, 1_230, 1_845)
 LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # and how much longer a list each pays for
+STRETCHES = (1.0, 1.4, 0.7)
+# The far end of a wider list seldom holds a winner, so it is searched with less and less effort.
+FULL_EFFORT_WIDTH = 128
 DISTANT_EXTRA = 96  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
 MOST_FAVOURED = 256
@@ -24,10 +27,6 @@ SCORES_PER_LISTED_ROW = 8  # likewise, for a long list
 ROWS_READ_PER_SCORE = 20  # by the index, in the time that it takes to score one
 
 Trial = tuple[Query, Array, Array]  # a query, its banned rows and its true best
-
-
-def _length(width: int, depth: int) -> int:
-    return max(2 * depth, int(width * (depth / TUNED_DEPTH) ** GROWTH))
 
 
 @dataclass
@@ -41,28 +40,38 @@ class Shortlists:
     # For the first tier with no filter, which most requests are: a shallower search with a longer list.
     plain_width: int = WIDTHS[0]
     plain_effort: float = 1.0
+    # Of a user's vector, for the terms that the index lacks: above 1 if they side with it against the bias.
+    stretch: float = 1.0
 
     def rows(self, query: Query, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
         """Distinct rows of the band for a tier of this depth; None where scoring them all is quicker."""
         if depth == TUNED_DEPTH and not filtered:
-            return self._listed(query, self.plain_width, band, banned, self.plain_effort)
+            return self._listed(query, self.plain_width, band, banned, effort=self.plain_effort)
         for_user, session = query.parts.content_share is None, query.parts.session
         # A filter that an item passes itself is likely to pass its close neighbours too.
         close = not filtered or for_user or (len(session) and band.mask[session[0]])
         width = self.width if close and depth == TUNED_DEPTH else self.width + DISTANT_EXTRA
-        rows = self._listed(query, _length(width, depth), band, banned)
+        rows = self._listed(query, width, band, banned, depth)
         if filtered and for_user and rows is not None and self.cold_width > width:
             touched = np.count_nonzero(query.corpus.histories.item_counts[rows[:width]])
             if 2 * touched < width:
-                return self._listed(query, _length(self.cold_width, depth), band, banned)
+                return self._listed(query, self.cold_width, band, banned, depth)
         return rows
 
     def _listed(
-        self, query: Query, length: int, band: RowSet, banned: Array, effort: float = 1.0
+        self,
+        query: Query,
+        width: int,
+        band: RowSet,
+        banned: Array,
+        depth: int = TUNED_DEPTH,
+        effort: float = 1.0,
     ) -> Array | None:
+        length = max(2 * depth, int(width * (depth / TUNED_DEPTH) ** GROWTH))
+        effort *= min(1, FULL_EFFORT_WIDTH / width)
         if band.count <= max(NARROW, SCORES_PER_LISTED_ROW * length):
             return None
-        point = query_point(query)
+        point = query_point(query, self.stretch)
         if not np.count_nonzero(point):  # a user known only by features that have no embeddings yet
             return None
         near = self.index.candidates(
@@ -73,7 +82,13 @@ class Shortlists:
         favoured = query.favoured(min(length // 2, MOST_FAVOURED), band.mask, banned)
         return admitted(np.concatenate((near, favoured)), band.mask, NO_ROWS)
 
-    def tune(self, trials: Sequence[Trial], band: RowSet) -> None:
+    def tune_for_users(self, trials: Sequence[Trial], band: RowSet) -> None:
+        """With no lesser effort: carts and sessions search the same way, and the trials have none."""
+        widths = [replace(self, stretch=stretch).least_width(trials, band) for stretch in STRETCHES]
+        self.plain_width = self.width = min(widths)
+        self.stretch = STRETCHES[widths.index(self.width)]
+
+    def tune_for_items(self, trials: Sequence[Trial], band: RowSet) -> None:
         """Reading the index costs far more than scoring a few more rows, so trade width for effort."""
         self.plain_width = self.width = self.least_width(trials, band)
         for effort, longer in LESSER_EFFORTS.items():
@@ -89,7 +104,7 @@ class Shortlists:
             total += len(best)
             least = query.score(best).min()  # an item that ties with the last of the best is as good
             for step, width in enumerate(WIDTHS):
-                rows = self._listed(query, width, band, banned, effort)
+                rows = self._listed(query, width, band, banned, effort=effort)
                 if rows is None or (found := np.count_nonzero(query.score(rows) >= least)) >= len(best):
                     break
                 missed[step] += len(best) - found

@@ -67,11 +67,11 @@ def item_points(corpus: Corpus, scorer: Scorer, rows: Array) -> Array:
     return points
 
 
-def query_point(query: Query) -> Array:
-    """What to search with: a user's own vector, or an item's point weighted as its score is."""
+def query_point(query: Query, stretch: float = 1.0) -> Array:
+    """What to search with: a user's vector, stretched, or an item's point weighted as its score is."""
     parts, share = query.parts, query.parts.content_share
     if share is None:
-        return query.vector
+        return query.vector if stretch == 1 else query.vector * stretch
     corpus, point = query.corpus, np.empty(len(query.vector) + SIGNS + 1, np.float32)
     features, values = (
         corpus.item_features.row(parts.session[0]) if len(parts.session) else parts.item_features

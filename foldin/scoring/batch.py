@@ -100,7 +100,7 @@ class Batch:
             if end > len(items):
                 items, amounts = grown(items, 2 * end), grown(amounts, 2 * end)
             kernels.copy_votes(scratch, query.mix[kernels.NEIGHBOUR_WEIGHT], bands[-1], items, amounts)
-            vectors.append(query.dense)
+            vectors.append(query.vector)
             mixes.append(query.mix)
             answered.append(query.answered)
         self.vectors = np.array(vectors, np.float32).reshape(-1, tables.vectors.shape[1])

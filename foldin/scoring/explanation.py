@@ -40,7 +40,7 @@ def _by_feature(query: "Query", row: int, varying: float) -> dict[int, float]:
     traits, similar = scorer.traits[row], query.parts.content_share is not None
     summed = scorer.sums(corpus, rows)[0][0, : scorer.dim]
     scale = (scorer.vectors[row] @ summed) / max(summed @ summed, 1e-24)
-    direction = query.dense * (scale * mix[kernels.COSINE] * traits[kernels.TO_UNIT] if similar else scale)
+    direction = query.vector * (scale * mix[kernels.COSINE] * traits[kernels.TO_UNIT] if similar else scale)
     features, values = corpus.item_features.row(row)
     embedded = (
         traits[kernels.FEATURES_TO_UNIT] * scorer.idf[features] * (scorer.embeddings[features] @ direction)

@@ -13,8 +13,6 @@ from foldin.scoring.explanation import Explainer, Terms
 if TYPE_CHECKING:
     from foldin.scoring.scorer import Scorer
 
-# The sparse terms mostly agree with the embeddings, so a longer vector stands in for part of them.
-SEARCH_STRETCH = np.float32(1.4)
 NO_FEATURES = (NO_ROWS, np.zeros(0, np.float32))
 
 
@@ -64,9 +62,9 @@ _desk = _Desk()
 
 
 class Query:
-    """Valid until its scorer or corpus changes."""
+    """Valid until its scorer or corpus changes. `vector` gives the score's embedding term."""
 
-    __slots__ = ("answered", "corpus", "dense", "explainer", "mix", "parts", "scorer", "tables")
+    __slots__ = ("answered", "corpus", "explainer", "mix", "parts", "scorer", "tables", "vector")
 
     def __init__(self, scorer: "Scorer", corpus: Corpus, parts: Parts) -> None:
         self.scorer, self.corpus, self.parts, self.tables = scorer, corpus, parts, scorer.tables(corpus)
@@ -77,21 +75,16 @@ class Query:
     def _load(self) -> None:
         start, stop, session, base, _, described, share = self.parts
         tables, pool, mix = self.tables, self.corpus.histories.pool, self.mix
-        self.dense = np.zeros(tables.vectors.shape[1], np.float32) if base is None else base.copy()
+        self.vector = np.zeros(tables.vectors.shape[1], np.float32) if base is None else base.copy()
         scratch = _desk.fitted(len(tables.biases), len(tables.idf))
         history = (pool.items, pool.weights, start, stop)
         similar = share is not None
-        self.answered = kernels.load(tables, scratch, history, session, described, similar, self.dense, mix)
+        self.answered = kernels.load(tables, scratch, history, session, described, similar, self.vector, mix)
         _desk.holder = mix
         if share is not None:
             if not mix[kernels.VECTOR_SCALE] or not mix[kernels.PROFILE_SCALE]:
                 share = 0.0 if mix[kernels.VECTOR_SCALE] else 1.0
             mix[: kernels.SHORTNESS] = 1 - share, 0, share * mix[kernels.PROFILE_SCALE], 0
-
-    @property
-    def vector(self) -> Array:
-        """What to search an index for. `dense` is the vector of the score's embedding term alone."""
-        return self.dense * SEARCH_STRETCH if self.parts.content_share is None else self.dense
 
     @property
     def scratch(self) -> kernels.Scratch:
@@ -105,7 +98,7 @@ class Query:
         """The scores of known item rows. Each depends on the query and that item alone, to the bit."""
         scratch, scores = self.scratch, np.empty(len(rows), np.float32)
         kernels.score(
-            self.tables, scratch, self.dense, self.mix, np.ascontiguousarray(rows, np.int32), scores
+            self.tables, scratch, self.vector, self.mix, np.ascontiguousarray(rows, np.int32), scores
         )
         return scores
 
@@ -120,9 +113,9 @@ class Query:
         only_content = np.zeros_like(mix)
         only_content[kernels.CONTENT_WEIGHT] = mix[kernels.PROFILE_SCALE]
         terms = np.empty((3, len(rows)), np.float32)
-        terms[0] = scorer.vectors[rows] @ self.dense * traits[:, kernels.TO_USER] / weight
+        terms[0] = scorer.vectors[rows] @ self.vector * traits[:, kernels.TO_USER] / weight
         terms[1] = kernels.damped(scratch.votes[rows])
-        kernels.score(self.tables, scratch, self.dense, only_content, rows, terms[2])
+        kernels.score(self.tables, scratch, self.vector, only_content, rows, terms[2])
         return terms, float(mix[kernels.SHORTNESS])
 
     def favoured(self, count: int, allowed: Array | None = None, banned_rows: Array = NO_ROWS) -> Array:
