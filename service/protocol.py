@@ -53,10 +53,6 @@ class Protocol(HttpToolsProtocol):
         self.transport = JoinedWrites(transport, self.loop)
         self._close_if_silent()
 
-    def on_response_complete(self) -> None:
-        self.transport.flush()
-        super().on_response_complete()
-
     def _close_if_silent(self) -> None:
         """uvicorn sets this timer only after an answer, and any byte cancels it."""
         self.timeout_keep_alive_task = self.loop.call_later(
