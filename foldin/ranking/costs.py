@@ -23,7 +23,8 @@ LISTED_COST = 1e-6  # of each row in a plain shortlist; behind a rule it is abou
 
 def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
     corpus, dimension = snapshot.corpus, snapshot.scorer.dim
-    if not isinstance(query, RecommendQuery | SimilarQuery):
+    # Not isinstance, which takes a microsecond on a model of another class.
+    if type(query) is not RecommendQuery and type(query) is not SimilarQuery:
         scanned = len(corpus.features) + (0 if snapshot.indexes.dot else len(corpus.eligible))
         return 10 * SEARCH_COST + scanned * (dimension + 50) * COORDINATE_COST > SLOW
     if query.explain:
@@ -36,7 +37,7 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
         cost += selection_cost(catalogue, condition)[0] + SEARCH_COST + ROW_COST * items
     for name in query.max_per or ():
         cost += column_cost(catalogue, name) + SEARCH_COST
-    shortlists = snapshot.indexes.dot if isinstance(query, RecommendQuery) else snapshot.indexes.cosine
+    shortlists = snapshot.indexes.dot if type(query) is RecommendQuery else snapshot.indexes.cosine
     if query.candidates is not None:
         cost, scored = cost + ID_COST * len(query.candidates), len(query.candidates)
     elif shortlists and not query.exact and 2 ** len(rules.boosts) <= MOST_BANDS:
@@ -46,7 +47,7 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
     record = query.item if isinstance(query, SimilarQuery) else query.user
     if record:
         cost += CHARACTER_COST * len(orjson.dumps(record))
-    if isinstance(query, RecommendQuery):
+    if type(query) is RecommendQuery:
         cost += ID_COST * len(query.item_ids or ())
         if cost + TOUCH_COST * items > SLOW:  # otherwise no history can be long enough to matter
             user = MISSING if query.user_id is None else corpus.user_row(query.user_id)

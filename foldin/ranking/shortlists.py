@@ -13,8 +13,8 @@ from foldin.ranking.sketches import query_point
 from foldin.scoring import Query
 
 TUNED_DEPTH = 10
-TUNED_RECALL = 0.975  # above the promised 0.95, because a sample is noisy and later items go unmeasured
-WIDTHS = (32, 48, 72, 108, 162, 243, 364, 546, 820, 1_230, 1_845)
+TUNED_RECALL = 0.972  # above the promised 0.95, because a sample is noisy and later items go unmeasured
+WIDTHS = (32, 40, 48, 58, 72, 88, 108, 132, 162, 200, 243, 364, 546, 820, 1_230, 1_845)
 LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # and how much longer a list each pays for
 STRETCHES = (1.0, 1.4, 0.7)
 # The far end of a wider list seldom holds a winner, so it is searched with less and less effort.
@@ -37,16 +37,14 @@ class Shortlists:
     width: int = WIDTHS[0]
     # For a user, among items that nobody has touched, where the match of features counts most.
     cold_width: int = 820
-    # For the first tier with no filter, which most requests are: a shallower search with a longer list.
-    plain_width: int = WIDTHS[0]
-    plain_effort: float = 1.0
+    effort: float = 1.0  # for the first tier, which is all that most requests need
     # Of a user's vector, for the terms that the index lacks: above 1 if they side with it against the bias.
     stretch: float = 1.0
 
     def rows(self, query: Query, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
         """Distinct rows of the band for a tier of this depth; None where scoring them all is quicker."""
         if depth == TUNED_DEPTH and not filtered:
-            return self._listed(query, self.plain_width, band, banned, effort=self.plain_effort)
+            return self._listed(query, self.width, band, banned)
         for_user, session = query.parts.content_share is None, query.parts.session
         # A filter that an item passes itself is likely to pass its close neighbours too.
         close = not filtered or for_user or (len(session) and band.mask[session[0]])
@@ -59,16 +57,10 @@ class Shortlists:
         return rows
 
     def _listed(
-        self,
-        query: Query,
-        width: int,
-        band: RowSet,
-        banned: Array,
-        depth: int = TUNED_DEPTH,
-        effort: float = 1.0,
+        self, query: Query, width: int, band: RowSet, banned: Array, depth: int = TUNED_DEPTH
     ) -> Array | None:
         length = max(2 * depth, int(width * (depth / TUNED_DEPTH) ** GROWTH))
-        effort *= min(1, FULL_EFFORT_WIDTH / width)
+        effort = (self.effort if depth == TUNED_DEPTH else 1.0) * min(1, FULL_EFFORT_WIDTH / width)
         if band.count <= max(NARROW, SCORES_PER_LISTED_ROW * length):
             return None
         point = query_point(query, self.stretch)
@@ -85,26 +77,26 @@ class Shortlists:
     def tune_for_users(self, trials: Sequence[Trial], band: RowSet) -> None:
         """With no lesser effort: carts and sessions search the same way, and the trials have none."""
         widths = [replace(self, stretch=stretch).least_width(trials, band) for stretch in STRETCHES]
-        self.plain_width = self.width = min(widths)
+        self.width = min(widths)
         self.stretch = STRETCHES[widths.index(self.width)]
 
     def tune_for_items(self, trials: Sequence[Trial], band: RowSet) -> None:
         """Reading the index costs far more than scoring a few more rows, so trade width for effort."""
-        self.plain_width = self.width = self.least_width(trials, band)
+        self.width = self.least_width(trials, band)
         for effort, longer in LESSER_EFFORTS.items():
-            width = self.least_width(trials, band, effort)
+            width = replace(self, effort=effort).least_width(trials, band)
             if width <= longer * self.width and width < WIDTHS[-1]:
-                self.plain_width, self.plain_effort = width, effort
+                self.width, self.effort = width, effort
                 break
 
-    def least_width(self, trials: Iterable[Trial], band: RowSet, effort: float = 1.0) -> int:
+    def least_width(self, trials: Iterable[Trial], band: RowSet) -> int:
         """The least of WIDTHS that finds enough of the true best."""
         missed, total = np.zeros(len(WIDTHS)), 0
         for query, banned, best in trials:
             total += len(best)
             least = query.score(best).min()  # an item that ties with the last of the best is as good
             for step, width in enumerate(WIDTHS):
-                rows = self._listed(query, width, band, banned, effort=effort)
+                rows = self._listed(query, width, band, banned)
                 if rows is None or (found := np.count_nonzero(query.score(rows) >= least)) >= len(best):
                     break
                 missed[step] += len(best) - found
