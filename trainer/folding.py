@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.corpus import Corpus
 from foldin.histories import Histories, Touches
 from foldin.jit import kernel
@@ -136,12 +136,15 @@ def fold_in(
     parameters: Parameters,
     interactions: tuple[Array, Array, Array],
     seed: int,
-) -> Array:
-    """Learn from user rows, item rows and weights that the corpus holds. Returns the changed slots."""
+) -> tuple[Array, Array]:
+    """Learn from user rows, item rows and weights that the corpus holds.
+
+    Returns the changed slots, and the lessons that each had before.
+    """
     random = np.random.default_rng(seed)
     new = _new_events(corpus.histories, *interactions)
     if not len(new.items):
-        return np.zeros(0, np.int32)
+        return NO_ROWS, np.zeros(0, np.float32)
     replayed = _replayed(corpus.histories, max(REPLAYED, len(new.items) // 8), random)
     events = Events(*map(np.concatenate, zip(new, replayed, _contrasts(corpus.histories, new), strict=True)))
     # A replayed copy of a new event would let the item predict itself.
@@ -183,6 +186,7 @@ def fold_in(
     for _ in range(PASSES):
         engine.epoch(int(random.integers(2**32)))
     changed = np.flatnonzero(moving)
-    local.lessons[changed] += PASSES * taught[changed]
     changed = changed[local.sound(changed)]
-    return parameters.unpack(local.keys.keys[changed], local.packed(changed))
+    before = local.lessons[changed]
+    local.lessons[changed] += PASSES * taught[changed]
+    return parameters.unpack(local.keys.keys[changed], local.packed(changed)), before

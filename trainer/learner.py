@@ -24,11 +24,19 @@ from foldin.trainer.weighting import idf_by_row
 
 ITEMS_PER_PATCH = 64  # a patch is applied between two requests
 MOST_CARRIERS = 5_000  # of a young feature; those of a commoner one move with the next snapshot
+# Its carriers are summed again each time that a feature has had this many times more lessons. Doing so after
+# every step would be most of a service's work on the log, for ever smaller moves.
+LESSON_GROWTH = 1.3
 NO_KEYS = np.zeros(0, np.int64)
 
 
 def _pieces(keys: Array) -> list[Array]:
     return [keys[start : start + ITEMS_PER_PATCH] for start in range(0, len(keys), ITEMS_PER_PATCH)]
+
+
+def _stage(lessons: Array) -> Array:
+    stages: Array = np.log1p(lessons) // np.log(LESSON_GROWTH)
+    return stages
 
 
 class Learner:
@@ -40,6 +48,7 @@ class Learner:
         self._idf = idf_by_row(corpus, recipe.weighting)
         self._unsaved = False
         self._changed: list[Array] = []
+        self._grown: list[Array] = []  # those of the changed slots whose carriers are due
 
     @classmethod
     def fit(
@@ -68,9 +77,11 @@ class Learner:
         """Fold in interactions that the corpus already holds."""
         self._idf = grown(self._idf, len(self.corpus.features), self.recipe.weighting.unseen)
         interactions = (user_rows, item_rows, weights)
-        self._changed.append(
-            fold_in(self.corpus, self.recipe, self._idf, self.parameters, interactions, seed)
+        changed, lessons_before = fold_in(
+            self.corpus, self.recipe, self._idf, self.parameters, interactions, seed
         )
+        self._changed.append(changed)
+        self._grown.append(changed[_stage(self.parameters.lessons[changed]) > _stage(lessons_before)])
 
     def forget(self, user_keys: Array) -> None:
         """Erase these users' own rows, which only the paper's losses have."""
@@ -84,19 +95,20 @@ class Learner:
         parameters = self.parameters
         changed = np.unique(np.concatenate([NO_KEYS, *self._changed]))
         stored = np.arange(len(parameters.keys)) if self._unsaved else changed
-        self._unsaved, self._changed = False, []
+        due = np.concatenate([NO_KEYS, *self._grown])
+        self._unsaved, self._changed, self._grown = False, [], []
         return (
             parameters.keys.keys[stored],
             parameters.packed(stored),
-            self._patches(parameters.keys.keys[changed]),
+            self._patches(parameters.keys.keys[changed], parameters.keys.keys[due]),
         )
 
-    def _patches(self, keys: Array) -> list[Patch]:
+    def _patches(self, keys: Array, due: Array) -> list[Patch]:
         corpus, none = self.corpus, self._rows(NO_KEYS)
         items, features, users = (
             keys[table.find(keys) != MISSING] for table in (corpus.items, corpus.features, corpus.users)
         )
-        carriers = np.setdiff1d(self._carriers(corpus.features.find(features)), items)
+        carriers = np.setdiff1d(self._carriers(corpus.features.find(np.intersect1d(features, due))), items)
         # Features go first, so that each item is summed once, from the new ones.
         return [
             *(Patch(none, self._rows(piece), none, NO_KEYS) for piece in _pieces(features)),
