@@ -11,8 +11,11 @@ NO_ROWS = np.zeros(0, np.int32)
 
 
 def with_room(size: int) -> int:
-    """Bytes to map for an array of `size` bytes. Room costs no memory until it is written."""
-    pages = -(-(2 * size + 1) // mmap.ALLOCATIONGRANULARITY)
+    """Bytes to map for an array of `size` bytes. Room costs no memory until it is written.
+
+    It is enough for every history to move out once, which would otherwise copy them all in mid-service.
+    """
+    pages = -(-(3 * size + 1) // mmap.ALLOCATIONGRANULARITY)
     return pages * mmap.ALLOCATIONGRANULARITY
 
 

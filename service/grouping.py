@@ -13,12 +13,13 @@ from foldin.service.batches import Batch, recorded
 from foldin.service.database import Database
 from foldin.service.live import Live
 from foldin.service.messages import Recorded
+from foldin.service.turns import give_way
 from foldin.store.interactions import record_interactions
 from foldin.weights import Weights
 
 REST_SECONDS = 0.002
 MOST_RESTS = 10
-ANSWERS_PER_TURN = 8  # of the loop, so that rankings do not wait for a whole group's
+ANSWERS_AT_ONCE = 8  # so that rankings do not wait for a whole group's
 
 
 class Waiting(NamedTuple):
@@ -58,8 +59,8 @@ class GroupCommit:
             for count, (waiting, answer) in enumerate(zip(group, answers, strict=True), 1):
                 if not waiting.answer.cancelled():
                     waiting.answer.set_result(answer)
-                if count % ANSWERS_PER_TURN == 0:
-                    await asyncio.sleep(0)
+                if count % ANSWERS_AT_ONCE == 0:
+                    await give_way(REST_SECONDS)
             if size < INTERACTIONS_PER_ENTRY and len(group) + len(self._waiting) > 1:
                 await self._rest()
 

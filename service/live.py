@@ -5,8 +5,8 @@ Entries are applied on the event loop, so a query that runs there sees one versi
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -19,58 +19,18 @@ from foldin import replica
 from foldin.changes import Entry, Position, Published
 from foldin.errors import FoldinError
 from foldin.service.database import Database
+from foldin.service.turns import Slices, Turns
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
-SLICE_SECONDS = 0.0005
-GIVE_WAY_SECONDS = 0.004
-IDLE_TURN_SECONDS = 0.00005
 RETRY_SECONDS = 0.5
 CATCH_UP_SECONDS = 30
 LOAD_SECONDS = 3_600
 
 logger = structlog.get_logger()
-
-
-class Turns:
-    """Slow queries share a snapshot, and applying has it alone. Neither can starve the other."""
-
-    def __init__(self, slots: int) -> None:
-        self._slots, self._door = asyncio.Semaphore(slots), asyncio.Lock()
-        self._readers, self._left = 0, asyncio.Event()
-
-    @asynccontextmanager
-    async def shared(self) -> AsyncIterator[None]:
-        async with self._slots:
-            async with self._door:
-                self._readers += 1
-            try:
-                yield
-            finally:
-                self._readers -= 1
-                self._left.set()
-
-    @asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
-        async with self._door:
-            while self._readers:
-                self._left.clear()
-                await self._left.wait()
-            yield
-
-
-async def _give_way() -> float:
-    """Let waiting requests finish, and return how long they took. Each needs a few turns of the loop."""
-    began = last = time.perf_counter()
-    idle_turns = 0
-    while idle_turns < 2 and last - began < GIVE_WAY_SECONDS:
-        await asyncio.sleep(0)
-        now = time.perf_counter()
-        idle_turns, last = idle_turns + 1 if now - last < IDLE_TURN_SECONDS else 0, now
-    return last - began
 
 
 @dataclass
@@ -100,12 +60,9 @@ class Follower:
             raise
 
     async def _apply(self, entries: Iterable[Entry]) -> None:
-        until = time.perf_counter() + SLICE_SECONDS
+        slices = Slices()
         for entry in entries:
-            if time.perf_counter() > until:
-                away = await _give_way()
-                # Under a flood of requests the slices grow, or the log would run away.
-                until = time.perf_counter() + max(SLICE_SECONDS, away / 3)
+            await slices.next_step()
             self.stuck = True
             self.snapshot.apply(entry)
             self.stuck = False

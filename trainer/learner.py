@@ -22,7 +22,7 @@ from foldin.trainer.folding import fold_in
 from foldin.trainer.parameters import Parameters
 from foldin.trainer.weighting import idf_by_row
 
-ITEMS_PER_PATCH = 64  # a patch is applied between two requests
+ITEMS_PER_PATCH = 32  # a patch is applied between two requests
 MOST_CARRIERS = 5_000  # of a young feature; those of a commoner one move with the next snapshot
 # Its carriers are summed again each time that a feature has had this many times more lessons. Doing so after
 # every step would be most of a service's work on the log, for ever smaller moves.
