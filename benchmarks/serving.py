@@ -69,8 +69,10 @@ def measure(folder: Path, seconds: int) -> dict[str, list[Row]]:
         shop = demo_traffic(url)
         throughput = rates(shop, seconds)
         half = mean_rate(throughput[:2]) / 2
-        latencies, freshness = traffic.under_load(shop, half, 5 * seconds)
-        latencies += traffic.through_a_swap(shop, half)
+        latencies = [traffic.quiet_latency(shop, half, 5 * seconds)]
+        for batch in (100, 1):
+            latencies += traffic.latencies(shop, half, 5 * seconds, batch)
+        freshness = traffic.freshness(shop, 5 * seconds)
         with embedded(folder) as database_url:
             engine = connect(database_url)
             sizes = ((1, 64), (1_000, 4), (10_000, 2))

@@ -18,9 +18,10 @@ from foldin.store import transaction
 from foldin.store.database import one
 
 QUERIES = 20_000
-STREAM_RATE = 1_150  # events a second; waiting for commits brings it down to about 1,000
-WINDOW_SECONDS = 3
+STREAM_RATE = 1_100  # events a second; waiting for commits brings it down to about 1,000
+SETTLING_SECONDS = 3  # after a swap, while the new model learns what came during its training
 LONGEST_SECONDS = 3_600
+LAST_STAGES = ("saving the model", "building indexes", "publishing")
 
 
 @dataclass
@@ -110,7 +111,7 @@ def seconds_to_serve_a_new_feature(traffic: Traffic, patience: float = 30) -> fl
     return None
 
 
-def latency(name: str, result: wrk.Result) -> Row:
+def latency(name: str, result: wrk.Result) -> dict[str, Any]:
     shown = {"p50 ms": result.p50, "p99 ms": result.p99, "slowest ms": result.slowest}
     return {"while": name, "rankings/s": result.rate, **shown}
 
@@ -120,50 +121,54 @@ def _mixed(traffic: Traffic) -> list[str]:
     return [request for pair in pairs for request in pair]
 
 
-def _stream(traffic: Traffic) -> AbstractContextManager[wrk.Load]:
-    return wrk.loading(traffic.url, traffic.writes(), LONGEST_SECONDS, rate=STREAM_RATE, rest_seconds=0.5)
+def _stream(traffic: Traffic, batch: int) -> AbstractContextManager[wrk.Load]:
+    rate = STREAM_RATE / batch
+    return wrk.loading(traffic.url, traffic.writes(batch), LONGEST_SECONDS, rate=rate, rest_seconds=1)
 
 
-def under_load(traffic: Traffic, rate: float, seconds: int) -> tuple[list[Row], Row]:
-    """Rankings' latency at `rate`, quiet and then while single events stream in; and the trainer's lag."""
-    rankings, lags = _mixed(traffic), []
-    rows = [latency("nothing else runs", wrk.run(traffic.url, rankings, WINDOW_SECONDS, rate=rate))]
-    with (
-        Client(traffic.url) as client,
-        _stream(traffic) as stream,
-    ):
-        with wrk.loading(traffic.url, rankings, seconds, rate=rate) as load:
-            for _ in range(seconds):
-                time.sleep(1)
-                lags.append(client.model()["lag_seconds"])
-            rows.append(latency("events stream in and are learned", load.result()))
+def freshness(traffic: Traffic, seconds: int) -> Row:
+    """How the trainer keeps up with single events."""
+    with Client(traffic.url) as client, _stream(traffic, 1) as stream:
+        lags = []
+        for _ in range(seconds):
+            time.sleep(1)
+            lags.append(client.model()["lag_seconds"])
         waits = [seconds_to_serve_a_new_feature(traffic) for _ in range(3)]
         lags.append(client.model()["lag_seconds"])
-        freshness = {
+        return {
             "events/s": stream.stop().rate,
             "trainer's lag, most s": max(lags),
             "at the end s": lags[-1],
             "new feature served, slowest of 3 s": None if None in waits else max(filter(None, waits)),
         }
-    return rows, freshness
 
 
-def through_a_swap(traffic: Traffic, rate: float) -> list[Row]:
-    """Latency in short windows, as events stream in, from a retrain's start until it is served."""
-    rankings, windows = _mixed(traffic), []
-    with (
-        Client(traffic.url) as client,
-        _stream(traffic) as stream,
-    ):
-        model = before = client.retrain()
-        while model["generation"] == before["generation"]:
-            windows.append(wrk.run(traffic.url, rankings, WINDOW_SECONDS, rate=rate))
-            if (model := client.model())["error"]:
-                raise RuntimeError(model["error"])
-        stream.stop()
-    ordered = sorted(windows, key=lambda window: window.p99)
-    return [
-        latency(f"a retrain runs too: the median of {len(windows)} windows", ordered[len(ordered) // 2]),
-        latency("the worst of them", ordered[-1]),
-        latency("the one with the swap", windows[-1]),
-    ]
+def quiet_latency(traffic: Traffic, rate: float, seconds: int) -> Row:
+    return latency("nothing else runs", wrk.run(traffic.url, _mixed(traffic), seconds, rate=rate))
+
+
+def latencies(traffic: Traffic, rate: float, seconds: int, batch: int) -> list[Row]:
+    """Of rankings at `rate` while events stream in, and then through a retrain and its snapshot's swap."""
+    rankings = _mixed(traffic)
+    with Client(traffic.url) as client, _stream(traffic, batch) as stream:
+
+        def until(reached: Callable[[Any], bool], seconds_more: float = 0) -> wrk.Result:
+            with wrk.loading(traffic.url, rankings, LONGEST_SECONDS, rate=rate) as load:
+                while not reached(model := client.model()):
+                    if model["error"]:
+                        raise RuntimeError(model["error"])
+                    time.sleep(0.5)
+                time.sleep(seconds_more)
+                return load.stop()
+
+        results = {"events are learned": until(lambda _: True, seconds)}
+        old = client.retrain()["generation"]
+        results["a retrain runs too"] = until(
+            lambda model: (model["activity"] or {}).get("stage") in LAST_STAGES
+        )
+        results["it is indexed and swapped in"] = until(
+            lambda model: model["generation"] != old, SETTLING_SECONDS
+        )
+        events = {"events a request": batch, "events/s": stream.stop().rate * batch}
+        client.wait_until_idle()
+    return [latency(name, result) | events for name, result in results.items()]

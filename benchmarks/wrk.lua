@@ -1,5 +1,5 @@
 -- Sends the requests of a file in turn, and prints the results as JSON. See wrk.py.
-local requests, sent, pause, run = {}, 0, 0, ""
+local requests, sent, pause, run, unopened, opening = {}, 0, 0, "", 0, 0
 
 function init(args)
   for line in io.lines(args[1]) do
@@ -11,11 +11,13 @@ function init(args)
     end
   end
   pause, run = tonumber(args[2]), args[3]
+  unopened, opening = tonumber(args[4]), tonumber(args[5])
   if pause == 0 then delay = nil end
 end
 
 function delay()
-  return math.floor(pause * 2 * math.random() + 0.5)
+  unopened = unopened - 1
+  return math.floor(pause * 2 * math.random() + 0.5) + (unopened >= 0 and opening or 0)
 end
 
 function request()
@@ -29,7 +31,7 @@ function done(summary, latency)
   local errors = summary.errors
   io.write(string.format(
     '\n{"requests": %d, "seconds": %f, "failed": %d, "p50": %f, "p99": %f, "slowest": %f}\n',
-    summary.requests, summary.duration / 1e6,
+    summary.requests, summary.duration / 1e6 - opening / 1e3,
     errors.connect + errors.read + errors.write + errors.status + errors.timeout,
     latency:percentile(50) / 1e3, latency:percentile(99) / 1e3, latency.max / 1e3))
 end

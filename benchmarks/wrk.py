@@ -15,6 +15,8 @@ FRESH = "@" * 16  # in a request, this becomes text that no other request has ha
 CONNECTIONS = 32
 # At a set rate each connection rests about this long, so a pause in the server holds few requests back.
 REST_SECONDS = 0.1
+# Those many connections are opened this long before they are used, so that latency leaves out their opening.
+OPENING_SECONDS = 0.5
 
 
 class Result(NamedTuple):
@@ -68,13 +70,13 @@ def loading(
     """Send the requests round and round, as fast as they are answered or at about `rate` a second."""
     if rate:
         connections = max(1, round(rate * rest_seconds))
-    rest = 1000 * connections / rate if rate else 0
+    rest, opening = (1000 * connections / rate, 1000 * OPENING_SECONDS) if rate else (0, 0)
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("\n".join(requests))
         file.flush()
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s"]
         script = ["-s", str(Path(__file__).with_suffix(".lua")), url, "--", file.name, str(rest)]
-        command = ["wrk", *options, *script, secrets.token_hex(4)]
+        command = ["wrk", *options, *script, secrets.token_hex(4), str(connections), str(opening)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 yield Load(process)
