@@ -1,8 +1,10 @@
 """A host's copy of the published snapshot: one file, which every process there maps."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 from zlib import crc32
 
 from sqlalchemy import Connection, Engine
@@ -15,9 +17,26 @@ from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log, snapshots
 
 
+def _path(folder: Path, snapshot: str) -> Path:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder / f"{snapshot}.snapshot"
+
+
+def _opened(path: Path) -> BinaryIO:
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+
+
+def keep(folder: Path, snapshot: str, extents: Iterable[packing.Extent]) -> None:
+    """Leave a snapshot that was built here where it would be fetched to. It is checked like any other."""
+    with suppress(OSError), _opened(_path(folder, snapshot)) as file:
+        for offset, data in extents:
+            file.seek(offset)
+            file.write(data)
+
+
 def _fetch(conn: Connection, manifest: snapshots.Manifest, path: Path) -> None:
     """Make the file whole, fetching only the parts that are missing or damaged."""
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+    with _opened(path) as file:
         fresh = os.fstat(file.fileno()).st_size == 0
         file.truncate(manifest.size)
         for start, length, checksum in manifest.parts:
@@ -36,9 +55,8 @@ def open_published(conn: Connection, folder: Path) -> Snapshot:
     manifest = snapshots.published_manifest(conn)
     if manifest is None:
         return Snapshot.empty()
-    path = folder / f"{manifest.id}.snapshot"
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        path = _path(folder, manifest.id)
         with exclusively(folder / "lock"):
             for older in set(folder.glob("*.snapshot")) - {path}:
                 older.unlink()  # a process that maps it keeps its pages

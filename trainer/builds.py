@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from foldin import packing
+from foldin import packing, replica
 from foldin.catalogue import Catalogue
 from foldin.changes import Position, Published
 from foldin.corpus import Corpus
@@ -61,6 +61,7 @@ def build(lease: Lease, settings: Settings, generation: int | None, progress: Pr
     extents, file_size = packing.file_layout(snapshot)
     with lease.write() as conn:
         snapshot_id = snapshots.create_snapshot(conn, extents, file_size)
+    replica.keep(settings.snapshot_dir, snapshot_id, extents)
     progress("publishing", 1, 1)
     records = len(corpus.items) + int(corpus.user_recorded.sum())
     size = sum(len(extent.data) for extent in extents)
