@@ -2,8 +2,10 @@
 
 import secrets
 from collections.abc import Iterator
+from operator import add
 from typing import NamedTuple
 
+import orjson
 from sqlalchemy import Connection
 
 from foldin import changes, packing
@@ -70,20 +72,24 @@ def append(conn: Connection, *written: Change) -> None:
     """Log what this transaction wrote. Call it last: every other writer waits from here to the commit."""
     pieces = [piece for change in written for piece in changes.pieces(change)]
     payloads = [packing.dumps(piece) for piece in pieces]
+    entries, totals = [], Totals()
+    for piece, payload in zip(pieces, payloads, strict=True):
+        totals = Totals(*map(add, totals, _totals(piece, payload)))
+        entries.append({"token": secrets.randbits(63), "kind": KIND_OF[type(piece)], **totals._asdict()})
+    sums = ", ".join(f"last.{total} + new.{total}" for total in Totals._fields)
     # The lock is a statement of its own, because a statement sees only what was committed when it began.
     hold(conn)
-    for piece, payload in zip(pieces, payloads, strict=True):
-        run(
-            conn,
-            """INSERT INTO foldin.changes
-               SELECT seq + 1, %(token)s, clock_timestamp(), arrived + %(arrived)s, removed + %(removed)s,
-                      edits + %(edits)s, erasures + %(erasures)s, bytes + %(bytes)s, %(kind)s, %(payload)s
-               FROM foldin.changes ORDER BY seq DESC LIMIT 1""",
-            token=secrets.randbits(63),
-            kind=KIND_OF[type(piece)],
-            payload=payload,
-            **_totals(piece, payload)._asdict(),
-        )
+    # One statement for them all, since other writers wait through every round trip.
+    run(
+        conn,
+        f"""INSERT INTO foldin.changes
+            SELECT last.seq + new.ordinality, new.token, clock_timestamp(), {sums}, new.kind, new.unnest
+            FROM (SELECT * FROM foldin.changes ORDER BY seq DESC LIMIT 1) last,
+                 ROWS FROM (json_populate_recordset(NULL::foldin.changes, %(entries)s::json),
+                            unnest(%(payloads)b::bytea[])) WITH ORDINALITY new""",
+        entries=orjson.dumps(entries).decode(),
+        payloads=payloads,
+    )
 
 
 def head(conn: Connection) -> tuple[Position, Totals]:
