@@ -75,11 +75,17 @@ def _wal_position(engine: Engine) -> int:
 def ingestion(traffic: Traffic, engine: Engine, batch: int, connections: int, seconds: int) -> Row:
     """The WAL is the whole server's, so it counts a running trainer's too."""
     requests = traffic.writes(batch)
-    wrk.run(traffic.url, requests, 2, connections=connections)  # the first large batch starts a process
     with Client(traffic.url) as client:
+        wrk.run(traffic.url, requests, 2, connections=connections)  # the first large batch starts a process
+        client.wait_until_idle()
         stored, wal = client.model()["interactions"], _wal_position(engine)
         result = wrk.run(traffic.url, requests, seconds, connections=connections)
-        stored, wal = client.model()["interactions"] - stored, _wal_position(engine) - wal
+        ended = time.monotonic()
+        while (model := client.model())["pending"]:
+            time.sleep(0.2)
+        stored, wal = model["interactions"] - stored, _wal_position(engine) - wal
+        learned = time.monotonic() - ended
+        client.wait_until_idle()
     if stored < result.requests * batch:
         raise RuntimeError(f"{result.requests * batch:,} events were acknowledged, but {stored:,} are stored")
     return {
@@ -87,6 +93,7 @@ def ingestion(traffic: Traffic, engine: Engine, batch: int, connections: int, se
         "connections": connections,
         "events/s": result.rate * batch,
         "p50 ms": result.p50,
+        "all learned after s": learned,
         "WAL bytes an event": round(wal / stored),
     }
 

@@ -15,7 +15,7 @@ from foldin.trainer import checkpoints
 from foldin.trainer.learner import Learner
 from foldin.trainer.lease import Lease
 
-INTERACTIONS_PER_STEP = 50_000
+INTERACTIONS_PER_STEP = 200_000
 
 
 @dataclass

@@ -7,6 +7,7 @@ from foldin.store.training import Training
 QUIET_SECONDS = 0.5
 STEP_SECONDS = 1.0  # under steady writes: fewer checkpoints rewrite the popular rows less often
 FLOOD_PER_SECOND = 10_000
+FLOOD_LAG_SECONDS = 30
 LONGEST_WAIT_SECONDS = 600
 
 
@@ -28,10 +29,19 @@ class Pacing:
                 self._flooded_at = status.now
             self._window = (status.now, written)
 
+    def _quiet(self, status: Training) -> bool:
+        return status.now - self._written_at >= QUIET_SECONDS
+
+    def _flooding(self, status: Training) -> bool:
+        return status.now - self._flooded_at <= 2 and not self._quiet(status)
+
     def may_step(self, status: Training) -> bool:
         """At once if writes have paused, and otherwise on a timer."""
         # A bulk load that outweighs the history is left to the generation that it has made due.
         if status.generation_due and status.pending > max(status.totals.stored / 2, FLOOD_PER_SECOND):
+            return False
+        # Storing and serving the learned rows would halve a backfill's rate, and later steps are larger.
+        if self._flooding(status) and status.lag_seconds < FLOOD_LAG_SECONDS:
             return False
         if status.now > self._written_at or status.now - self._stepped_at >= STEP_SECONDS:
             self._stepped_at = status.now
@@ -42,9 +52,8 @@ class Pacing:
         """At once if writes have paused, after a rest if they are steady, and not during a bulk load."""
         self._due_at = min(self._due_at, status.now)
         waited, rest = status.now - self._due_at, 3 * (status.built.seconds if status.built else 0)
-        quiet = status.now - self._written_at >= QUIET_SECONDS
-        steady = waited >= max(rest, 3) and status.now - self._flooded_at > 2
-        return quiet or steady or waited > max(rest, LONGEST_WAIT_SECONDS)
+        steady = waited >= max(rest, 3) and not self._flooding(status)
+        return self._quiet(status) or steady or waited > max(rest, LONGEST_WAIT_SECONDS)
 
     def build_started(self) -> None:
         self._due_at = math.inf
