@@ -25,22 +25,26 @@ class Trial:
     """Queries with their exact answers. A row that ties with the last of those is as good as it."""
 
     def __init__(
-        self, source: Source, queries: Array, banned: Array | None = None, recall: float = RECALL
+        self,
+        source: Source,
+        queries: Array,
+        banned: Array | None = None,
+        recall: float = RECALL,
+        best: Array | None = None,
     ) -> None:
         """`banned` has the same number of rows for each query."""
         self.source, self.queries, self.recall = source, queries.astype(np.float32), recall
         self.banned = np.zeros((len(queries), 0), np.int32) if banned is None else banned.astype(np.int32)
-        self.best = self._exact(len(queries), COUNT)
+        self.best = self._exact(len(queries), COUNT) if best is None else best
         scores = source.scores(queries, self.best)
         self.bars = scores.min(axis=1) - 1e-6 * np.abs(scores).max(axis=1)
         self.unsolved = np.ones(len(queries), bool)
 
     def deeper(self) -> "Trial":
         """Some of the same queries from users who have seen all their best rows."""
-        seen = self._exact(SAMPLE // 4, SEEN)
-        return Trial(
-            self.source, self.queries[: len(seen)], np.hstack([self.banned[: len(seen)], seen]), DEEP_RECALL
-        )
+        seen, best = np.hsplit(self._exact(SAMPLE // 4, SEEN + COUNT), [SEEN])
+        banned = np.hstack([self.banned[: len(seen)], seen])
+        return Trial(self.source, self.queries[: len(seen)], banned, DEEP_RECALL, best)
 
     def _exact(self, queries: int, count: int) -> Array:
         source, banned = self.source, self.banned[:queries]

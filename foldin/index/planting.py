@@ -12,7 +12,7 @@ from foldin.index.splits import Points, divide
 
 LEAF_SIZE = 48
 FAN_OUT = 8
-TOP_ROUNDS = 8  # of settling, for the division into trees: twice the usual saves up to a third of a search
+TOP_ROUNDS = 8  # of settling, for the division into trees: the extra ones save up to a third of a search
 MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
 LATE_NODES = 3  # the late root, with one tree of one leaf
 FIRST_NODE = LATE + LATE_NODES

@@ -8,7 +8,7 @@ import numpy as np
 from foldin.arrays import Array
 from foldin.jit import helper, kernel
 
-SAMPLE_PER_PART = 96
+SAMPLE_PER_PART = 64
 BLOCK = 1024  # points compared with the means at once
 # The most rows whose points are held at once, which bounds the memory of a build.
 CHUNK = 2**16
@@ -19,13 +19,13 @@ Points = Callable[[Array], Array]
 def halve(points: Array, size: float, random: np.random.Generator) -> tuple[Array, Array]:
     """Split at the median of a projection until no part exceeds `size` (Dasgupta and Freund 2008).
 
-    Returns an order of the points and the parts' bounds in it. Equal points are parted by position.
+    Returns an order of the points and the parts' bounds in it. Equal points are parted too.
     """
     order, bounds = np.arange(len(points)), np.array([0, len(points)])
     keys, scratch = np.empty(len(order)), np.empty((3, points.shape[1]), np.float32)
     while (large := bounds[1:] - bounds[:-1] > size).any():
         _project(points, order, bounds, large, random.random((len(large), 2)), keys, scratch)
-        order = order[keys.argsort(kind="stable")]
+        order = order[keys.argsort()]
         bounds = np.concatenate([bounds, (bounds[:-1] + bounds[1:])[large] // 2])
         bounds.sort()
     return order, bounds
@@ -42,7 +42,7 @@ def divide(
     size: float,
     largest: int,
     random: np.random.Generator,
-    rounds: int = 4,
+    rounds: int = 3,
     run: Callable[[Callable[[int], None], range], None] = in_turn,
 ) -> list[Array]:
     """`rows` in parts of about `size`, and of `largest` at most.
