@@ -14,8 +14,8 @@ SEEN = 300
 FEW_ROWS = 1000  # too few to calibrate on, and so few that searching them all costs little
 # Above the promised 0.95 by about two standard errors of a sample this size.
 RECALL = 0.97
-# For the ten rows just past those seen. A list of thirty there finds two or three in a hundred more.
-DEEP_RECALL = 0.935
+# For the ten rows just past those seen. A list of thirty there finds about one in a hundred more.
+DEEP_RECALL = 0.955
 
 # Takes a query and rows to leave out, and gives the best COUNT rows, with a few spare ones if it likes.
 Search = Callable[[Array, Array], Array]
