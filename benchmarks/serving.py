@@ -59,7 +59,7 @@ def rates(shop: Traffic, seconds: int, rounds: int = 3) -> list[Row]:
     ]
 
 
-def measure(folder: Path, seconds: int) -> dict[str, list[Row]]:
+def measure(folder: Path, seconds: int, load: float) -> dict[str, list[Row]]:
     with started("foldin", "demo", "--data-dir", str(folder), probe="/readyz") as url, Client(url) as client:
         while not (model := client.model())["generation"]:
             if model["error"]:
@@ -68,19 +68,19 @@ def measure(folder: Path, seconds: int) -> dict[str, list[Row]]:
         client.wait_until_idle()
         shop = demo_traffic(url)
         throughput = rates(shop, seconds)
-        half = mean_rate(throughput[:2]) / 2
-        latencies = [traffic.quiet_latency(shop, half, 5 * seconds)]
+        rate = load * mean_rate(throughput[:2])
+        latencies = [traffic.quiet_latency(shop, rate, 5 * seconds)]
         for batch in (100, 1):
-            latencies += traffic.latencies(shop, half, 5 * seconds, batch)
+            latencies += traffic.latencies(shop, rate, 5 * seconds, batch)
         freshness = traffic.freshness(shop, 5 * seconds)
         with embedded(folder) as database_url:
             engine = connect(database_url)
             sizes = ((1, 64), (1_000, 4), (10_000, 2))
-            ingested = [traffic.ingestion(shop, engine, *size, 2 * seconds) for size in sizes]
+            ingested = [traffic.ingestion(shop, engine, *size, 4 * seconds) for size in sizes]
             engine.dispose()
     return {
         "Rankings, one worker": throughput,
-        "Latency at half of that load": latencies,
+        f"Latency at {load:.0%} of that load": latencies,
         "Learning from a stream": [freshness],
         "Ingestion, with the trainer running": ingested,
     }
@@ -94,10 +94,11 @@ def mean_rate(rows: list[Row]) -> float:
 def main() -> None:
     parser = report.options(__doc__, data=False)
     parser.add_argument("--seconds", type=int, default=2, help="of each run of wrk")
+    parser.add_argument("--load", type=float, default=0.5, help="share of the top rate, for latency")
     parser.add_argument("--data-dir", type=Path, help="a demo's folder to use, and fill with random events")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="foldin-serving-") as folder:
-        tables = measure(given.data_dir or Path(folder), given.seconds)
+        tables = measure(given.data_dir or Path(folder), given.seconds, given.load)
     report.publish(given.out, "serving", tables)
 
 
