@@ -103,7 +103,8 @@ def measure(folder: Path, items: int, dim: int | None, peers: str) -> dict[str, 
     others["evaluate"] = ("evaluate",)
     with embedded(folder):
         tables = {"Loading and training": {"events": events, **commands(loading, environment)}}
-        tables["Other commands"] = commands(others if items <= MOST_EXPORTED else {}, environment)
+        if items <= MOST_EXPORTED:
+            tables["Other commands"] = commands(others, environment)
         return tables | serve(items, events, environment, peers)
 
 
