@@ -27,7 +27,6 @@ logger = structlog.get_logger()
 TIDY_SECONDS = 10
 EXPIRE_SECONDS = 600
 RETRY_SECONDS = 60
-LONG_BUILD_SECONDS = 10
 # These say nothing about the data or the model, so the same work is simply tried again.
 PASSING = (Unavailable, Deposed, LostPosition, CancelledError)
 
@@ -121,8 +120,7 @@ class Leader:
         ]
         logger.info("build started", task=task.value, interactions=status.totals.stored)
         work = partial(builds.build, self._lease, self._settings, generation)
-        long = status.built is not None and status.built.seconds > LONG_BUILD_SECONDS
-        self._running = Running(task, Job(work, self._report, in_spare_time=long), status)
+        self._running = Running(task, Job(work, self._report), status)
         self._pacing.build_started()
 
     def _report(self, stage: str, done: int, total: int) -> None:
