@@ -53,6 +53,14 @@ class Protocol(HttpToolsProtocol):
         self.transport = JoinedWrites(transport, self.loop)
         self._close_if_silent()
 
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A peer that has only stopped sending still gets its answer. False closes the transport."""
+        self.transport.flush()
+        if self.cycle is None or self.cycle.more_body or self.cycle.response_complete:
+            return False
+        self.cycle.keep_alive = False
+        return True
+
     def _close_if_silent(self) -> None:
         """uvicorn sets this timer only after an answer, and any byte cancels it."""
         self.timeout_keep_alive_task = self.loop.call_later(

@@ -192,3 +192,10 @@ def test_head_is_answered_wherever_get_is(shared):
         404,
         200,
     ]
+
+
+def test_a_peer_that_stops_sending_after_its_request_is_answered(shared):
+    connection = begin(shared, b"GET /recommend HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    connection.shutdown(socket.SHUT_WR)
+
+    assert answer(connection)[0] == 200
