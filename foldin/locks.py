@@ -1,6 +1,7 @@
 """File locks. The kernel releases them when their holders die, so `kill -9` leaves none behind."""
 
 import fcntl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,19 @@ def exclusively(path: Path) -> Iterator[None]:
             yield
         finally:
             # Closing is not enough if another thread has forked meanwhile.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+@contextmanager
+def preferably_alone(path: Path, seconds: float) -> Iterator[None]:
+    """For work that is safe to do twice. After `seconds` it goes ahead, since the holder may be frozen."""
+    deadline = time.monotonic() + seconds
+    with path.open("ab") as lock:
+        while not try_lock(lock) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        try:
+            yield
+        finally:
             fcntl.flock(lock, fcntl.LOCK_UN)
 
 

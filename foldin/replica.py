@@ -12,9 +12,11 @@ from sqlalchemy import Connection, Engine
 from foldin import packing
 from foldin.changes import Entry, Position
 from foldin.errors import FoldinError, Unavailable
-from foldin.locks import exclusively
+from foldin.locks import preferably_alone
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log, snapshots
+
+FETCHED_PER_SECOND = 100e6  # bytes, at the least
 
 
 def _path(folder: Path, snapshot: str) -> Path:
@@ -57,9 +59,10 @@ def open_published(conn: Connection, folder: Path) -> Snapshot:
         return Snapshot.empty()
     try:
         path = _path(folder, manifest.id)
-        with exclusively(folder / "lock"):
+        # Two that fetch at once write the same bytes.
+        with preferably_alone(folder / "lock", 2 + manifest.size / FETCHED_PER_SECOND):
             for older in set(folder.glob("*.snapshot")) - {path}:
-                older.unlink()  # a process that maps it keeps its pages
+                older.unlink(missing_ok=True)  # a process that maps it keeps its pages
             _fetch(conn, manifest, path)
             snapshot = packing.open_file(Snapshot, path)
     except OSError as error:

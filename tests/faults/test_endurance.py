@@ -1,5 +1,6 @@
 import statistics
 import time
+from contextlib import suppress
 
 import numpy as np
 import psycopg
@@ -70,6 +71,14 @@ def test_a_user_with_a_million_events_barely_moves_the_lists_of_others(machine):
     assert not any("9999" in ranking for ranking in [*after, api.recommend()])
 
 
+def snapshot_bytes(data_dir):
+    total = 0
+    for path in data_dir.glob("snapshots/*"):
+        with suppress(FileNotFoundError):  # it has just been replaced
+            total += path.stat().st_size
+    return total
+
+
 def test_a_soak_shows_no_growth_beyond_the_events_themselves(machine):
     """Events, stock changes and rankings never stop, and a new generation is asked for twice a minute."""
     rng = np.random.default_rng(0)
@@ -98,7 +107,7 @@ def test_a_soak_shows_no_growth_beyond_the_events_themselves(machine):
                         server.memory_info().rss,
                         trainer.memory_info().rss,
                         conn.execute(ALL_BUT_EVENTS).fetchone()[0],
-                        sum(path.stat().st_size for path in machine.data_dir.glob("snapshots/*")),
+                        snapshot_bytes(machine.data_dir),
                     )
                 )
             time.sleep(max(started + second + 1 - time.monotonic(), 0))

@@ -8,6 +8,7 @@ import pytest
 
 from foldin.errors import Conflict, FoldinError, RejectedModel
 from foldin.keys import ITEM_FEATURES, ITEMS, USERS
+from foldin.locks import exclusively
 from foldin.replica import load_snapshot
 from foldin.store import connect, items, training, users
 from foldin.store.log import LostPosition
@@ -345,3 +346,10 @@ def test_the_first_vectors_start_a_generation_that_can_use_them(engine, settings
     write(engine, items.put_items, [item | {"vector": [1.0, 0.0]} for item in shop_items(4)])
 
     assert train(engine, settings).previous == first.generation
+
+
+def test_a_process_that_froze_while_fetching_a_snapshot_holds_up_no_other(engine, settings):
+    published = open_shop(engine, settings)
+
+    with exclusively(settings.snapshot_dir / "lock"):
+        assert load_snapshot(engine, settings.snapshot_dir).id == published.snapshot
