@@ -53,7 +53,7 @@ def open_database(*, create: bool = True, **flags: Any) -> Iterator[tuple[Settin
         url = settings.database_url or stack.enter_context(embedded(settings.data_dir))
         engine = connect(url)
         stack.callback(engine.dispose)
-        migrate(engine)
+        migrate(engine, create=create)
         yield settings.model_copy(update={"database_url": url}), engine
 
 

@@ -29,7 +29,7 @@ def run_demo(port: int | None, database_url: str | None, data_dir: Path | None) 
     with open_stack(
         host="127.0.0.1",
         port=port,
-        database_url=database_url,
+        database_url=database_url or (None if data_dir else settings.database_url),
         data_dir=settings.data_dir if "data_dir" in given else settings.data_dir.with_name("demo"),
         log_level=None if "log_level" in given else "warning",
     ) as stack:

@@ -23,12 +23,14 @@ def _stored_revision(conn: Connection) -> str:
     return one(conn, "SELECT version_num FROM foldin.alembic_version") or ""
 
 
-def migrate(engine: Engine) -> str:
+def migrate(engine: Engine, *, create: bool = True) -> str:
     """Upgrade in one transaction and return the revision. Safe to run from many processes at once."""
     latest = latest_revision()
     with transaction(engine) as conn:
         lock(conn, Lock.MIGRATION, idle_seconds=60)
         stored = _stored_revision(conn)
+        if not (stored or create):
+            raise FoldinError("this database holds nothing of foldin's; check its URL")
         if stored > latest:
             raise FoldinError(
                 f"the database's schema ({stored}) is newer than this foldin's ({latest}); upgrade foldin"

@@ -10,6 +10,7 @@ from foldin.store import transaction
 from foldin.store.items import put_items
 from foldin.store.training import read_training, take_lease
 from tests.processes import free_port
+from tests.store.writing import sql
 
 
 @pytest.fixture
@@ -124,3 +125,12 @@ def test_a_url_in_a_variable_does_not_silently_replace_the_folder_in_a_flag(
 
     assert code == 2
     assert "names another" in printed
+
+
+def test_an_export_from_a_database_that_is_not_foldins_is_refused(foldin, engine, database_url, tmp_path):
+    sql(engine, "DROP SCHEMA foldin CASCADE")
+
+    code, printed = foldin("export", "items", tmp_path / "backup.csv", "--database-url", database_url)
+
+    assert (code, (tmp_path / "backup.csv").exists()) == (2, False)
+    assert "holds nothing of foldin's" in printed
