@@ -13,7 +13,7 @@ from foldin.ranking.sketches import query_point
 from foldin.scoring import Query
 
 TUNED_DEPTH = 10
-TUNED_RECALL = 0.972  # above the promised 0.95, because a sample is noisy and later items go unmeasured
+TUNED_RECALL = 0.976  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 40, 48, 58, 72, 88, 108, 132, 162, 200, 243, 364, 546, 820, 1_230, 1_845)
 LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # and how much longer a list each pays for
 STRETCHES = (1.0, 1.4, 0.7)
