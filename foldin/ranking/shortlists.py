@@ -43,8 +43,6 @@ class Shortlists:
 
     def rows(self, query: Query, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
         """Distinct rows of the band for a tier of this depth; None where scoring them all is quicker."""
-        if depth == TUNED_DEPTH and not filtered:
-            return self._listed(query, self.width, band, banned)
         for_user, session = query.parts.content_share is None, query.parts.session
         # A filter that an item passes itself is likely to pass its close neighbours too.
         close = not filtered or for_user or (len(session) and band.mask[session[0]])
