@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from foldin.arrays import Array
-from foldin.trainer.matrices import Matrix
+from foldin.trainer.matrix.checks import Matrix
 
 
 def _topics(matrix: Matrix, dim: int) -> TruncatedSVD:

@@ -13,9 +13,10 @@ from benchmarks import baselines, datasets
 from benchmarks.datasets import Dataset, with_ids
 from benchmarks.splits import against_unseen, cold_split, warm_split
 from foldin.arrays import Array
-from foldin.trainer import Model, metrics
-from foldin.trainer.matrices import Matrix, entry_rows
-from foldin.trainer.stopping import Pairs, mean_auc
+from foldin.trainer import Model
+from foldin.trainer.fit import metrics
+from foldin.trainer.matrix.checks import Matrix, entry_rows
+from foldin.trainer.matrix.stopping import Pairs, mean_auc
 
 DATASETS = {
     "CrossValidated": cache(datasets.crossvalidated),

@@ -11,10 +11,10 @@ from lightfm import LightFM
 from benchmarks.datasets import pairs, with_ids
 from benchmarks.report import Row, options, publish, timed
 from benchmarks.shops import SHOPS, feature_matrix
-from foldin.corpus import Corpus
-from foldin.model_settings import ModelSettings
-from foldin.trainer.events import read_events
-from foldin.trainer.learner import Learner, warm_up
+from foldin.data.corpus import Corpus
+from foldin.schemas.model_settings import ModelSettings
+from foldin.trainer.fit.events import read_events
+from foldin.trainer.fit.learner import Learner, warm_up
 
 EPOCHS, DIM = 30, 64
 

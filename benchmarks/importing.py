@@ -16,10 +16,10 @@ from benchmarks.generated import interaction_table
 from benchmarks.processes import run_foldin
 from benchmarks.report import options, publish
 from foldin.postgres import embedded
+from foldin.schemas.weights import Weights
 from foldin.store import connect, migrate, transaction
 from foldin.store.database import driver, one, run
 from foldin.store.interactions import record_interactions
-from foldin.weights import Weights
 
 ITEMS = 100_000
 LIVE = [{"user_id": "live", "item_id": "i0"}]

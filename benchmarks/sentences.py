@@ -15,11 +15,11 @@ from benchmarks.report import Row, options, publish
 from benchmarks.shops import Shop, retail
 from foldin.arrays import Array
 from foldin.index import top_n
-from foldin.model_settings import ModelSettings
-from foldin.trainer.evaluation import QUESTIONS, set_aside
-from foldin.trainer.holdout import Holdout
-from foldin.trainer.learner import Learner
-from foldin.trainer.metrics import Exam, list_metrics, measure
+from foldin.schemas.model_settings import ModelSettings
+from foldin.trainer.fit.holdout import Holdout
+from foldin.trainer.fit.learner import Learner
+from foldin.trainer.fit.metrics import Exam, list_metrics, measure
+from foldin.trainer.quality.evaluation import QUESTIONS, set_aside
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 

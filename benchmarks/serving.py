@@ -16,7 +16,7 @@ from benchmarks.processes import started
 from benchmarks.report import Row
 from benchmarks.traffic import Traffic
 from foldin import Client
-from foldin.cli.journey import data_folder
+from foldin.cli.demo_data import data_folder
 from foldin.postgres import embedded
 from foldin.store import connect
 

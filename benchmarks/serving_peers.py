@@ -14,7 +14,7 @@ from lightfm import LightFM
 from scipy import sparse
 
 from foldin.arrays import Array
-from foldin.cli.journey import data_folder
+from foldin.cli.demo_data import data_folder
 
 
 def create_app(dim: int) -> FastAPI:

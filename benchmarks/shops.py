@@ -11,11 +11,11 @@ import polars as pl
 from scipy import sparse
 
 from benchmarks.datasets import LIKED_FROM, online_retail
-from foldin.changes import NewInteractions, PutItems, factorised
-from foldin.corpus import Corpus
-from foldin.features import Encoder
-from foldin.keys import USERS
-from foldin.records import Record
+from foldin.arrays.keys import USERS
+from foldin.data.changes import NewInteractions, PutItems, factorised
+from foldin.data.corpus import Corpus
+from foldin.data.features import Encoder
+from foldin.schemas.records import Record
 
 
 class Shop(NamedTuple):

@@ -6,17 +6,17 @@ import numpy as np
 import polars as pl
 
 from benchmarks import generated
-from foldin.catalogue import Catalogue
-from foldin.changes import Change, NewInteractions, PutItems, factorised
-from foldin.cli.journey import data_folder
-from foldin.corpus import Corpus
-from foldin.features import Encoder
-from foldin.keys import USERS
-from foldin.ranking.indexes import ItemIndexes
-from foldin.records import Record
+from foldin.arrays.keys import USERS
+from foldin.cli.demo_data import data_folder
+from foldin.data.catalogue import Catalogue
+from foldin.data.changes import Change, NewInteractions, PutItems, factorised
+from foldin.data.corpus import Corpus
+from foldin.data.features import Encoder
+from foldin.retrieval.indexes import ItemIndexes
+from foldin.schemas.records import Record
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
-from foldin.trainer.learner import Learner
+from foldin.trainer.fit.learner import Learner
 
 Shop = tuple[pl.DataFrame, pl.DataFrame]  # items, and interactions: user_id, item_id and epoch seconds
 BATCH = 50_000

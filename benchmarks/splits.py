@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from foldin.arrays import Array
-from foldin.trainer.matrices import Matrix, entry_rows
+from foldin.trainer.matrix.checks import Matrix, entry_rows
 
 
 def _divide(interactions: Matrix, held: Array) -> tuple[Matrix, Matrix]:

@@ -21,8 +21,8 @@ from benchmarks import datasets, report
 from benchmarks.splits import against_unseen, warm_split
 from foldin.arrays import Array
 from foldin.trainer import Model
-from foldin.trainer.matrices import Matrix, entry_rows
-from foldin.trainer.stopping import Pairs, mean_auc
+from foldin.trainer.matrix.checks import Matrix, entry_rows
+from foldin.trainer.matrix.stopping import Pairs, mean_auc
 
 LOSSES = ("logistic", "bpr", "warp")
 TOLERANCE = 0.002

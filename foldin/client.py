@@ -24,9 +24,9 @@ from foldin import limits
 from foldin.errors import FoldinError, Unavailable
 
 if TYPE_CHECKING:
-    from foldin.ranking.queries import Ranking
-    from foldin.records import ItemRecord, User
-    from foldin.service.messages import Accepted, ModelStatus, Recorded, StoredInteraction
+    from foldin.schemas.messages import Accepted, ModelStatus, Recorded, StoredInteraction
+    from foldin.schemas.queries import Ranking
+    from foldin.schemas.records import ItemRecord, User
 
 Id = str | int | UUID
 Record = Mapping[str, Any]

@@ -1,5 +1,9 @@
 """Failures that a caller can act on. Each message names the cause and, where it can, the next step."""
 
+# Exit codes of the commands.
+MISTAKE = 2  # as for a wrong flag: the same command would fail again
+TRY_AGAIN = 75  # EX_TEMPFAIL
+
 
 class FoldinError(Exception):
     """`field` is the place in the caller's input that is at fault, such as `[3].features.brand`."""

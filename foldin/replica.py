@@ -9,12 +9,12 @@ from zlib import crc32
 
 from sqlalchemy import Connection, Engine
 
-from foldin import packing
-from foldin.changes import Entry, Position
+from foldin.arrays import packing
+from foldin.data.changes import Entry, Position
 from foldin.errors import FoldinError, Unavailable
-from foldin.locks import preferably_alone
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log, snapshots
+from foldin.system.locks import preferably_alone
 
 FETCHED_PER_SECOND = 100e6  # bytes, at the least
 

@@ -18,9 +18,9 @@ from pydantic_settings import (
 )
 
 from foldin.errors import InvalidInput
-from foldin.model_settings import ModelSettings
-from foldin.records import Weight, causes
-from foldin.weights import Weights
+from foldin.schemas.model_settings import ModelSettings
+from foldin.schemas.records import Weight, causes
+from foldin.schemas.weights import Weights
 
 SETTINGS_FILE = "foldin.toml"
 MOST_THREADS = 256

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from foldin import packing
-from foldin.catalogue import Catalogue
-from foldin.changes import DeleteUser, Entry, Learned, NewInteractions, Position
-from foldin.corpus import Corpus
-from foldin.ranking.indexes import ItemIndexes
-from foldin.scoring import Patch, Scorer
+from foldin.arrays import packing
+from foldin.data.catalogue import Catalogue
+from foldin.data.changes import DeleteUser, Entry, Learned, NewInteractions, Position
+from foldin.data.corpus import Corpus
+from foldin.model import Patch, Scorer
+from foldin.retrieval.indexes import ItemIndexes
 
 
 @dataclass

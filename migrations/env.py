@@ -2,7 +2,5 @@
 
 from alembic import context
 
-from foldin.store.schema import SCHEMA
-
-context.configure(connection=context.config.attributes["connection"], version_table_schema=SCHEMA)
+context.configure(connection=context.config.attributes["connection"], version_table_schema="foldin")
 context.run_migrations()

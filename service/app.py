@@ -12,10 +12,10 @@ from starlette.types import ASGIApp
 
 from foldin.service.console import routes as console
 from foldin.service.console.page import add_page
-from foldin.service.gateway import Gateway
-from foldin.service.openapi import Description
+from foldin.service.http.gateway import Gateway
+from foldin.service.http.openapi import Description
+from foldin.service.http.routing import Route
 from foldin.service.routes import interactions, items, model, probes, rankings, users
-from foldin.service.routing import Route
 from foldin.service.service import Service
 
 ROUTES = [

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from foldin.service.crew import FOLDER_VARIABLE
+from foldin.service.state.worker_group import FOLDER_VARIABLE
 
 LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10)
 # Read from the database at each scrape, so they are the same whichever worker answers.

@@ -13,9 +13,9 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from foldin.errors import FoldinError
-from foldin.logs import configure_logging
-from foldin.service import crew
+from foldin.service.state import worker_group
 from foldin.settings import Settings
+from foldin.system.logs import configure_logging
 
 BACKLOG = 2_048
 DRAIN_SECONDS = 15
@@ -45,7 +45,7 @@ def configuration(create_app: Callable[[], ASGIApp], workers: int = 1) -> uvicor
         factory=True,
         workers=workers,
         loop="uvloop",
-        http="foldin.service.protocol:Protocol",
+        http="foldin.service.http.protocol:Protocol",
         ws="none",
         lifespan="on",
         log_config=None,
@@ -66,10 +66,10 @@ def _worker(settings: Settings) -> ASGIApp:
     from foldin.service.service import Service
 
     configure_logging(settings)
-    crew.stop_with_parent()
+    worker_group.stop_with_parent()
     sys.setswitchinterval(SWITCH_SECONDS)
     threadpool_limits(1)  # BLAS's threads spin after each call, on the cores that other workers need
-    return create_app(Service(settings, crew.stop_this_worker))
+    return create_app(Service(settings, worker_group.stop_this_worker))
 
 
 def serve(settings: Settings) -> None:
@@ -78,7 +78,7 @@ def serve(settings: Settings) -> None:
     config = configuration(partial(_worker, settings), settings.workers)
     with listen(settings.host, settings.port) as listener:
         if settings.workers > 1:
-            with crew.shared_folder():
+            with worker_group.shared_folder():
                 Multiprocess(config, [listener]).run()
         else:
             # uvicorn raises the signal again once it has drained; the caller has its own things to close.

@@ -13,18 +13,18 @@ from sqlalchemy import Connection
 
 from foldin.errors import Unavailable
 from foldin.ranking import answers
-from foldin.ranking.queries import FeatureQuery, ItemQuery, Ranking
-from foldin.service.access import Access
-from foldin.service.batches import Batch, Kind
-from foldin.service.bulk import Bulk
+from foldin.schemas.queries import FeatureQuery, ItemQuery, Ranking
 from foldin.service.console import search
-from foldin.service.crew import Crew
-from foldin.service.database import Database
-from foldin.service.grouping import GroupCommit
-from foldin.service.live import RETRY_SECONDS, Live
+from foldin.service.http.access import Access
+from foldin.service.http.parsing import SMALL_BYTES
 from foldin.service.metrics import Metrics
-from foldin.service.parsing import SMALL_BYTES
-from foldin.service.recall import Rank, RecallSampler
+from foldin.service.state.database import Database
+from foldin.service.state.live import RETRY_SECONDS, Live
+from foldin.service.state.recall import Rank, RecallSampler
+from foldin.service.state.worker_group import Crew
+from foldin.service.writes.batches import Batch, Kind
+from foldin.service.writes.bulk import Bulk
+from foldin.service.writes.group_commit import GroupCommit
 from foldin.settings import Settings
 
 T = TypeVar("T")

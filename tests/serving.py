@@ -14,7 +14,7 @@ from foldin.service import server
 from foldin.service.app import create_app
 from foldin.service.service import Service
 from foldin.store import connect
-from foldin.trainer.loop import run_trainer
+from foldin.trainer.daemon.loop import run_trainer
 from tests.shop import shop_interactions, shop_items
 from tests.waiting import wait_for
 

@@ -12,12 +12,12 @@ import numpy as np
 from foldin.arrays import Array, appended, grown
 from foldin.errors import InvalidInput
 from foldin.progress import Progress, quiet
-from foldin.trainer import softmax
-from foldin.trainer.descent import LOSSES, Descent, Objective, row_width, vectors
-from foldin.trainer.feature_table import FeatureTable
-from foldin.trainer.matrices import Matrix, checked, checked_features, checked_rows, entry_rows
-from foldin.trainer.softmax_arrays import softmax_epoch, softmax_vectors
-from foldin.trainer.stopping import Pairs, mean_auc, validation_pairs
+from foldin.trainer.kernels import softmax_passes
+from foldin.trainer.kernels.descent import LOSSES, Descent, Objective, row_width, vectors
+from foldin.trainer.matrix.checks import Matrix, checked, checked_features, checked_rows, entry_rows
+from foldin.trainer.matrix.feature_table import FeatureTable
+from foldin.trainer.matrix.softmax import softmax_epoch, softmax_vectors
+from foldin.trainer.matrix.stopping import Pairs, mean_auc, validation_pairs
 
 FORMAT = 1  # of a saved model
 PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
@@ -163,7 +163,7 @@ class Model:
         return model
 
     def _empty_table(self) -> Array:
-        width_of = softmax.row_width if self.objective.loss == "softmax" else row_width
+        width_of = softmax_passes.row_width if self.objective.loss == "softmax" else row_width
         return np.zeros((0, width_of(self.objective.dim)), np.float32)
 
     @property

@@ -1,5 +1,6 @@
 """Work on every user or item at once, here or on a Dask cluster."""
 
-from foldin.batch.mapping import Mapper, mapper
+from foldin.batch.mapping import Mapper
+from foldin.batch.scheduling import mapper
 
 __all__ = ["Mapper", "mapper"]

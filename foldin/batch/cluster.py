@@ -14,8 +14,7 @@ import numpy as np
 from distributed import Client, KilledWorker
 from distributed.client import ClosedClientError
 
-from foldin import packing
-from foldin.arrays import Array
+from foldin.arrays import Array, packing
 from foldin.batch.mapping import Mapper, Result, Shared, Task
 from foldin.errors import InvalidInput, Unavailable
 

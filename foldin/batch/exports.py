@@ -10,17 +10,17 @@ import orjson
 
 from foldin import limits
 from foldin.arrays import Array
-from foldin.batch.mapping import mapper
-from foldin.catalogue.language import Parser
-from foldin.catalogue.selections import select
-from foldin.corpus import AVAILABLE, UNAVAILABLE, Corpus
+from foldin.arrays.keys import USERS
+from foldin.arrays.keytable import MISSING
+from foldin.batch.scheduling import mapper
+from foldin.data.catalogue.language import Parser
+from foldin.data.catalogue.selections import select
+from foldin.data.corpus import AVAILABLE, UNAVAILABLE, Corpus
 from foldin.errors import InvalidInput
-from foldin.keys import USERS
-from foldin.keytable import MISSING
 from foldin.progress import Progress, quiet
-from foldin.ranking.exhaustive import Tops, tops_for_items, tops_for_users
 from foldin.ranking.features import described_features
-from foldin.ranking.indexes import ItemIndexes
+from foldin.retrieval.exhaustive import Tops, tops_for_items, tops_for_users
+from foldin.retrieval.indexes import ItemIndexes
 from foldin.snapshot import Snapshot
 
 QUERIES_PER_TASK = 1_024

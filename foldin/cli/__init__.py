@@ -3,7 +3,7 @@
 import typer
 
 from foldin.cli import admin, quality, running, transfer
-from foldin.cli.mistakes import explained_mistakes
+from foldin.cli.errors import explained_mistakes
 
 app = typer.Typer(
     help="An online recommendation service. To see it at work on a real shop's data, run: foldin demo",

@@ -18,7 +18,7 @@ from foldin.store.notes import get_note, put_note
 from foldin.store.training import read_training, request_retrain
 
 NOTE = "demo"
-COMPILE = "from foldin.trainer.learner import warm_up; warm_up()"
+COMPILE = "from foldin.trainer.fit.learner import warm_up; warm_up()"
 HOUSEHOLD = "1228"
 HOT_DOG_BUNS = "1098066"
 
@@ -57,9 +57,9 @@ def _claim(engine: Engine) -> bool:
 
 
 def _load(stack: Stack) -> None:
-    from foldin.cli import journey
+    from foldin.cli import demo_data
 
-    source = journey.data_folder()
+    source = demo_data.data_folder()
     print("Loading Complete Journey, a year of grocery purchases published by 84.51°.", flush=True)
     started = time.monotonic()
     # The trainer must not start on half of the data, but its kernels can be compiled meanwhile.
@@ -71,7 +71,7 @@ def _load(stack: Stack) -> None:
                 stack.supervisor.check_signals()
                 draw(stage, done, total)
 
-            journey.load(stack.engine, stack.settings, source, progress)
+            demo_data.load(stack.engine, stack.settings, source, progress)
             with transaction(stack.engine) as conn:
                 put_note(conn, NOTE, True)
                 purchases = log.head(conn)[1].stored

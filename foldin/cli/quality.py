@@ -60,8 +60,8 @@ def evaluate(
     """
     from foldin.batch import mapper
     from foldin.store import notes, transaction
-    from foldin.trainer import evaluation
-    from foldin.trainer.sources import read_corpus
+    from foldin.trainer.daemon.sources import read_corpus
+    from foldin.trainer.quality import evaluation
 
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         with mapper(scheduler) as run, progress_bars() as progress:
@@ -133,8 +133,8 @@ def tune(
     """
     from foldin.batch import mapper
     from foldin.settings import SETTINGS_FILE
-    from foldin.trainer import tuning
-    from foldin.trainer.sources import read_corpus
+    from foldin.trainer.daemon.sources import read_corpus
+    from foldin.trainer.quality import tuning
 
     with (
         open_database(database_url=database_url, data_dir=data_dir) as (settings, engine),

@@ -109,8 +109,8 @@ def train(
     """
     from threadpoolctl import threadpool_limits
 
-    from foldin.logs import configure_logging
-    from foldin.trainer.loop import run_trainer
+    from foldin.system.logs import configure_logging
+    from foldin.trainer.daemon.loop import run_trainer
 
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         configure_logging(settings)

@@ -10,8 +10,8 @@ from sqlalchemy import Engine
 
 from foldin.cli.addresses import check_port, local_url
 from foldin.cli.common import open_database
-from foldin.cli.supervisor import Stopped, Supervisor
 from foldin.settings import Settings, load_settings
+from foldin.system.supervisor import Stopped, Supervisor
 
 API_GRACE_SECONDS = 20
 # The trainer loses nothing by being killed: what it has not saved, it learns again from the log.

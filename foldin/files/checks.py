@@ -5,10 +5,10 @@ from typing import Any, cast
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from foldin import records
 from foldin.files.options import Options
 from foldin.files.report import Report, quoted
 from foldin.files.table import Cells
+from foldin.schemas import records
 
 IDS: TypeAdapter[Any] = TypeAdapter(list[records.Id | None])
 TYPES: TypeAdapter[Any] = TypeAdapter(list[records.Type | None])

@@ -4,9 +4,9 @@ import re
 
 import polars as pl
 
-from foldin import records
 from foldin.errors import InvalidInput
 from foldin.files.spelling import Ambiguous, Rereader, settle
+from foldin.schemas import records
 
 NAMED_FORMATS = ("dmy", "mdy", "excel", "epoch")
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]

@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 import polars as pl
 
-from foldin import records
 from foldin.arrays import Array
 from foldin.errors import InvalidInput
 from foldin.files import forms
@@ -22,7 +21,8 @@ from foldin.files.roles import Role, choose_roles
 from foldin.files.spelling import Ambiguous
 from foldin.files.spool import Spool, place_of
 from foldin.files.table import Cells, Chunk
-from foldin.records import Record
+from foldin.schemas import records
+from foldin.schemas.records import Record
 
 ROWS_PER_ID_IN_A_LOG = 5
 STRUCTURED = ("features", "attributes", "vector")  # in a table, these may be JSON text

@@ -14,7 +14,7 @@ from foldin.files.description_rows import DescriptionRows
 from foldin.files.reading import Job, Source
 from foldin.files.report import Refused
 from foldin.files.spool import Spool, place_of
-from foldin.records import Record
+from foldin.schemas.records import Record
 from foldin.store import items, transaction, transfer, users
 
 RECORDS_PER_TRANSACTION = 2_000

@@ -13,7 +13,7 @@ from foldin.files.interaction_rows import SCHEMA
 from foldin.files.options import Kind
 from foldin.files.writing import Format, format_of, whole_file, write_frames
 from foldin.progress import Progress, quiet
-from foldin.records import Record
+from foldin.schemas.records import Record
 from foldin.store import consistent_view, items, log, transfer, users
 
 # Features and attributes differ in name and type from record to record, so in a table they are JSON.

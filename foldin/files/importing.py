@@ -17,7 +17,7 @@ from foldin.files.options import Kind, Options
 from foldin.files.reading import Job
 from foldin.files.report import Report
 from foldin.progress import Progress, quiet
-from foldin.records import Type, validated
+from foldin.schemas.records import Type, validated
 from foldin.settings import Settings
 
 NOT_FOR: dict[Kind, set[str]] = {

@@ -14,7 +14,7 @@ from foldin.files.numbers import Numbers, without_no_values
 from foldin.files.reading import Source
 from foldin.files.spelling import Ambiguous
 from foldin.files.table import Cells, Chunk
-from foldin.weights import Weights
+from foldin.schemas.weights import Weights
 
 # `timestamp` is in microseconds. A frame of rows also has `line` and `counts_as`.
 SCHEMA = pl.Schema(

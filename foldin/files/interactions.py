@@ -14,17 +14,17 @@ import polars as pl
 from sqlalchemy import Connection, Engine
 
 from foldin.arrays import Array
-from foldin.changes import NewInteractions
+from foldin.arrays.keys import USERS
+from foldin.data.changes import NewInteractions
 from foldin.files.interaction_rows import SCHEMA, InteractionRows
 from foldin.files.reading import Job
 from foldin.files.report import quoted
 from foldin.files.spool import BUCKETS, PLACE, Spool, place_of
 from foldin.files.threads import in_threads
-from foldin.keys import USERS
+from foldin.schemas.weights import Weights
 from foldin.store import items, transaction, transfer
 from foldin.store.database import Lock, lock
 from foldin.store.interactions import CLOCK, NO_TIME, Batch, compare_ids, record_batch
-from foldin.weights import Weights
 
 ROWS_PER_TRANSACTION = 20_000
 CONTENT = [field for field in SCHEMA if field != "id"]

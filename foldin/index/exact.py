@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
 from foldin.arrays import Array, inverse_lengths
+from foldin.arrays.jit import helper, kernel
 from foldin.index.checks import Metric, as_floats, as_mask, as_rows, check_count, check_metric
-from foldin.jit import helper, kernel
 
 QUERY_BLOCK = 256
 ROW_BLOCK = 2048

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array, grown
-from foldin.jit import bare_kernel, helper
+from foldin.arrays.jit import bare_kernel, helper
 
 LANES = 16  # codes are padded to a multiple of this, so the search needs no remainder loop
 LEAF_LIMIT = 64

@@ -16,11 +16,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from foldin.arrays import Array
+from foldin.arrays.jit import bare_kernel, helper
+from foldin.arrays.simd import prefetch
 from foldin.index.checks import LARGEST_VALUE
 from foldin.index.nodes import BUILT, LANES, LATE, Nodes, Slots, no_nodes, no_slots
 from foldin.index.scratch import BATCH, PerThread, Scratch
-from foldin.jit import bare_kernel, helper
-from foldin.simd import prefetch
 
 BAD_QUERY, SMALL_SCRATCH = -1, -2
 TIE = 1e-6  # promises this close to the worst score are rounding: without it all duplicates would be read

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.jit import helper, kernel
+from foldin.arrays.jit import helper, kernel
 
 SAMPLE_PER_PART = 64
 BLOCK = 1024  # points compared with the means at once

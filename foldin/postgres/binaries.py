@@ -12,7 +12,7 @@ from typing import Any
 import platformdirs
 
 from foldin.errors import FoldinError
-from foldin.locks import exclusively
+from foldin.system.locks import exclusively
 
 OLDEST_MAJOR = 15
 DOWNLOADED_MAJOR = 17

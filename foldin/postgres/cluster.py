@@ -17,8 +17,8 @@ from urllib.parse import quote
 import psutil
 
 from foldin.errors import FoldinError, Unavailable
-from foldin.locks import exclusively, try_lock
 from foldin.postgres.binaries import find_binaries, run_as
+from foldin.system.locks import exclusively, try_lock
 
 # Postgres refuses to run as root. No account has this id, so no other process can reach the server's.
 SERVER_USER = 65533

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from foldin.locks import exclusively
 from foldin.postgres.cluster import Cluster
+from foldin.system.locks import exclusively
 
 if __name__ == "__main__":
     cluster = Cluster(Path(sys.argv[1]))

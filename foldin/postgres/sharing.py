@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from foldin.errors import FoldinError
-from foldin.locks import try_lock
 from foldin.postgres.cluster import POLL_SECONDS, Cluster
+from foldin.system.locks import try_lock
 
 WATCH_SECONDS = 0.5
 JANITOR_SECONDS = 5

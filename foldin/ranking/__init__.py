@@ -1,1 +1,1 @@
-"""From a validated query to its answer. Empty, so that `queries` imports without Numba."""
+"""From a validated query to a page of results."""

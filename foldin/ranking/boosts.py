@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.catalogue import Catalogue
-from foldin.catalogue.selections import RowSet, Selection
+from foldin.data.catalogue import Catalogue
+from foldin.data.catalogue.selections import RowSet, Selection
 
 KNEE = 0.5  # well above it `by` multiplies a score, and well below minus it `by` divides
 MOST_BANDS = 40

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.catalogue import Catalogue
-from foldin.catalogue.selections import holding
+from foldin.data.catalogue import Catalogue
+from foldin.data.catalogue.selections import holding
 
 ROWS_AT_ONCE = 1_024  # each becomes a dict, and a deep search may offer the whole catalogue
 

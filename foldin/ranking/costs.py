@@ -2,12 +2,12 @@
 
 import orjson
 
-from foldin.catalogue.selections import column_cost, selection_cost
-from foldin.keytable import MISSING
+from foldin.arrays.keytable import MISSING
+from foldin.data.catalogue.selections import column_cost, selection_cost
 from foldin.ranking.boosts import MOST_BANDS
-from foldin.ranking.queries import FeatureQuery, ItemQuery, RecommendQuery, SimilarQuery
 from foldin.ranking.rules import rules_of
-from foldin.ranking.shortlists import NARROW
+from foldin.retrieval.shortlists import NARROW
+from foldin.schemas.queries import FeatureQuery, ItemQuery, RecommendQuery, SimilarQuery
 from foldin.snapshot import Snapshot
 
 SLOW = 2e-3

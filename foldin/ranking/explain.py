@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Callable, Mapping
 
 from foldin.arrays import Array
-from foldin.ranking.queries import Contribution, Explanation
-from foldin.scoring import OWN, VECTOR, Query
+from foldin.model import OWN, VECTOR, Query
+from foldin.schemas.queries import Contribution, Explanation
 from foldin.snapshot import Snapshot
 
 SHOWN = 5

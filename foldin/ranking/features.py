@@ -3,19 +3,19 @@
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
-from foldin.catalogue.language import EVERYTHING, Clause
-from foldin.catalogue.selections import select
-from foldin.catalogue.terms import texts_passing
-from foldin.corpus import Corpus
+from foldin.arrays.jit import kernel
+from foldin.arrays.keys import ITEM_FEATURES
+from foldin.arrays.keytable import MISSING
+from foldin.data.catalogue.language import EVERYTHING, Clause
+from foldin.data.catalogue.selections import select
+from foldin.data.catalogue.terms import texts_passing
+from foldin.data.corpus import Corpus
 from foldin.errors import NotFound
-from foldin.jit import kernel
-from foldin.keys import ITEM_FEATURES
-from foldin.keytable import MISSING
 from foldin.ranking.items import known_item
-from foldin.ranking.picking import best_among
-from foldin.ranking.queries import FeatureQuery, Ranking, RecommendFeaturesQuery, SimilarFeaturesQuery
 from foldin.ranking.search import Search
-from foldin.ranking.seen import seen_rows
+from foldin.retrieval.picking import best_among
+from foldin.retrieval.seen import seen_rows
+from foldin.schemas.queries import FeatureQuery, Ranking, RecommendFeaturesQuery, SimilarFeaturesQuery
 from foldin.snapshot import Snapshot
 
 VOTERS = 50  # the best items, whose features are counted

@@ -5,25 +5,25 @@ from collections.abc import Iterable
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
-from foldin.catalogue.catalogue import ALL_FIELDS
-from foldin.catalogue.language import ID_FIELD
-from foldin.catalogue.selections import Selection, select
-from foldin.corpus import Corpus
+from foldin.arrays.keytable import MISSING
+from foldin.data.catalogue.catalogue import ALL_FIELDS
+from foldin.data.catalogue.language import ID_FIELD
+from foldin.data.catalogue.selections import Selection, select
+from foldin.data.corpus import Corpus
+from foldin.data.features import TEXT_FIELD
 from foldin.errors import InvalidInput, NotFound
-from foldin.features import TEXT_FIELD
-from foldin.keytable import MISSING
+from foldin.model import Query
 from foldin.ranking.boosts import Boosts
 from foldin.ranking.caps import Caps
 from foldin.ranking.explain import explanations
-from foldin.ranking.queries import ItemQuery, Ranked, Ranking, RecommendQuery, SimilarQuery
 from foldin.ranking.rules import rules_of
 from foldin.ranking.search import Search
-from foldin.ranking.seen import seen_rows
-from foldin.ranking.shortlists import Shortlists
-from foldin.records import Record
-from foldin.scoring import Query
+from foldin.retrieval.seen import seen_rows
+from foldin.retrieval.shortlists import Shortlists
+from foldin.schemas.queries import ItemQuery, Ranked, Ranking, RecommendQuery, SimilarQuery
+from foldin.schemas.records import Record
+from foldin.schemas.weights import USUAL_WEIGHTS, type_name
 from foldin.snapshot import Snapshot
-from foldin.weights import USUAL_WEIGHTS, type_name
 
 
 def known_item(corpus: Corpus, item_id: str) -> int:

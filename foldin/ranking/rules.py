@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from foldin.catalogue.language import EVERYTHING, Condition, Parser
-from foldin.ranking.queries import ItemQuery
+from foldin.data.catalogue.language import EVERYTHING, Condition, Parser
+from foldin.schemas.queries import ItemQuery
 
 
 class Rules(NamedTuple):

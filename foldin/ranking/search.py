@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.catalogue.language import EVERYTHING
-from foldin.catalogue.selections import RowSet, Selection
+from foldin.data.catalogue.language import EVERYTHING
+from foldin.data.catalogue.selections import RowSet, Selection
+from foldin.model import Query
 from foldin.ranking.boosts import Boosts
 from foldin.ranking.caps import Caps
-from foldin.ranking.picking import admitted, best_allowed, best_among
-from foldin.ranking.shortlists import NARROW, Shortlists
-from foldin.scoring import Query
+from foldin.retrieval.picking import admitted, best_allowed, best_among
+from foldin.retrieval.shortlists import NARROW, Shortlists
 from foldin.snapshot import Snapshot
 
 TIERS = (10, 40, 200, 1_000, 9_000)

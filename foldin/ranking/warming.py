@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from foldin import index, scoring
+from foldin import index, model
 from foldin.arrays import NO_ROWS
-from foldin.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
-from foldin.keys import USERS
-from foldin.ranking import features, sketches
+from foldin.arrays.keys import USERS
+from foldin.data.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
+from foldin.ranking import features
 from foldin.ranking.items import recommend
-from foldin.ranking.queries import RecommendQuery
+from foldin.retrieval import sketches
+from foldin.schemas.queries import RecommendQuery
 from foldin.snapshot import Snapshot
 
 
@@ -23,7 +24,7 @@ def _changes() -> list[Change]:
 
 
 def warm_up() -> None:
-    scoring.warm_up()
+    model.warm_up()
     index.warm_up()
     snapshot = Snapshot.empty()
     for change in _changes():

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import orjson
 
-from foldin.records import Record
+from foldin.schemas.records import Record
 
 RECORDS_PER_READ = 5_000
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from foldin.changes import Expired, NewInteractions, factorised
-from foldin.records import Record
+from foldin.data.changes import Expired, NewInteractions, factorised
+from foldin.schemas.records import Record
 from foldin.store import log
 from foldin.store.database import one, run
 from foldin.store.users import keys_of

@@ -12,14 +12,14 @@ from psycopg.errors import UniqueViolation
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
-from foldin.changes import NewInteractions, factorised
+from foldin.arrays.keys import USERS
+from foldin.data.changes import NewInteractions, factorised
 from foldin.errors import Conflict, InvalidInput
-from foldin.keys import USERS
-from foldin.records import Record
+from foldin.schemas.records import Record
+from foldin.schemas.weights import Weights
 from foldin.store import copying, log
 from foldin.store.database import one, run
 from foldin.store.history import POSTGRES_EPOCH
-from foldin.weights import Weights
 
 NO_TIME = -(2**62)
 TABLE = "foldin.interactions"

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import orjson
 from sqlalchemy import Connection
 
-from foldin import records
-from foldin.changes import DeleteItems, PutItems
+from foldin.data.changes import DeleteItems, PutItems
 from foldin.errors import InvalidInput, NotFound
-from foldin.records import Record
+from foldin.schemas import records
+from foldin.schemas.records import Record
 from foldin.store import log
 from foldin.store.database import one, run, stream
 from foldin.store.documents import RECORDS_PER_READ, canonical, parsed

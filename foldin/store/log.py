@@ -8,9 +8,9 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection
 
-from foldin import changes, packing
-from foldin.arrays import Array
-from foldin.changes import Change, Entry, Position
+from foldin.arrays import Array, packing
+from foldin.data import changes
+from foldin.data.changes import Change, Entry, Position
 from foldin.errors import FoldinError, Unavailable
 from foldin.store.database import Lock, lock, one, run
 

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from sqlalchemy import Connection
 
-from foldin.packing import Extent
+from foldin.arrays.packing import Extent
 from foldin.store.database import one, run
 from foldin.store.generations import FORMAT, check_format
 

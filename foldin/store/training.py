@@ -8,12 +8,12 @@ import orjson
 from psycopg.rows import dict_row
 from sqlalchemy import Connection
 
-from foldin import schedule
-from foldin.changes import Position
+from foldin.data.changes import Position
 from foldin.errors import Conflict, FoldinError, Unavailable
-from foldin.schedule import Mark
+from foldin.store import schedule
 from foldin.store.database import LOCK_CLASS, Lock, driver, lock, one, run
 from foldin.store.log import BEING_RESTORED, Totals
+from foldin.store.schedule import Mark
 
 LEASE_SECONDS = 5
 LEASE_HELD = f"coalesce(heartbeat > clock_timestamp() - interval '{LEASE_SECONDS} s', false)"

@@ -8,8 +8,8 @@ import orjson
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
-from foldin.keys import USERS
-from foldin.records import FIRST_SECOND, LAST_SECOND, Record
+from foldin.arrays.keys import USERS
+from foldin.schemas.records import FIRST_SECOND, LAST_SECOND, Record
 from foldin.store.database import array_text, one, run, stream
 from foldin.store.documents import canonical
 from foldin.store.history import IN_PAGES, page_ranges

@@ -6,11 +6,11 @@ import numpy as np
 import orjson
 from sqlalchemy import Connection
 
-from foldin import records
-from foldin.changes import DeleteUser, Expired, MergeUsers, PutUsers
+from foldin.arrays.keys import USERS
+from foldin.data.changes import DeleteUser, Expired, MergeUsers, PutUsers
 from foldin.errors import Conflict, NotFound
-from foldin.keys import USERS
-from foldin.records import Record
+from foldin.schemas import records
+from foldin.schemas.records import Record
 from foldin.store import generations, log
 from foldin.store.database import Lock, lock, one, run, stream
 from foldin.store.documents import RECORDS_PER_READ, canonical, parsed

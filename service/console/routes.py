@@ -9,13 +9,13 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from foldin.arrays import Array
-from foldin.catalogue.catalogue import ALL_FIELDS
-from foldin.keytable import MISSING
-from foldin.records import CLOSED, Id, Text
+from foldin.arrays.keytable import MISSING
+from foldin.data.catalogue.catalogue import ALL_FIELDS
+from foldin.schemas.messages import Nothing
+from foldin.schemas.records import CLOSED, Id, Text
 from foldin.service.console import search
 from foldin.service.console.timeline import Timeline, timeline
-from foldin.service.messages import Nothing
-from foldin.service.routing import Routes
+from foldin.service.http.routing import Routes
 from foldin.service.service import Service
 from foldin.snapshot import Snapshot
 from foldin.store import notes, samples

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.corpus import DELETED, Corpus
-from foldin.jit import helper, kernel
-from foldin.ragged import Texts
+from foldin.arrays.jit import helper, kernel
+from foldin.arrays.ragged import Texts
+from foldin.data.corpus import DELETED, Corpus
 from foldin.snapshot import Snapshot
 
 QUOTE, COLON, BACKSLASH = b'":\\'

@@ -1,10 +1,10 @@
 """Recording what users do."""
 
-from foldin.records import Interaction
-from foldin.service.batches import Interactions
-from foldin.service.messages import Recorded
-from foldin.service.routing import Routes
+from foldin.schemas.messages import Recorded
+from foldin.schemas.records import Interaction
+from foldin.service.http.routing import Routes
 from foldin.service.service import Service
+from foldin.service.writes.batches import Interactions
 
 routes = Routes("interactions")
 PURCHASE = {

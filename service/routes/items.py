@@ -2,11 +2,11 @@
 
 from typing import cast
 
-from foldin.records import Item, ItemRecord, Record
-from foldin.service.batches import Items
-from foldin.service.messages import Accepted
-from foldin.service.routing import Routes
+from foldin.schemas.messages import Accepted
+from foldin.schemas.records import Item, ItemRecord, Record
+from foldin.service.http.routing import Routes
 from foldin.service.service import Service
+from foldin.service.writes.batches import Items
 from foldin.store import items
 
 routes = Routes("items")

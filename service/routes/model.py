@@ -4,8 +4,8 @@ from datetime import UTC
 
 from sqlalchemy import Connection
 
-from foldin.service.messages import ModelStatus, Nothing
-from foldin.service.routing import Routes
+from foldin.schemas.messages import ModelStatus, Nothing
+from foldin.service.http.routing import Routes
 from foldin.service.service import Service
 from foldin.snapshot import Snapshot
 from foldin.store.generations import Generation, get_generation

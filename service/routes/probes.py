@@ -4,10 +4,10 @@ from anyio import to_thread
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from foldin.errors import Unavailable
-from foldin.service.access import Right
-from foldin.service.messages import Health
+from foldin.schemas.messages import Health
+from foldin.service.http.access import Right
+from foldin.service.http.routing import Routes
 from foldin.service.routes.model import read_state
-from foldin.service.routing import Routes
 from foldin.service.service import Service
 
 routes = Routes("operations")

@@ -3,15 +3,15 @@
 from functools import partial
 
 from foldin.ranking import answers
-from foldin.ranking.queries import (
+from foldin.schemas.queries import (
     Ranking,
     RecommendFeaturesQuery,
     RecommendQuery,
     SimilarFeaturesQuery,
     SimilarQuery,
 )
-from foldin.service.access import Right
-from foldin.service.routing import Routes
+from foldin.service.http.access import Right
+from foldin.service.http.routing import Routes
 from foldin.service.service import Service
 
 

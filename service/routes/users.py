@@ -4,12 +4,12 @@ from typing import cast
 
 from sqlalchemy import Connection
 
-from foldin.records import Record, User
-from foldin.service.batches import Users
-from foldin.service.messages import Accepted, History, Merge, Page, StoredInteraction
+from foldin.schemas.messages import Accepted, History, Merge, Page, StoredInteraction
+from foldin.schemas.records import Record, User
+from foldin.service.http.routing import Routes
 from foldin.service.routes.interactions import PURCHASE
-from foldin.service.routing import Routes
 from foldin.service.service import Service
+from foldin.service.writes.batches import Users
 from foldin.store import history, users
 
 routes = Routes("users")

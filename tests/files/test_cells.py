@@ -9,7 +9,7 @@ import pytest
 from foldin.files.dates import Dates
 from foldin.files.numbers import Numbers
 from foldin.files.spelling import Ambiguous
-from foldin.records import epoch_seconds
+from foldin.schemas.records import epoch_seconds
 
 
 def dates(*cells, format=None):

@@ -11,7 +11,7 @@ from foldin.files.importing import checked_options
 from foldin.files.interaction_rows import InteractionRows
 from foldin.files.reading import Job
 from foldin.progress import quiet
-from foldin.weights import Weights
+from foldin.schemas.weights import Weights
 
 CLEAN = "user_id,item_id,weight\n007,café,1.5\n17850.0,a b,-1200\n"
 ROWS = [("007", "café", 1.5), ("17850.0", "a b", -1200)]

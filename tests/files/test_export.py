@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from foldin import records
 from foldin.files.exporting import export_columns
+from foldin.schemas import records
 from foldin.store import connect, items, users
 from tests.files.conftest import Shop
 from tests.store.writing import record, write

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from foldin import packing
+from foldin.arrays import packing
 from foldin.index import Forest, planting
 from foldin.index.nodes import BUILT, LEAF_LIMIT
 from foldin.index.splits import halve

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from foldin import packing
+from foldin.arrays import packing
 from foldin.errors import FoldinError
 from foldin.index import Index, nodes, search, splits, warm_up
 from tests.index.data import clustered, recall, true_scores, unit

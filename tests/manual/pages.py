@@ -11,9 +11,14 @@ def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-def blocks(page):
+def blocks(*pages):
     """Each fenced block as its language and its text."""
-    return re.findall(r"^```(\w+)\n(.*?)^```$", text_of(page), re.MULTILINE | re.DOTALL)
+    return re.findall(r"^```(\w+)\n(.*?)^```$", "\n".join(map(text_of, pages)), re.MULTILINE | re.DOTALL)
+
+
+def chapters(name):
+    """The pages of the guide or the reference, in the order of its table of contents."""
+    return [f"docs/{path}" for path in re.findall(rf"\]\(({name}/[\w-]+\.md)\)", text_of(f"docs/{name}.md"))]
 
 
 def json_values(text):

@@ -12,11 +12,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from foldin.cli import journey
+from foldin.cli import demo_data
 from foldin.progress import quiet
 from foldin.settings import Settings
-from foldin.trainer.loop import run_trainer
-from tests.manual.pages import ROOT, blocks, json_values, shape, text_of
+from foldin.trainer.daemon.loop import run_trainer
+from tests.manual.pages import ROOT, blocks, chapters, json_values, shape, text_of
 from tests.waiting import wait_for
 
 # Blocks that install or start foldin. The fixtures stand in for them, and tests/cli runs the real ones.
@@ -82,7 +82,7 @@ def readme_parts():
 
 
 def test_the_readmes_curls_answer_as_shown_on_a_slice_of_the_demo(reader, engine, settings, tmp_path):
-    source = journey.data_folder()
+    source = demo_data.data_folder()
     household = int(re.search(r"user_id=(\d+)", text_of("README.md"))[1])
     purchases = pl.scan_parquet(source / "transactions.parquet")
     nearby = pl.col("household_id").cast(int).is_between(household - 10, household + 10)
@@ -91,7 +91,7 @@ def test_the_readmes_curls_answer_as_shown_on_a_slice_of_the_demo(reader, engine
     purchases.write_parquet(tmp_path / "transactions.parquet")
     products.write_parquet(tmp_path / "products.parquet")
     pl.read_parquet(source / "demographics.parquet").head(5).write_parquet(tmp_path / "demographics.parquet")
-    journey.load(engine, settings, tmp_path, quiet)
+    demo_data.load(engine, settings, tmp_path, quiet)
 
     reader.follow(readme_parts()[0])
 
@@ -105,16 +105,16 @@ def test_the_readme_leads_from_csv_files_to_a_filtered_ranking(reader):
 
 
 def test_the_guide_can_be_followed_from_top_to_bottom(reader):
-    reader.follow(blocks("docs/guide.md"))
+    reader.follow(blocks(*chapters("guide")))
 
     assert pl.read_csv(reader.folder / "weekly.csv").group_by("user_id").len()["len"].to_list() == [6] * 45
     assert reader.served.get("/users/visitor-81").status_code == 404
 
 
 def test_the_references_examples_run(served, tmp_path):
-    Reader(served, tmp_path).follow(blocks("docs/reference.md"), errors_expected=True)
+    Reader(served, tmp_path).follow(blocks(*chapters("reference")), errors_expected=True)
 
-    filters = re.findall(r"^\| `(\{.*?\})`", text_of("docs/reference.md"), re.MULTILINE)
+    filters = re.findall(r"^\| `(\{.*?\})`", text_of("docs/reference/filters.md"), re.MULTILINE)
     assert filters
     for filter in filters:
         assert served.get("/recommend", params={"filter": filter}).is_success, filter

@@ -5,20 +5,20 @@ import re
 import pytest
 import typer
 
-from foldin import Client, cli, limits, records
-from foldin.ranking import queries
+from foldin import Client, cli, limits
+from foldin.schemas import queries, records
+from foldin.schemas.messages import ModelStatus
+from foldin.schemas.weights import USUAL_WEIGHTS
 from foldin.service.app import ROUTES
-from foldin.service.messages import ModelStatus
 from foldin.settings import Settings
-from foldin.weights import USUAL_WEIGHTS
 from tests.manual.pages import ROOT, text_of
 
-REFERENCE = text_of("docs/reference.md")
-PAGES = [str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))]
+REFERENCE = "\n".join(path.read_text() for path in sorted(ROOT.glob("docs/reference/*.md")))
+PAGES = [str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))]
 
 
 def section(title):
-    return REFERENCE.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+    return text_of(f"docs/reference/{title}.md")
 
 
 def rows(title):
@@ -31,7 +31,7 @@ def missing(names, title):
 
 
 def test_it_lists_exactly_the_settings_and_their_defaults():
-    listed = {name: default for name, default, _ in rows("Settings") if name != "Setting"}
+    listed = {name: default for name, default, _ in rows("settings") if name != "Setting"}
     fields = Settings.model_fields
     plain = {name: str(f.default) for name, f in fields.items() if isinstance(f.default, str | int | float)}
 
@@ -43,13 +43,13 @@ def test_it_lists_exactly_the_limits_and_their_values():
     def number(text):
         return int(text.removesuffix(" MiB").replace(",", "")) * (2**20 if text.endswith("MiB") else 1)
 
-    listed = {name: number(limit) for _, limit, _, name in rows("Limits")[1:]}
+    listed = {name: number(limit) for _, limit, _, name in rows("limits")[1:]}
 
     assert listed == {name: value for name, value in vars(limits).items() if name.isupper()}
 
 
 def test_it_lists_exactly_the_routes():
-    listed = set(re.findall(r"`(GET|POST|PATCH|DELETE) (/\S*)`", REFERENCE))
+    listed = set(re.findall(r"`(GET|PUT|POST|PATCH|DELETE) (/\S*)`", REFERENCE))
 
     assert listed == {(route.method, route.path) for routes in ROUTES for route in routes}
 
@@ -57,14 +57,14 @@ def test_it_lists_exactly_the_routes():
 def test_it_lists_exactly_the_commands_and_their_flags():
     commands = typer.main.get_command(cli.app).commands
     flags = {flag for command in commands.values() for option in command.params for flag in option.opts}
-    text = section("Commands") + section("Files")
+    text = REFERENCE
 
     assert set(re.findall(r"\| `foldin (\w+)", text)) == commands.keys()
     assert set(re.findall(r"`(--[\w-]+)", text)) == {f for f in flags if f.startswith("--")} | {"--help"}
 
 
 def test_it_gives_each_type_its_weight():
-    table = [row for row in rows("Records") if re.fullmatch(r"\W?\d", row[0])]
+    table = [row for row in rows("records") if re.fullmatch(r"\W?\d", row[0])]
     minus = "\N{MINUS SIGN}"
 
     assert {
@@ -76,12 +76,12 @@ def test_it_names_every_field_parameter_and_client_method():
     asked = [queries.RecommendQuery, queries.SimilarQuery, queries.SimilarFeaturesQuery]
 
     assert (
-        missing([*records.ItemRecord.__annotations__, *records.Interaction.__annotations__], "Records") == []
+        missing([*records.ItemRecord.__annotations__, *records.Interaction.__annotations__], "records") == []
     )
-    assert missing([name for query in asked for name in query.model_fields], "Rankings") == []
-    assert missing(queries.Ranking.__annotations__, "Rankings") == []
-    assert missing(ModelStatus.__annotations__, "Routes") == []
-    assert missing([name for name in vars(Client) if not name.startswith("_")], "Python") == []
+    assert missing([name for query in asked for name in query.model_fields], "rankings") == []
+    assert missing(queries.Ranking.__annotations__, "rankings") == []
+    assert missing(ModelStatus.__annotations__, "status") == []
+    assert missing([name for name in vars(Client) if not name.startswith("_")], "client") == []
 
 
 def test_the_map_of_the_code_names_paths_that_exist():

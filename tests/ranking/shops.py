@@ -4,17 +4,17 @@ import random
 
 import numpy as np
 
-from foldin import packing
-from foldin.changes import Entry, NewInteractions, Position, PutItems, factorised
-from foldin.keys import USERS
+from foldin.arrays import packing
+from foldin.arrays.keys import USERS
+from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised
 from foldin.ranking import answers
-from foldin.ranking.indexes import ItemIndexes
-from foldin.ranking.queries import RecommendQuery, SimilarQuery
+from foldin.retrieval.indexes import ItemIndexes
+from foldin.schemas.queries import RecommendQuery, SimilarQuery
+from foldin.schemas.weights import USUAL_WEIGHTS
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
-from foldin.trainer.learner import Learner
-from foldin.weights import USUAL_WEIGHTS
-from tests.catalogue.oracle import random_record
+from foldin.trainer.fit.learner import Learner
+from tests.data.catalogue.oracle import random_record
 
 TYPES = ["view"] * 6 + ["purchase", "purchase", "impression", "dislike"]
 

@@ -1,10 +1,10 @@
 import pytest
 
-from foldin.changes import PutItems, PutUsers
+from foldin.arrays.keys import USERS
+from foldin.data.changes import PutItems, PutUsers
 from foldin.errors import NotFound
-from foldin.keys import USERS
 from foldin.ranking.answers import recommend_features, similar_features
-from foldin.ranking.queries import RecommendFeaturesQuery, SimilarFeaturesQuery
+from foldin.schemas.queries import RecommendFeaturesQuery, SimilarFeaturesQuery
 from tests.ranking.shops import apply, copied, ids, trained, untrained
 from tests.shop import shop_interactions, shop_items
 

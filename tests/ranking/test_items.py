@@ -4,11 +4,11 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from foldin.changes import DeleteItems, PutItems
+from foldin.data.changes import DeleteItems, PutItems
 from foldin.errors import InvalidInput, NotFound
 from foldin.ranking.answers import is_slow
-from foldin.ranking.queries import RecommendQuery, SimilarQuery
-from foldin.records import causes
+from foldin.schemas.queries import RecommendQuery, SimilarQuery
+from foldin.schemas.records import causes
 from foldin.snapshot import Snapshot
 from tests.ranking.shops import apply, ask, ids, interactions, untrained
 
@@ -204,6 +204,6 @@ def test_only_costly_queries_count_as_slow(shop):
 
 
 def test_queries_import_without_numba():
-    check = "import sys, foldin.ranking.queries; sys.exit('numba' in sys.modules)"
+    check = "import sys, foldin.schemas.queries; sys.exit('numba' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from foldin.changes import DeleteItems, PutItems
+from foldin.arrays.keys import ITEMS
+from foldin.data.changes import DeleteItems, PutItems
 from foldin.index import Index
-from foldin.keys import ITEMS
 from foldin.ranking import boosts, search
-from foldin.weights import USUAL_WEIGHTS
-from tests.catalogue.oracle import filters, kind, matches, random_record, values_of
+from foldin.schemas.weights import USUAL_WEIGHTS
+from tests.data.catalogue.oracle import filters, kind, matches, random_record, values_of
 from tests.ranking.shops import apply, ask, copied, ids, interactions, planted_shop, trained
 
 SMALL, LARGE = 100, 3_000

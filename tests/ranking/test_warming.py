@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from foldin import packing
-from foldin.changes import DeleteItems, DeleteUser, Learned, MergeUsers, PutItems, PutUsers
-from foldin.keys import USERS
+from foldin.arrays import packing
+from foldin.arrays.keys import USERS
+from foldin.data.changes import DeleteItems, DeleteUser, Learned, MergeUsers, PutItems, PutUsers
+from foldin.model import Patch
+from foldin.model.recipe import Rows
 from foldin.ranking import answers
-from foldin.ranking.queries import RecommendFeaturesQuery, SimilarFeaturesQuery
-from foldin.scoring import Patch
-from foldin.scoring.recipe import Rows
+from foldin.schemas.queries import RecommendFeaturesQuery, SimilarFeaturesQuery
 from foldin.snapshot import Snapshot
 from tests.ranking.shops import apply, ask, interactions, planted_shop, trained
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from foldin.service.access import KEY_NOTE
 from foldin.service.app import ROUTES
+from foldin.service.http.access import KEY_NOTE
 from foldin.store import notes, transaction
 from tests.service.checks import problem
 

@@ -122,7 +122,7 @@ def test_requests_past_the_limit_in_flight_are_refused_but_probes_pass(shared, m
 
 
 def test_large_bodies_wait_for_room_while_small_ones_pass(shared, monkeypatch):
-    monkeypatch.setattr("foldin.service.bodies.ROOM_SECONDS", 0.1)
+    monkeypatch.setattr("foldin.service.http.bodies.ROOM_SECONDS", 0.1)
     large = {"exclude": ["x" * 100] * 1_000}
 
     with ExitStack() as waiting:

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from foldin import replica
-from foldin.service.turns import Turns
+from foldin.service.state.turns import Turns
 from tests.service.checks import problem
 from tests.serving import serving
 from tests.shop import shop_interactions, shop_items

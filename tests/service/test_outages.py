@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from foldin.errors import Unavailable
-from foldin.service import database
+from foldin.service.state import database
 from foldin.snapshot import Snapshot
 from foldin.store import log, transaction
 from foldin.store.database import run

@@ -3,13 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from foldin.changes import Position
+from foldin.arrays.keys import USERS
+from foldin.data.changes import Position
 from foldin.errors import Conflict, InvalidInput
-from foldin.keys import USERS
-from foldin.records import epoch_seconds
+from foldin.schemas.records import epoch_seconds
+from foldin.schemas.weights import Weights
 from foldin.store import history, log, transaction
 from foldin.store.interactions import CLOCK, record_interactions
-from foldin.weights import Weights
 
 
 def event(**fields):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from foldin.changes import DeleteItems, Position
+from foldin.data.changes import DeleteItems, Position
 from foldin.store import items, log, transaction
 from tests.store.writing import logged, record, sql, write
 

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from foldin import packing
-from foldin.corpus import Corpus
+from foldin.arrays import packing
+from foldin.arrays.keys import USERS
+from foldin.data.corpus import Corpus
 from foldin.errors import Conflict, InvalidInput, NotFound
-from foldin.keys import USERS
 from foldin.store import history as stored_history
 from foldin.store import items, log, users
-from foldin.trainer.sources import read_corpus
+from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import eligible, history, logged, record, replayed, sql, write
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from foldin.corpus import Corpus
-from foldin.records import INTERACTION, validated
+from foldin.data.corpus import Corpus
+from foldin.schemas.records import INTERACTION, validated
+from foldin.schemas.weights import Weights
 from foldin.store import log, transaction
 from foldin.store.database import run
 from foldin.store.interactions import record_interactions
-from foldin.weights import Weights
 
 
 def write(engine, function, *arguments, **options):

@@ -1,5 +1,0 @@
-"""The items' features and attributes as sent: what filters test and `fields` returns."""
-
-from foldin.catalogue.catalogue import Catalogue
-
-__all__ = ["Catalogue"]

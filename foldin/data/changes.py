@@ -1,0 +1,182 @@
+"""The entries of the change log. Each carries all that a process needs to bring its snapshot up to date.
+
+Users appear by key alone wherever their id is not needed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from foldin.arrays import Array
+from foldin.arrays.keys import ITEMS
+from foldin.schemas.records import Record
+
+# An entry is applied between two requests, so each is kept to a few milliseconds' work.
+INTERACTIONS_PER_ENTRY = 2_000
+RECORDS_PER_ENTRY = 100
+
+
+def factorised(texts: Sequence[str]) -> tuple[list[str], Array]:
+    """The distinct texts in order of appearance, and each text's position among them."""
+    codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+    return list(codes), np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))
+
+
+def _used(texts: list[str], codes: Array) -> tuple[list[str], Array]:
+    used, renumbered = np.unique(codes, return_inverse=True)
+    return [texts[code] for code in used.tolist()], renumbered.astype(np.int32)
+
+
+@dataclass
+class NewInteractions:
+    """Columns, one row an interaction. Its item is `item_ids[item_codes[k]]`, and its type likewise."""
+
+    user_keys: Array  # int64
+    item_ids: list[str]
+    item_codes: Array  # int32
+    types: list[str]  # as sent; "" for none
+    type_codes: Array  # int32
+    weights: Array  # float32
+    times: Array  # float64, epoch seconds
+
+    def __len__(self) -> int:
+        return len(self.user_keys)
+
+    @cached_property
+    def item_keys(self) -> Array:
+        """Of `item_ids`. Whoever applies the entry needs them twice, and hashing is most of that work."""
+        return ITEMS.keys(self.item_ids)
+
+    def only(self, rows: Array | slice) -> "NewInteractions":
+        return NewInteractions(
+            self.user_keys[rows],
+            *_used(self.item_ids, self.item_codes[rows]),
+            *_used(self.types, self.type_codes[rows]),
+            self.weights[rows],
+            self.times[rows],
+        )
+
+
+@dataclass
+class PutItems:
+    records: list[Record]  # distinct ids
+
+
+@dataclass
+class DeleteItems:
+    ids: list[str]  # distinct
+
+
+@dataclass
+class PutUsers:
+    user_keys: Array  # distinct
+    records: list[Record]
+
+
+@dataclass
+class DeleteUser:
+    user_keys: Array  # the user's own and their aliases'
+
+
+@dataclass
+class MergeUsers:
+    user_keys: Array  # the merged user's own and their aliases'
+    into: int
+
+
+@dataclass
+class Learned:
+    """Newly learned weights. `patch` is a packed `scoring.Patch`, or empty once erased."""
+
+    generation: int
+    patch: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+
+
+@dataclass
+class Published:
+    """A newer snapshot is ready to be fetched."""
+
+    snapshot: str
+
+
+@dataclass
+class Expired:
+    """Old interactions left the store. They leave memory with the next snapshot."""
+
+    count: int
+
+
+Change = (
+    NewInteractions
+    | PutItems
+    | DeleteItems
+    | PutUsers
+    | DeleteUser
+    | MergeUsers
+    | Learned
+    | Published
+    | Expired
+)
+
+
+class Position(NamedTuple):
+    """A place in the log. The token is random, so a log rewound by a restore cannot pass for this one."""
+
+    seq: int = 0
+    token: int = 0
+
+
+class Entry(NamedTuple):
+    position: Position
+    change: Change
+
+
+def size(change: Change) -> int:
+    """How many records the change touches."""
+    match change:
+        case NewInteractions():
+            return len(change)
+        case PutItems(records) | PutUsers(_, records):
+            return len(records)
+        case DeleteItems(ids):
+            return len(ids)
+        case Expired(count):
+            return count
+        case DeleteUser() | MergeUsers():
+            return 1
+    return 0
+
+
+def pieces(change: Change) -> Iterator[Change]:
+    """The change, cut into entries."""
+    step = INTERACTIONS_PER_ENTRY if isinstance(change, NewInteractions) else RECORDS_PER_ENTRY
+    if size(change) <= step or isinstance(change, Expired):
+        yield change
+        return
+    for start in range(0, size(change), step):
+        span = slice(start, start + step)
+        match change:
+            case NewInteractions():
+                yield change.only(span)
+            case PutItems(records):
+                yield PutItems(records[span])
+            case DeleteItems(ids):
+                yield DeleteItems(ids[span])
+            case PutUsers(user_keys, records):
+                yield PutUsers(user_keys[span], records[span])
+
+
+def without_users(change: Change, user_keys: Array) -> Change:
+    """What is left of a change once these users are erased from it."""
+    match change:
+        case NewInteractions():
+            return change.only(~np.isin(change.user_keys, user_keys))
+        case PutUsers(keys, records):
+            kept = np.flatnonzero(~np.isin(keys, user_keys))
+            return PutUsers(keys[kept], [records[at] for at in kept])
+        case Learned():
+            return replace(change, patch=change.patch[:0])  # the next snapshot holds the rest of it
+    return change

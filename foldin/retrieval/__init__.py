@@ -1,0 +1,1 @@
+"""Finding the items that are worth scoring: indexes, shortlists and exhaustive search."""

@@ -1,0 +1,82 @@
+"""Points whose cosine is close to the whole similarity of two items, the match of their features included.
+
+A point is an item's direction, then a random projection of its TF-IDF features. On Complete Journey an
+index of directions alone needs five times the shortlist for the same recall, and it cannot find an item
+whose features are all too new to have embeddings.
+"""
+
+import numpy as np
+
+from foldin.arrays import Array
+from foldin.arrays.jit import helper, kernel
+from foldin.data.corpus import Corpus
+from foldin.model import Query, Scorer
+
+SIGNS = 31  # bits of a feature's key that serve as its random signs; one more coordinate pads the length
+SHARE = 0.28  # of a point's squared length that the projection has: about the features' share of a score
+TRUST = 0.5  # the projection is noisy, and at full weight its noise drowns the order of distant items
+
+
+@helper
+def _scale(point: Array, start: int, stop: int, length: float) -> float:
+    """Returns the squared length that the span falls short by, which it does only if it is zero."""
+    squares = 0.0
+    for d in range(start, stop):
+        squares += np.float64(point[d]) ** 2
+    factor = length / np.sqrt(squares) if squares > 1e-24 else 0.0
+    for d in range(start, stop):
+        point[d] *= factor
+    return 0.0 if factor else length * length
+
+
+@kernel
+def _place(
+    vector: Array,
+    features: Array,
+    values: Array,
+    idf: Array,
+    keys: Array,
+    lengths: tuple[float, float],
+    point: Array,
+) -> None:
+    dim = vector.size
+    for d in range(point.size):
+        point[d] = vector[d] if d < dim else 0
+    for at in range(features.size):
+        weight, key = values[at] * idf[features[at]], keys[features[at]]
+        for bit in range(SIGNS):
+            point[dim + bit] += weight if key >> bit & 1 else -weight
+    point[-1] = np.sqrt(_scale(point, 0, dim, lengths[0]) + _scale(point, dim, dim + SIGNS, lengths[1]))
+
+
+@kernel
+def _place_items(
+    vectors: Array, records: tuple[Array, ...], idf: Array, keys: Array, rows: Array, points: Array
+) -> None:
+    starts, stops, features, values = records
+    lengths = np.sqrt(1 - SHARE), np.sqrt(SHARE)
+    for at in range(rows.size):
+        start, stop = starts[rows[at]], stops[rows[at]]
+        _place(vectors[rows[at]], features[start:stop], values[start:stop], idf, keys, lengths, points[at])
+
+
+def item_points(corpus: Corpus, scorer: Scorer, rows: Array) -> Array:
+    points, held = np.empty((len(rows), scorer.dim + SIGNS + 1), np.float32), corpus.item_features
+    records = held.starts, held.stops, held.indices, held.weights
+    _place_items(scorer.vectors, records, scorer.idf, corpus.features.keys, rows.astype(np.int64), points)
+    return points
+
+
+def query_point(query: Query, stretch: float = 1.0) -> Array:
+    """What to search with: a user's vector, stretched, or an item's point weighted as its score is."""
+    parts, share = query.parts, query.parts.content_share
+    if share is None:
+        return query.vector if stretch == 1 else query.vector * stretch
+    corpus, point = query.corpus, np.empty(len(query.vector) + SIGNS + 1, np.float32)
+    features, values = (
+        corpus.item_features.row(parts.session[0]) if len(parts.session) else parts.item_features
+    )
+    lengths = (1 - share) / (1 - SHARE) ** 0.5, TRUST * share / SHARE**0.5
+    _place(query.vector, features, values, query.scorer.idf, corpus.features.keys, lengths, point)
+    point[-1] = 0
+    return point

@@ -1,0 +1,1 @@
+"""Records, queries and answers, with their validation. Nothing here imports Numba."""

@@ -1,0 +1,38 @@
+"""The state that processes share."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Table,
+    Text,
+)
+from sqlalchemy.dialects.postgresql import JSON
+
+from foldin.store.schema.base import Moment, metadata
+
+Table(
+    "training",  # one row: see `training.Training`
+    metadata,
+    Column("epoch", BigInteger, primary_key=True, autoincrement=False),
+    Column("heartbeat", Moment),
+    Column("writes", BigInteger, nullable=False),
+    Column("generation", BigInteger),
+    Column("previous", BigInteger),
+    Column("snapshot", Text),
+    Column("learned", BigInteger, nullable=False),
+    Column("requested", BigInteger, nullable=False),
+    Column("served", BigInteger, nullable=False),
+    Column("rollback", Boolean, nullable=False),
+    Column("settings", JSON),
+    Column("trained", JSON),
+    Column("built", JSON),
+    Column("activity", JSON),
+    Column("error", Text),
+)
+Table(
+    "notes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", JSON, nullable=False),
+)

@@ -1,0 +1,1 @@
+"""What foldin needs of the host: child processes, file locks and logs."""

@@ -1,0 +1,1 @@
+"""The HTTP layer: access, limits, parsing and errors."""

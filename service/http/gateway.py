@@ -1,0 +1,128 @@
+"""The one middleware: access, the limit on requests, errors, request ids, metrics and logs.
+
+A route with a fixed path is found here by one look-up, because FastAPI's own layers cost three times
+as much as all of this. FastAPI matches the other paths, and serves the documentation and the console.
+"""
+
+import itertools
+import re
+import secrets
+from collections.abc import Iterable
+from http import HTTPMethod
+from time import perf_counter
+
+import structlog
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from foldin import limits
+from foldin.errors import Unavailable
+from foldin.schemas.messages import Problem
+from foldin.service.http import problems
+from foldin.service.http.access import Right
+from foldin.service.http.bodies import Body, Room
+from foldin.service.http.routing import Route
+from foldin.service.service import Service
+
+OPEN_PATH = re.compile(rb"/|/openapi\.json|/docs(/.*)?|/static/.*|/favicon\.ico")
+REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
+SLOW_SECONDS = 1.0
+
+logger = structlog.get_logger()
+
+
+class Gateway:
+    def __init__(self, app: ASGIApp, service: Service, routes: Iterable[Route]) -> None:
+        self.service, self._app, self._routes = service, app, list(routes)
+        self._direct = {
+            (method, route.path.encode()): route
+            for route in self._routes
+            if not route.has_id
+            for method in route.methods
+        }
+        self._room, self._in_flight = Room(), 0
+        self._ids = map((secrets.token_hex(5).encode() + b"-%x").__mod__, itertools.count(1))
+        self._log_all = service.settings.log_level == "debug"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, headers, service = perf_counter(), dict(scope["headers"]), self.service
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not REQUEST_ID.fullmatch(request_id):
+            request_id = next(self._ids)
+        route = scope["route"] = self._direct.get((scope["method"], scope["raw_path"]))
+        if route:
+            needs = route.needs
+        else:
+            needs = Right.NONE if OPEN_PATH.fullmatch(scope["raw_path"]) else Right.EVERYTHING
+        body, problem = Body(self._room, headers, receive), None
+        self._in_flight += 1
+        try:
+            service.access.check(headers, needs)
+            if self._in_flight > limits.REQUESTS_IN_FLIGHT and needs is not Right.NONE:
+                raise Unavailable(
+                    f"more than {limits.REQUESTS_IN_FLIGHT:,} requests are in flight; send fewer"
+                )
+            if route:
+                status, content = route.status, await route.respond(service, scope, body)
+                await _answer(send, status, route.media_type, content, [(b"x-request-id", request_id)])
+            else:
+                status = await self._through_fastapi(scope, receive, send, body, request_id)
+        except Exception as error:
+            problem = await self._refuse(scope, send, error, request_id)
+            status = problem["status"]
+        finally:
+            self._in_flight -= 1
+            body.release()
+        seconds = perf_counter() - started
+        method, path = (route.method, route.path) if route else _labels(scope)
+        service.metrics.count_request(method, path, status, seconds)
+        if self._log_all or (needs and (problem or seconds > SLOW_SECONDS)):
+            # The route and not the URL, and no caller's fault in detail: ids are personal.
+            cause = {"cause": problem["detail"]} if problem and status == 503 else {}
+            facts = {"method": method, "route": path, "status": status, "ms": round(seconds * 1e3, 1)}
+            logger.info("request", request_id=request_id.decode(), **facts, **cause)
+
+    async def _through_fastapi(
+        self, scope: Scope, receive: Receive, send: Send, body: Body, request_id: bytes
+    ) -> int:
+        status = 500
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                stamps = [(b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")]
+                message["headers"] = [*message["headers"], *stamps]
+            await send(message)
+
+        scope["path"], scope["state"]["body"] = scope["raw_path"].decode(), body
+        await self._app(scope, receive, stamped)
+        return status
+
+    async def _refuse(self, scope: Scope, send: Send, error: Exception, request_id: bytes) -> Problem:
+        problem = problems.problem_of(error)
+        problem["request_id"], status = request_id.decode(), problem["status"]
+        headers = [(b"x-request-id", request_id), *problems.HEADERS.get(status, ())]
+        if status == 405:  # the router names only the first route that matches
+            path = _labels(scope)[1]
+            allowed = [method for route in self._routes if route.path == path for method in route.methods]
+            headers.append((b"allow", ", ".join(allowed or ["GET", "HEAD"]).encode()))
+        elif status == 500:
+            logger.error("request failed", request_id=problem["request_id"], exc_info=error)
+        await _answer(send, status, problems.MEDIA_TYPE, problems.encoded(problem), headers)
+        return problem
+
+
+def _labels(scope: Scope) -> tuple[str, str]:
+    """The method and the route's template. Callers cannot add to the set, which would flood the metrics."""
+    method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+    return method, getattr(scope["route"], "path", "other")
+
+
+async def _answer(
+    send: Send, status: int, media_type: str, content: bytes, headers: list[tuple[bytes, bytes]]
+) -> None:
+    headers += ((b"content-type", media_type.encode()), (b"content-length", b"%d" % len(content)))
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": content})

@@ -1,0 +1,173 @@
+"""The snapshot that this process serves, kept up with the change log.
+
+Entries are applied on the event loop, so a query that runs there sees one version without any lock.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+from anyio import to_thread
+from sqlalchemy import Connection
+
+from foldin import replica
+from foldin.data.changes import Entry, Position, Published
+from foldin.errors import FoldinError
+from foldin.service.state.database import Database
+from foldin.service.state.turns import Slices, Turns
+from foldin.snapshot import Snapshot
+from foldin.store import consistent_view, log
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.05
+RETRY_SECONDS = 0.5
+CATCH_UP_SECONDS = 30
+LOAD_SECONDS = 3_600
+
+logger = structlog.get_logger()
+
+
+@dataclass
+class Follower:
+    snapshot: Snapshot
+    turns: Turns
+    outdated: bool = False  # a newer snapshot is published
+    stuck: bool = False  # it cannot go on: its place in the log is lost, or an entry failed
+
+    async def catch_up(self, database: Database) -> None:
+        """Apply every entry that was committed before this call."""
+
+        def fetch(conn: Connection) -> tuple[Position, Iterable[Entry]]:
+            head, position = log.head(conn)[0], self.snapshot.position
+            return head, () if head == position else log.fetch(conn, position)
+
+        try:
+            goal, entries = await database.run(fetch, queued=False)
+            while self.snapshot.position.seq < goal.seq:
+                async with self.turns.alone():
+                    await self._apply(entries)
+                if self.snapshot.position.seq < goal.seq:
+                    head, entries = await database.run(fetch, queued=False)
+                    goal = min(goal, head)  # a restore may have cut the log short
+        except log.LostPosition:
+            self.stuck = True
+            raise
+
+    async def _apply(self, entries: Iterable[Entry]) -> None:
+        slices = Slices()
+        for entry in entries:
+            await slices.next_step()
+            self.stuck = True
+            self.snapshot.apply(entry)
+            self.stuck = False
+            if isinstance(entry.change, Published):
+                self.outdated = entry.change.snapshot != self.snapshot.id
+
+
+class Live:
+    def __init__(self, database: Database, folder: Path, threads: int) -> None:
+        self._database, self._folder, self._threads = database, folder, threads
+        self._serving = Follower(Snapshot.empty(), Turns(threads), stuck=True)
+        self._loading: asyncio.Task[Follower] | None = None
+        self._load_after = 0.0
+        self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
+        self.loaded = asyncio.Event()
+        self.error: str | None = None  # why this process is behind
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """For quick work on the event loop. It may have changed after any `await`."""
+        return self._serving.snapshot
+
+    async def read(self, query: Callable[[Snapshot], T], *, slow: bool = True) -> T:
+        """A slow query runs in a thread, while the snapshot stands still."""
+        serving = self._serving
+        if not slow:
+            return query(serving.snapshot)
+        async with serving.turns.shared():
+            return await to_thread.run_sync(query, serving.snapshot, abandon_on_cancel=True)
+
+    async def catch_up(self) -> None:
+        """Wait until what is committed by now is served, or until that has failed."""
+        self._wanted.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await self._next_round.wait()
+
+    async def follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while True:
+                this_round, self._next_round = self._next_round, asyncio.Event()
+                self._wanted.clear()
+                await self._advance()
+                this_round.set()
+                poll = loop.call_later(POLL_SECONDS, self._wanted.set)
+                await self._wanted.wait()
+                poll.cancel()
+        finally:
+            if self._loading:
+                self._loading.cancel()
+
+    async def _advance(self) -> None:
+        if not self._serving.stuck:
+            try:
+                await self._serving.catch_up(self._database)
+                if not self._serving.outdated:
+                    self._report(None)
+            except Exception as error:
+                self._report(error)
+        wanted = self._serving.stuck or self._serving.outdated
+        if wanted and not self._loading and time.monotonic() >= self._load_after:
+            self._loading = asyncio.create_task(self._load())
+        if self._loading and (self._loading.done() or self._serving.stuck):
+            try:
+                await self._swap(await self._loading)
+                self._report(None)
+            except Exception as error:
+                self._report(error)
+            self._loading = None
+
+    async def _load(self) -> Follower:
+        def open_published() -> Snapshot:
+            with consistent_view(self._database.engine) as conn:
+                return replica.open_published(conn, self._folder)
+
+        started = time.monotonic()
+        try:
+            snapshot = await self._database.watched(open_published, lambda: None, LOAD_SECONDS)
+            successor = Follower(snapshot, Turns(self._threads))
+            # On the loop, in slices: a thread that replays would take the GIL from every ranking in turn.
+            await successor.catch_up(self._database)
+            await successor.catch_up(self._database)  # what came meanwhile, so that the swap has little left
+            return successor
+        except Exception:
+            failed = time.monotonic()
+            self._load_after = failed + max(RETRY_SECONDS, min(failed - started, 30))
+            raise
+
+    async def _swap(self, successor: Follower) -> None:
+        # The old snapshot stands still meanwhile, so the new one ends no earlier in the log.
+        await successor.catch_up(self._database)
+        retired, self._serving = [self._serving], successor
+        self.loaded.set()
+        logger.info("serving a snapshot", snapshot=successor.snapshot.id, version=successor.snapshot.version)
+        await to_thread.run_sync(retired.clear)  # unmapping gigabytes takes a while
+
+    def _report(self, error: Exception | None) -> None:
+        """Log changes only: the same failure comes back with every poll."""
+        message = None if error is None else str(error) or type(error).__name__
+        if message == self.error:
+            return
+        if message is None:
+            logger.info("following the change log")
+        else:
+            unforeseen = None if isinstance(error, FoldinError) else error
+            logger.warning("cannot follow the change log", cause=message, exc_info=unforeseen)
+        self.error = message

@@ -1,0 +1,1 @@
+"""The write path, from a request's body to a commit."""

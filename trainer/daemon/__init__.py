@@ -1,0 +1,1 @@
+"""The trainer process: the lease, builds, online steps and housekeeping."""

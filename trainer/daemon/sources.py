@@ -1,0 +1,49 @@
+"""The stored facts, read into memory at one moment."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, Engine
+
+from foldin.arrays.keys import USERS
+from foldin.data.changes import Change, DeleteItems, PutItems, PutUsers
+from foldin.data.corpus import Corpus
+from foldin.data.features import Encoder
+from foldin.progress import Progress, quiet
+from foldin.store import consistent_view, history, items, log, users
+
+ENCODER_SAMPLE = 20_000
+
+
+def fresh_corpus(conn: Connection) -> Corpus:
+    """An empty corpus whose buckets suit the stored records."""
+    return Corpus(
+        Encoder.fitted(items.sample_items(conn, ENCODER_SAMPLE)),
+        Encoder.fitted(users.sample_users(conn, ENCODER_SAMPLE)),
+    )
+
+
+def stored_changes(conn: Connection, progress: Progress) -> Iterator[Change]:
+    """Changes that take an empty corpus to what is stored. `conn` must be a consistent view."""
+    if items.ever_listed(conn):
+        yield PutItems([])
+    done, total = 0, items.count_items(conn)
+    for records in items.read_items(conn):
+        yield PutItems(records)
+        progress("reading items", done := done + len(records), total)
+    yield from map(DeleteItems, items.read_item_ids(conn, deleted=True))
+    for records in users.read_users(conn):
+        yield PutUsers(USERS.keys(record["id"] for record in records), records)
+    yield from users.read_merges(conn)
+    done, total = 0, log.head(conn)[1].stored
+    for interactions in history.read_interactions(conn):
+        yield interactions
+        progress("reading interactions", done := done + len(interactions), total)
+
+
+def read_corpus(engine: Engine, progress: Progress = quiet) -> Corpus:
+    with consistent_view(engine) as conn:
+        corpus = fresh_corpus(conn)
+        for change in stored_changes(conn, progress):
+            corpus.apply(change)
+    corpus.histories.compact()
+    return corpus

@@ -1,0 +1,158 @@
+"""One generation of the model: trained from scratch, then kept up to date."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from foldin.arrays import Array, grown
+from foldin.arrays.jit import kernel
+from foldin.arrays.keys import USERS
+from foldin.arrays.keytable import MISSING
+from foldin.data.changes import NewInteractions, PutItems
+from foldin.data.corpus import Corpus
+from foldin.model import Patch, Recipe, Scorer
+from foldin.model.recipe import Rows
+from foldin.progress import Progress, quiet
+from foldin.schemas.model_settings import ModelSettings
+from foldin.trainer.fit.assembly import assemble
+from foldin.trainer.fit.fitting import FEWEST_VALIDATED, fit
+from foldin.trainer.fit.folding import fold_in
+from foldin.trainer.fit.parameters import Parameters
+from foldin.trainer.fit.weighting import idf_by_row
+
+ITEMS_PER_PATCH = 32  # a patch is applied between two requests
+MOST_CARRIERS = 5_000  # of a young feature; those of a commoner one move with the next snapshot
+# Its carriers are summed again each time that a feature has had this many times more lessons. Doing so after
+# every step would be most of a service's work on the log, for ever smaller moves.
+LESSON_GROWTH = 1.3
+NO_KEYS = np.zeros(0, np.int64)
+
+
+def _pieces(keys: Array) -> list[Array]:
+    return [keys[start : start + ITEMS_PER_PATCH] for start in range(0, len(keys), ITEMS_PER_PATCH)]
+
+
+def _stage(lessons: Array) -> Array:
+    stages: Array = np.log1p(lessons) // np.log(LESSON_GROWTH)
+    return stages
+
+
+class Learner:
+    """All its state is in the recipe, the rows and the corpus, so a restored one carries on to the bit."""
+
+    def __init__(self, corpus: Corpus, recipe: Recipe, parameters: Parameters) -> None:
+        self.corpus, self.recipe, self.parameters = corpus, recipe, parameters
+        self.report: dict[str, Any] = {}
+        self._idf = idf_by_row(corpus, recipe.weighting)
+        self._unsaved = False
+        self._changed: list[Array] = []
+        self._grown: list[Array] = []  # those of the changed slots whose carriers are due
+
+    @classmethod
+    def fit(
+        cls, corpus: Corpus, settings: ModelSettings, threads: int = 1, progress: Progress = quiet
+    ) -> "Learner":
+        """Train from scratch, choosing from the data whatever the settings leave open."""
+        with threadpool_limits(1):  # the threads are our own, each with small products
+            recipe, parameters, report = fit(corpus, settings, threads, progress)
+        learner = cls(corpus, recipe, parameters)
+        learner.report, learner._unsaved = report, True
+        return learner
+
+    @classmethod
+    def restore(cls, corpus: Corpus, recipe: Recipe, chunks: Iterable[tuple[Array, Array]]) -> "Learner":
+        """From the keys and rows that `take_changes` gave. Of two rows with one key, the later stands."""
+        parameters = Parameters.blank(recipe)
+        for keys, rows in chunks:
+            if len(keys):
+                parameters.unpack(keys, rows)
+        return cls(corpus, recipe, parameters)
+
+    def scorer(self, threads: int = 1) -> Scorer:
+        return assemble(self.corpus, self.recipe, self.parameters, threads)
+
+    def learn(self, user_rows: Array, item_rows: Array, weights: Array, seed: int) -> None:
+        """Fold in interactions that the corpus already holds."""
+        self._idf = grown(self._idf, len(self.corpus.features), self.recipe.weighting.unseen)
+        interactions = (user_rows, item_rows, weights)
+        changed, lessons_before = fold_in(
+            self.corpus, self.recipe, self._idf, self.parameters, interactions, seed
+        )
+        self._changed.append(changed)
+        self._grown.append(changed[_stage(self.parameters.lessons[changed]) > _stage(lessons_before)])
+
+    def forget(self, user_keys: Array) -> None:
+        """Erase these users' own rows, which only the paper's losses have."""
+        slots = self.parameters.keys.find(user_keys)
+        slots = slots[slots != MISSING]
+        self.parameters.table[slots] = self.parameters.lessons[slots] = 0
+        self._changed = [np.setdiff1d(changed, slots) for changed in self._changed]
+
+    def take_changes(self) -> tuple[Array, Array, list[Patch]]:
+        """The keys and rows to store since the last call, and the patches that bring a Scorer level."""
+        parameters = self.parameters
+        changed = np.unique(np.concatenate([NO_KEYS, *self._changed]))
+        stored = np.arange(len(parameters.keys)) if self._unsaved else changed
+        due = np.concatenate([NO_KEYS, *self._grown])
+        self._unsaved, self._changed, self._grown = False, [], []
+        return (
+            parameters.keys.keys[stored],
+            parameters.packed(stored),
+            self._patches(parameters.keys.keys[changed], parameters.keys.keys[due]),
+        )
+
+    def _patches(self, keys: Array, due: Array) -> list[Patch]:
+        corpus, none = self.corpus, self._rows(NO_KEYS)
+        items, features, users = (
+            keys[table.find(keys) != MISSING] for table in (corpus.items, corpus.features, corpus.users)
+        )
+        carriers = np.setdiff1d(self._carriers(corpus.features.find(np.intersect1d(features, due))), items)
+        # Features go first, so that each item is summed once, from the new ones.
+        return [
+            *(Patch(none, self._rows(piece), none, NO_KEYS) for piece in _pieces(features)),
+            *(Patch(none, none, self._rows(piece), NO_KEYS) for piece in _pieces(users)),
+            *(Patch(self._rows(piece), none, none, NO_KEYS) for piece in _pieces(items)),
+            *(Patch(none, none, none, piece) for piece in _pieces(carriers)),
+        ]
+
+    def _rows(self, keys: Array) -> Rows:
+        return Rows(keys, self.parameters.values(keys))
+
+    def _carriers(self, features: Array) -> Array:
+        """The keys of the items that have any of these features."""
+        records, features = (
+            self.corpus.item_features,
+            features[self.corpus.feature_counts[features] <= MOST_CARRIERS],
+        )
+        if not len(features):
+            return NO_KEYS
+        wanted = np.zeros(len(self.corpus.features), np.bool_)
+        wanted[features] = True
+        keys: Array = self.corpus.items.keys[_having(records.starts, records.stops, records.indices, wanted)]
+        return keys
+
+
+@kernel
+def _having(starts: Array, stops: Array, features: Array, wanted: Array) -> Array:
+    found = np.zeros(starts.size, np.bool_)
+    for row in range(starts.size):
+        for at in range(starts[row], stops[row]):
+            found[row] |= wanted[features[at]]
+    return found
+
+
+def warm_up() -> None:
+    """Compile the kernels of the default model's training, by training on a few made-up interactions."""
+    corpus, events = Corpus(), np.arange(FEWEST_VALIDATED + 200, dtype=np.int32)
+    ids, weights = [str(item) for item in range(41)], np.ones(len(events), np.float32)
+    corpus.apply(PutItems([{"id": name, "features": {"digit": name[-1]}} for name in ids]))
+    users = USERS.keys(map(str, events // 10))
+    change = NewInteractions(
+        users, ids, events % len(ids), [""], 0 * events, weights, events.astype(np.float64)
+    )
+    corpus.apply(change)
+    learner = Learner.fit(corpus, ModelSettings(epochs=1))
+    learner.learn(*corpus.rows_of(change), weights, 0)
+    learner.take_changes()

@@ -1,0 +1,39 @@
+"""How much each feature weighs, from how rare it is."""
+
+import numpy as np
+
+from foldin.arrays import Array
+from foldin.arrays.keytable import MISSING
+from foldin.data.corpus import Corpus
+from foldin.model import Weighting
+
+IDF_POWER = 1.5
+# A feature on one record or none may prove rare or common, so it weighs this share of the rarest.
+UNSEEN_SHARE = 0.5
+
+
+def _idf(carriers: Array | int, records: int) -> Array:
+    idf: Array = (1 + np.log((1 + max(records, 2)) / (1 + np.asarray(carriers)))) ** IDF_POWER
+    return idf.astype(np.float32)
+
+
+def fit_weighting(corpus: Corpus) -> Weighting:
+    counts, users = corpus.feature_counts, corpus.user_features
+    described = [int(np.count_nonzero(side.stops > side.starts)) for side in (corpus.item_features, users)]
+    idf = _idf(counts, described[0])
+    of_users = users.indices[users.positions(np.arange(len(users)))]
+    idf[of_users] = _idf(counts[of_users], described[1])
+    shared = counts > 1
+    unseen = max(1.0, UNSEEN_SHARE * float(_idf(2, max(described))))
+    dense = corpus.item_dense
+    with_vector = np.count_nonzero(dense.any(axis=1))
+    # Centring on the only vector there is would erase it.
+    centre = dense.sum(axis=0, dtype=np.float64) / (with_vector + 1) if with_vector else np.zeros(0)
+    return Weighting(corpus.features.keys[shared], idf[shared], unseen, centre.astype(np.float32))
+
+
+def idf_by_row(corpus: Corpus, weighting: Weighting) -> Array:
+    idf = np.full(len(corpus.features), weighting.unseen, np.float32)
+    rows = corpus.features.find(weighting.keys)
+    idf[rows[rows != MISSING]] = weighting.idf[rows != MISSING]
+    return idf

@@ -1,0 +1,1 @@
+"""The training kernels. They see only arrays, and their callers check the bounds."""

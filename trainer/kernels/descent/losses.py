@@ -1,0 +1,98 @@
+"""Each loss turns a block's scores into slopes: how fast the objective rises with each score.
+
+The first `len(weights)` terms are the block's interactions, and the rest are drawn items.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import float32, uint64
+
+from foldin.arrays import Array
+from foldin.arrays.jit import helper
+from foldin.trainer.kernels.descent.lanes import above
+
+LOGISTIC, BPR, WARP = range(3)
+LOSSES = {"logistic": LOGISTIC, "bpr": BPR, "warp": WARP}
+WARP_TRIES = 10
+WARP_STRIDE = 2  # between one interaction's first try and the next one's
+ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
+
+
+class Terms(NamedTuple):
+    """Scratch space with a place for each item of a block, and 16 more that `above` may read."""
+
+    scores: Array
+    usable: Array
+    slopes: Array
+    places: Array
+
+
+def draws(loss: str, negatives: int | None, weights: Array) -> tuple[int, int]:
+    """How many items a block draws for each interaction, and how many more."""
+    if loss == "warp":
+        return WARP_STRIDE, WARP_TRIES - WARP_STRIDE
+    if loss == "bpr":
+        return 1, 0
+    if negatives is None:
+        # A stray dislike among the positives is not enough to learn from.
+        negatives = 3 if np.count_nonzero(weights < 0) < 0.05 * len(weights) else 0
+    return int(negatives), 0
+
+
+def warp_weights(candidates: int) -> Array:
+    """The log of the rank that each number of tries implies; last, 0 for when all tries fail."""
+    ranks = np.maximum((candidates - 1) // np.arange(1, WARP_TRIES + 1), 2)
+    return np.append(np.log(ranks), 0).astype(np.float32)
+
+
+@helper
+def _doubt(margin: Any) -> Any:
+    """sigmoid(-margin) to within 0.0001. Calling `exp` would empty the vector registers."""
+    small = min(max(margin, float32(-30)), float32(30)) / float32(64)
+    power = ONE + small * (ONE + small * HALF)
+    for _ in range(6):
+        power *= power
+    return ONE / (ONE + power)
+
+
+@helper
+def logistic(weights: Array, negatives: int, terms: Terms) -> None:
+    """The paper's likelihood. A drawn negative weighs as much as the positive that it was drawn for."""
+    count = uint64(weights.size)
+    for at in range(count):
+        sign = ONE if weights[at] > 0 else -ONE
+        terms.slopes[at] = weights[at] * _doubt(sign * terms.scores[at])
+    for negative in range(uint64(negatives)):
+        for at in range(count):
+            drawn = count + negative * count + at
+            terms.slopes[drawn] = -max(weights[at], ZERO) * terms.usable[drawn] * _doubt(-terms.scores[drawn])
+
+
+@helper
+def bpr(weights: Array, terms: Terms) -> None:
+    """Rendle et al. 2009. A negative interaction should rank below the drawn item instead of above."""
+    count = uint64(weights.size)
+    for at in range(count):
+        sign = ONE if weights[at] > 0 else -ONE
+        doubt = _doubt(sign * (terms.scores[at] - terms.scores[count + at]))
+        terms.slopes[at] = weights[at] * terms.usable[count + at] * doubt
+        terms.slopes[count + at] = -terms.slopes[at]
+
+
+@helper
+def warp(weights: Array, total: Any, rank_weights: Array, terms: Terms) -> None:
+    """Weston et al. 2011, mirrored for negative interactions. A block's tries overlap, to share scores."""
+    count = uint64(weights.size)
+    for at in range(count, total):
+        terms.slopes[at] = ZERO
+    for at in range(count):
+        sign = ONE if weights[at] > 0 else -ONE
+        first = count + at * uint64(WARP_STRIDE)
+        too_close = above(terms.scores, first, terms.scores[at] - sign) ^ (uint64(0) - uint64(sign < 0))
+        found = trailing_zeros(too_close & above(terms.usable, first, ZERO) | uint64(1 << WARP_TRIES))
+        terms.slopes[at], terms.places[at] = weights[at] * rank_weights[found], first + found
+    # Apart, because a store whose address comes late holds up every load behind it.
+    for at in range(count):
+        terms.slopes[terms.places[at]] -= terms.slopes[at]

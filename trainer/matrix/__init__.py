@@ -1,0 +1,1 @@
+"""What `Model` needs in order to train on SciPy matrices."""

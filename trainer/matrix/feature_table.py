@@ -1,0 +1,49 @@
+"""One side of a `Model`, and how a caller's feature matrix has to match it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldin.arrays import Array
+from foldin.errors import InvalidInput
+from foldin.trainer.kernels.descent import Features, Side
+from foldin.trainer.matrix.checks import Matrix
+
+
+@dataclass
+class FeatureTable:
+    """What is known of the users' features, or of the items'."""
+
+    noun: str
+    table: Array
+    described: bool = False  # trained with a feature matrix, so a row of the table is not a user or an item
+
+    def check(self, features: Matrix | None) -> None:
+        name, known = f"{self.noun}_features", len(self.table)
+        if features is None and self.described:
+            raise InvalidInput(f"the model was trained with {name}; pass them here too")
+        if features is not None and features.shape[1] < known:
+            raise InvalidInput(
+                f"{name} has {features.shape[1]} columns, but the model knows {known} features"
+            )
+
+    def width(self, features: Matrix | None, rows: int) -> int:
+        """How many features there are once training resumes with these."""
+        self.check(features)
+        if features is None and rows < len(self.table):
+            raise InvalidInput(f"interactions has {rows} {self.noun}s, but the model knows {len(self.table)}")
+        return rows if features is None else int(features.shape[1])
+
+    def sums(self, features: Matrix | None, rows: Array | None) -> Array:
+        if features is None:
+            return self.table.copy() if rows is None else self.table[rows]
+        chosen = features if rows is None else features[rows]
+        # Features that came after training add nothing.
+        known = chosen[:, : len(self.table)] if chosen.shape[1] > len(self.table) else chosen
+        return np.asarray(known @ self.table)
+
+    def side(self, features: Matrix | None) -> Side:
+        if features is None:
+            return Side(self.table)
+        bounds = features.indptr.astype(np.int64)
+        return Side(self.table, Features(bounds[:-1], bounds[1:], features.indices, features.data))

@@ -1,0 +1,1 @@
+"""`foldin evaluate` and `foldin tune`."""
