@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -51,15 +51,27 @@ class Settings(BaseSettings, ModelSettings):
     workers: int = Field(1, ge=1, le=256)
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
+    token_secret: SecretStr | None = Field(None, min_length=32)  # RFC 7518 asks for 256 bits under HS256
+    public_key: SecretStr | None = None
     cors_origins: list[str] = []
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     type_weights: dict[str, Weight] = {}
     rating_threshold: float = Field(4.0, allow_inf_nan=False)
     retention_days: float | None = Field(None, gt=0, le=36_500)
+    served_retention_days: float = Field(90, gt=0, le=36_500)
+    traits: list[str] = []
 
     index: Literal["forest", "annoy"] = "forest"
     index_from: int = Field(20_000, ge=1)  # smaller catalogues are scanned exactly
+
+    @field_validator("public_key")
+    @classmethod
+    def _public_key_is_no_secret(cls, key: SecretStr | None, given: ValidationInfo) -> SecretStr | None:
+        for name in ("api_key", "read_key", "token_secret"):
+            if key and key == given.data.get(name):
+                raise ValueError(f"it is printed in pages, so it must differ from {name}")
+        return key
 
     @classmethod
     def settings_customise_sources(
