@@ -15,6 +15,7 @@ from foldin.errors import InvalidInput, NotFound
 from foldin.model import Query
 from foldin.ranking.boosts import Boosts
 from foldin.ranking.caps import Caps
+from foldin.ranking.context import NO_CONTEXT, Context
 from foldin.ranking.explain import explanations
 from foldin.ranking.rules import rules_of
 from foldin.ranking.search import Search
@@ -41,7 +42,7 @@ def _known_rows(corpus: Corpus, ids: list[str], skipped: list[str]) -> Array:
     return rows
 
 
-def recommend(snapshot: Snapshot, query: RecommendQuery) -> Ranking:
+def recommend(snapshot: Snapshot, query: RecommendQuery, context: Context = NO_CONTEXT) -> Ranking:
     corpus = snapshot.corpus
     skipped: list[str] = []
     banned = session = _known_rows(corpus, query.item_ids, skipped) if query.item_ids else NO_ROWS
@@ -52,7 +53,7 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> Ranking:
     subject = snapshot.scorer.for_user(
         corpus, user, session, None if query.user is None else dict(query.user)
     )
-    ranking = _ranking(snapshot, query, subject, snapshot.indexes.dot, banned, skipped)
+    ranking = _ranking(snapshot, query, context, subject, snapshot.indexes.dot, banned, skipped)
     if isinstance(query.exclude_seen, list):
         for word in dict.fromkeys(query.exclude_seen):
             if (name := type_name(word)) not in USUAL_WEIGHTS and name not in corpus.types:
@@ -61,7 +62,7 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> Ranking:
     return ranking
 
 
-def similar(snapshot: Snapshot, query: SimilarQuery) -> Ranking:
+def similar(snapshot: Snapshot, query: SimilarQuery, context: Context = NO_CONTEXT) -> Ranking:
     corpus, scorer = snapshot.corpus, snapshot.scorer
     if query.item_id is not None:
         row = known_item(corpus, query.item_id)
@@ -75,22 +76,25 @@ def similar(snapshot: Snapshot, query: SimilarQuery) -> Ranking:
         row = corpus.item_row(record["id"]) if "id" in record else MISSING
         subject = scorer.like_record(corpus, record)
     banned = NO_ROWS if row == MISSING else np.array([row], np.int32)
-    return _ranking(snapshot, query, subject, snapshot.indexes.cosine, banned, [])
+    return _ranking(snapshot, query, context, subject, snapshot.indexes.cosine, banned, [])
 
 
 def _ranking(
     snapshot: Snapshot,
     query: ItemQuery,
+    context: Context,
     subject: Query | None,
     shortlists: Shortlists | None,
     banned: Array,
     skipped: list[str],
 ) -> Ranking:
     corpus, catalogue = snapshot.corpus, snapshot.catalogue
-    rules = rules_of(query)
+    rules = rules_of(query, context)
     eligible = select(corpus, catalogue, rules.filter)
     if query.exclude:
         banned = np.concatenate((banned, _known_rows(corpus, query.exclude, skipped)))
+    if context.placed:
+        banned = np.concatenate((banned, _known_rows(corpus, list(context.placed), [])))
     search = Search(snapshot, subject, None if query.exact else shortlists, eligible, banned)
     if query.candidates is not None:
         search.candidates = _known_rows(corpus, query.candidates, skipped)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from foldin.data.catalogue.language import EVERYTHING, Condition, Parser
+from foldin.data.catalogue.language import EVERYTHING, Condition, Parser, every
+from foldin.ranking.context import NO_CONTEXT, Context
 from foldin.schemas.queries import ItemQuery
 
 
@@ -14,12 +15,12 @@ class Rules(NamedTuple):
 NO_RULES = Rules(EVERYTHING, [])
 
 
-def rules_of(query: ItemQuery) -> Rules:
-    if not query.filter and not query.boost:
+def rules_of(query: ItemQuery, context: Context = NO_CONTEXT) -> Rules:
+    if not query.filter and not query.boost and not context.filter:
         return NO_RULES
     parser = Parser()
     return Rules(
-        parser.parse(query.filter or {}),
+        every(parser.parse(query.filter or {}), Parser().parse(context.filter or {})),
         [
             (parser.parse(rule.filter, f"boost[{at}].filter"), rule.by)
             for at, rule in enumerate(query.boost or ())

@@ -45,6 +45,16 @@ Ids = Annotated[list[Id], Field(max_length=limits.IDS_PER_QUERY, fail_fast=True)
 Types = Annotated[list[Type], Field(max_length=limits.FIELDS_PER_QUERY, fail_fast=True)]
 Filter = dict[str, Any]
 Length = Annotated[int, Field(ge=1, le=limits.RANKING_LENGTH), NUMBER]
+Days = Annotated[float, Field(gt=0, le=36_500), NUMBER]
+ExcludeSeen = Annotated[
+    StrictBool | Types,
+    WrapValidator(_flag_or_types),
+    Field(
+        description="Leave out what the user has interacted with (impressions aside), or only what they "
+        "met with these types. Disliked items are always left out."
+    ),
+]
+RankingName = Literal["recommend", "similar", "together", "again", "popular", "trending"]
 _TYPES: TypeAdapter[list[str]] = TypeAdapter(Types)
 
 
@@ -60,7 +70,7 @@ class Boost(BaseModel):
 
 
 class ItemQuery(BaseModel):
-    """What both item rankings take. Eligibility comes first, then `boost`, `max_per` and `offset`."""
+    """What every item ranking takes. Filters apply first, then `boost`, `diversity` and `max_per`."""
 
     model_config = CLOSED
 
@@ -71,7 +81,9 @@ class ItemQuery(BaseModel):
     filter: Filter | None = Field(
         None,
         description="Keeps the items that match, in MongoDB's convention, over features, attributes and "
-        "`id`: `$eq`, `$ne`, `$in`, `$nin`, `$lt`, `$lte`, `$gt`, `$gte`, `$exists`, `$and` and `$or`.",
+        "`id`: `$eq`, `$ne`, `$in`, `$nin`, `$lt`, `$lte`, `$gt`, `$gte`, `$exists`, `$and` and `$or`. "
+        'In place of a value, `{"$ago": "7d"}` is a time and `{"$item": "brand"}` is a field of the item '
+        "that the ranking is about.",
         examples=[{"brand": "Acme", "price": {"$lt": 50}}],
     )
     exclude: Ids | None = Field(None, description="Items to leave out.")
@@ -91,6 +103,9 @@ class ItemQuery(BaseModel):
         description="Rules that lift or lower items.",
         examples=[[{"filter": {"brand": "Acme"}, "by": 2}]],
     )
+    diversity: Annotated[float, Field(ge=0, le=1), NUMBER] = Field(
+        0, description="From 0 to 1: how much score to give up for results that are unlike each other."
+    )
     fields: list[Name] | None = Field(
         None,
         max_length=limits.FIELDS_PER_QUERY,
@@ -106,17 +121,50 @@ class ItemQuery(BaseModel):
         return self
 
 
-class RecommendQuery(ItemQuery):
+class UserQuery(ItemQuery):
+    """What every item ranking but `/similar` takes."""
+
+    user_id: Id | None = Field(None, description="A user or visitor. What they disliked is left out.")
+    item_ids: Ids | None = Field(None, description="A session or cart, oldest first. Never returned.")
+    exclude_seen: ExcludeSeen = False
+
+
+class RecommendQuery(UserQuery):
     """Whom to recommend to: any of a user, a session and an inline record. With none, what is popular."""
 
     user_id: Id | None = Field(None, description="A user or visitor. An unknown one gets what is popular.")
-    item_ids: Ids | None = Field(None, description="A session or cart, oldest first. Never recommended.")
     user: UserDescription | None = Field(None, description="Metadata for this request alone; not stored.")
-    exclude_seen: Annotated[StrictBool | Types, WrapValidator(_flag_or_types)] = Field(
-        True,
-        description="Leave out what the user has interacted with (impressions aside), or only what they "
-        "met with these types. Disliked items are always left out.",
+    exclude_seen: ExcludeSeen = True
+
+
+class TogetherQuery(UserQuery):
+    """A cart, or one item, to find companions for."""
+
+    item_ids: Ids = Field(min_length=1, description="The items to go with, oldest first. Never returned.")
+
+
+class AgainQuery(UserQuery):
+    """Whose past items to rank."""
+
+    user_id: Id = Field(description="A user or visitor. An unknown one gets an empty list.")
+    types: Types | None = Field(
+        None, min_length=1, description="Rank only the items that they met with one of these types."
     )
+
+
+class PopularQuery(UserQuery):
+    """Which interactions to count. The window ends at the newest stored interaction."""
+
+    days: Days = Field(30, description="The length of the window.")
+    types: Types | None = Field(
+        None, min_length=1, description="Count only these types. By default, every positive interaction."
+    )
+
+
+class TrendingQuery(PopularQuery):
+    """Which window to compare with the ones before it. It ends at the newest stored interaction."""
+
+    days: Days = Field(7, description="The length of the window.")
 
 
 class SimilarQuery(ItemQuery):
@@ -130,6 +178,16 @@ class SimilarQuery(ItemQuery):
         if (self.item_id is None) == (self.item is None):
             raise ValueError("give either item_id or item")
         return self
+
+
+ITEM_QUERIES: dict[RankingName, type[ItemQuery]] = {
+    "recommend": RecommendQuery,
+    "similar": SimilarQuery,
+    "together": TogetherQuery,
+    "again": AgainQuery,
+    "popular": PopularQuery,
+    "trending": TrendingQuery,
+}
 
 
 class FeatureQuery(BaseModel):
@@ -194,7 +252,14 @@ class Ranking(TypedDict):
     source: Annotated[
         Literal["model", "popular"], Field(description="`popular` when the query told the model nothing.")
     ]
-    skipped: NotRequired[Annotated[list[str], Field(description="The unknown ids in the query's lists.")]]
+    skipped: NotRequired[
+        Annotated[
+            list[str],
+            Field(
+                description="The unknown ids in the query's lists, and the `candidates` that the user disliked."
+            ),
+        ]
+    ]
     warnings: NotRequired[
         Annotated[list[str], Field(description="Likely mistakes, such as a misspelt field.")]
     ]
