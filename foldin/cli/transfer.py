@@ -222,7 +222,7 @@ def export_file(
       foldin export recommendations weekly.csv -n 6 --filter '{"price": {"$lt": 50}}'
       foldin export similar neighbours.jsonl.gz
     """
-    from foldin.files import exporting, writing
+    from foldin.files.export import exporting, writing
     from foldin.store import consistent_view, users
 
     format, rule = format or writing.format_of(file), _filter(filter)

@@ -1,6 +1,10 @@
-"""Import and export: CSV and its relatives, JSON Lines and Parquet."""
+"""Import and export.
 
-from foldin.files.importing import import_files
+A file passes through `read` (bytes to a table of cells), `infer` (what the cells mean) and `load`
+(validation and writing). `export` writes files.
+"""
+
+from foldin.files.load.importing import import_files
 from foldin.files.options import Options
 from foldin.files.report import Refused, Report
 

@@ -11,7 +11,7 @@ from foldin.files.report import quoted
 
 USER_NAMES = ("user_id", "user", "customer_id", "customer", "visitor_id", "member_id")
 ITEM_NAMES = ("item_id", "product_id", "sku", "article_id", "movie_id", "book_id", "track_id", "video_id")
-# Each field's other names, which count only if the file has just one of them.
+# The other names of each field. One of them is used only if the file has no second one.
 FIELDS: dict[Kind, dict[str, tuple[str, ...]]] = {
     "interactions": {
         "user_id": USER_NAMES,
@@ -33,13 +33,13 @@ REQUIRED: dict[Kind, tuple[str, ...]] = {
 
 
 @lru_cache(4_096)
-def plain(name: str) -> str:
-    """One spelling for `User ID`, `userId` and `user_id`."""
+def name_key(name: str) -> str:
+    """Return a key that is the same for `User ID`, `userId` and `user_id`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 
 def matching(names: Sequence[str], wanted: str) -> list[str]:
-    return [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
+    return [wanted] if wanted in names else [name for name in names if name_key(name) == name_key(wanted)]
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -60,12 +60,12 @@ def named(names: Sequence[str], wanted: Sequence[str], flag: str) -> list[str]:
 
 def _candidates(kind: Kind, names: Sequence[str], options: Options) -> dict[str, list[str]]:
     found = {field: matching(names, column) for field, column in options.map.items()}
-    spoken_for = [*options.ignore, *options.features, *options.text, *options.attributes, *options.lists]
-    taken = {plain(part) for value in spoken_for for part in (value, *value.split(","))}
+    flagged = [*options.ignore, *options.features, *options.text, *options.attributes, *options.lists]
+    taken = {name_key(part) for value in flagged for part in (value, *value.split(","))}
     for field, other_names in FIELDS[kind].items():
         if field not in found:
             free = [name for name in names if [name] not in found.values()]
-            free = [name for name in free if field in REQUIRED[kind] or plain(name) not in taken]
+            free = [name for name in free if field in REQUIRED[kind] or name_key(name) not in taken]
             found[field] = matching(free, field) or [
                 name for other in other_names for name in matching(free, other)
             ]

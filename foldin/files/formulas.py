@@ -5,9 +5,9 @@ import polars as pl
 FORMULA = r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 
 
-def guarded(cells: pl.Expr) -> pl.Expr:
+def escape_formulas(cells: pl.Expr) -> pl.Expr:
     return cells.str.replace(f"^({FORMULA})", "'$1")
 
 
-def unguarded(cells: pl.Series) -> pl.Series:
+def unescape_formulas(cells: pl.Series) -> pl.Series:
     return cells.str.replace(f"^'({FORMULA})", "$1") if cells.str.starts_with("'").any() else cells

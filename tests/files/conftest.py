@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from foldin.files import Options, import_files
-from foldin.files.exporting import export_records
+from foldin.files.export.exporting import export_records
 
 
 class Shop:

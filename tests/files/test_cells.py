@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta, timezone
 import polars as pl
 import pytest
 
-from foldin.files.dates import Dates
-from foldin.files.numbers import Numbers
-from foldin.files.spelling import Ambiguous
+from foldin.files.infer.ambiguity import AmbiguousCell
+from foldin.files.infer.dates import Dates
+from foldin.files.infer.numbers import Numbers
 from foldin.schemas.records import epoch_seconds
 
 
@@ -19,7 +19,7 @@ def dates(*cells, format=None):
 
 def numbers(*cells):
     column = pl.Series(cells, dtype=pl.String)
-    return Numbers(None, ",", lambda: [column]).plain(column).cast(pl.Float64).to_list()
+    return Numbers(None, ",", lambda: [column]).parse(column).cast(pl.Float64).to_list()
 
 
 def microseconds(*parts):
@@ -84,7 +84,7 @@ def test_what_is_no_date_is_left_unread():
 
 
 def test_a_spreadsheets_day_number_needs_its_flag():
-    with pytest.raises(Ambiguous, match="--date-format excel"):
+    with pytest.raises(AmbiguousCell, match="--date-format excel"):
         dates("45366.5")
     assert dates("45366.5", format="excel") == [microseconds(2024, 3, 15, 12)]
     assert dates("45366", format="epoch") == [45_366 * 10**6]

@@ -6,10 +6,11 @@ import polars as pl
 import pytest
 
 from foldin.errors import InvalidInput
-from foldin.files import Options, Report, delimited
-from foldin.files.importing import checked_options
-from foldin.files.interaction_rows import InteractionRows
-from foldin.files.reading import Job
+from foldin.files import Options, Report
+from foldin.files.load.importing import validate_options
+from foldin.files.load.interaction_rows import InteractionRows
+from foldin.files.read import delimited
+from foldin.files.source import ImportJob
 from foldin.progress import quiet
 from foldin.schemas.weights import Weights
 
@@ -22,8 +23,8 @@ def read(tmp_path):
     def read(content, name="rows.csv", fields=("user_id", "item_id", "weight"), **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        job = Job(
-            "interactions", checked_options("interactions", Options(**options)), tmp_path, quiet, Report()
+        job = ImportJob(
+            "interactions", validate_options("interactions", Options(**options)), tmp_path, quiet, Report()
         )
         with job.open(path) as source:
             frames = list(InteractionRows(source, Weights({}, 4)))
@@ -119,19 +120,19 @@ def test_bad_rows_have_their_own_lines_wherever_chunks_end(read, monkeypatch, ch
 
 def test_a_doubtful_cell_is_settled_by_a_later_one_or_refused_with_the_flag(read, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 1)
-    doubtful, fields = (
+    ambiguous, fields = (
         "user_id;item_id;weight;date\na;b;1;01/01/1970\na;b;1.234;02/01/1970\n",
         ["weight", "timestamp"],
     )
     day = 86_400 * 10**6
 
-    assert read(doubtful + "a;b;0,5;13/01/1970\n", fields=fields)[0][1] == (1234, day)
-    assert read(doubtful + "a;b;0.5;01/13/1970\n", fields=fields)[0][1] == (1.234, 31 * day)
+    assert read(ambiguous + "a;b;0,5;13/01/1970\n", fields=fields)[0][1] == (1234, day)
+    assert read(ambiguous + "a;b;0.5;01/13/1970\n", fields=fields)[0][1] == (1.234, 31 * day)
     with pytest.raises(InvalidInput, match=r"line 3: weight '1\.234'.*--decimal comma"):
-        read(doubtful)
+        read(ambiguous)
     with pytest.raises(InvalidInput, match=r"line 3: date '02/01/1970'.*--date-format dmy"):
-        read(doubtful, decimal=",")
-    assert read(doubtful, fields=fields, decimal=",", date_format="dmy")[0][1] == (1234, day)
+        read(ambiguous, decimal=",")
+    assert read(ambiguous, fields=fields, decimal=",", date_format="dmy")[0][1] == (1234, day)
 
 
 def test_json_lines_are_checked_as_http_checks_them(read):

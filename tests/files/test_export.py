@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from foldin.files.exporting import export_columns
+from foldin.files.export.exporting import export_columns
 from foldin.schemas import records
 from foldin.store import connect, items, users
 from tests.files.conftest import Shop

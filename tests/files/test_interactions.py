@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from foldin.files import Refused, interactions, spool
+from foldin.files import Refused
+from foldin.files.load import interactions, spool
 from foldin.store import log
 from tests.store.writing import history, record, replayed, write
 

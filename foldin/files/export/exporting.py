@@ -9,9 +9,9 @@ import orjson
 import polars as pl
 from sqlalchemy import Connection, Engine
 
-from foldin.files.interaction_rows import SCHEMA
+from foldin.files.export.writing import Format, atomic_file, format_of, write_frames
+from foldin.files.load.interaction_rows import SCHEMA
 from foldin.files.options import Kind
-from foldin.files.writing import Format, format_of, whole_file, write_frames
 from foldin.progress import Progress, quiet
 from foldin.schemas.records import Record
 from foldin.store import consistent_view, items, log, transfer, users
@@ -35,7 +35,7 @@ class _Counter:
             yield batch
 
 
-def _descriptions(records: list[Record], schema: pl.Schema) -> pl.DataFrame:
+def _records_frame(records: list[Record], schema: pl.Schema) -> pl.DataFrame:
     columns = {name: [record.get(name) for record in records] for name in schema}
     for name in columns.keys() & AS_JSON:
         columns[name] = [None if value is None else orjson.dumps(value).decode() for value in columns[name]]
@@ -60,7 +60,7 @@ def export_records(
 ) -> int:
     """Returns how many were written."""
     format = format or format_of(path)
-    with whole_file(path) as (file, scratch), consistent_view(engine) as conn:
+    with atomic_file(path) as (file, scratch), consistent_view(engine) as conn:
         batches, total = _stored(conn, kind)
         counter = _Counter(kind, total, progress)
         batches = chain([[]], counter.over(batches))
@@ -71,7 +71,7 @@ def export_records(
                 file.write(b"".join(orjson.dumps({"id": record["id"]} | record) + b"\n" for record in batch))
         else:
             schema = ITEM_COLUMNS if kind == "items" else USER_COLUMNS
-            write_frames((_descriptions(batch, schema) for batch in batches), file, format, scratch)
+            write_frames((_records_frame(batch, schema) for batch in batches), file, format, scratch)
     return counter.rows
 
 
@@ -83,6 +83,6 @@ def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
 def export_columns(batches: Iterable[Mapping[str, Any]], path: Path, format: Format | None = None) -> int:
     """Write batches of columns, each a list of strings or an array. Returns how many rows they held."""
     format, counter = format or format_of(path), _Counter()
-    with whole_file(path) as (file, scratch):
+    with atomic_file(path) as (file, scratch):
         write_frames(counter.over(map(_frame, batches)), file, format, scratch)
     return counter.rows

@@ -7,10 +7,10 @@ from tempfile import NamedTemporaryFile
 from typing import BinaryIO
 
 from foldin.errors import InvalidInput
-from foldin.files.delimited import Delimited
 from foldin.files.options import Kind, Options
-from foldin.files.table import Table, open_bytes
-from foldin.files.typed import JsonLines, Parquet
+from foldin.files.read.delimited import Delimited
+from foldin.files.read.table import Table, open_bytes
+from foldin.files.read.typed import JsonLines, Parquet
 
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 OTHER_FORMATS = {

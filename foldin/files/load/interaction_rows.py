@@ -7,13 +7,13 @@ from functools import partial
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.checks import TIMESTAMPS, TYPES, WEIGHTS, Checks
-from foldin.files.columns import REQUIRED, plain
-from foldin.files.dates import Dates, from_epoch, in_range, is_clearly_epoch
-from foldin.files.numbers import Numbers, without_no_values
-from foldin.files.reading import Source
-from foldin.files.spelling import Ambiguous
-from foldin.files.table import Cells, Chunk
+from foldin.files.columns import REQUIRED, name_key
+from foldin.files.infer.ambiguity import AmbiguousCell
+from foldin.files.infer.dates import Dates, from_epoch, in_range, is_clearly_epoch
+from foldin.files.infer.numbers import Numbers, null_placeholders
+from foldin.files.load.checks import TIMESTAMPS, TYPES, WEIGHTS, RowChecks
+from foldin.files.read.table import Cells, Chunk
+from foldin.files.source import Source
 from foldin.schemas.weights import Weights
 
 # `timestamp` is in microseconds. A frame of rows also has `line` and `counts_as`.
@@ -29,7 +29,7 @@ SCHEMA = pl.Schema(
     }
 )
 DAY_SECONDS = 86_400
-WEIGHED = ["type", "weight", "rating"]
+WEIGHT_FIELDS = ["type", "weight", "rating"]
 
 
 class InteractionRows:
@@ -52,7 +52,7 @@ class InteractionRows:
         self._report.roles |= dict.fromkeys(names, "ignored") | {
             column: field for field, column in fields.items()
         }
-        unused = [name for name in names if plain(name).endswith(("date", "time", "timestamp", "edat"))]
+        unused = [name for name in names if name_key(name).endswith(("date", "time", "timestamp", "edat"))]
         if "timestamp" not in fields:
             hint = f"; choose one with --map timestamp={unused[0]}" if unused else ""
             self._report.note(
@@ -60,19 +60,19 @@ class InteractionRows:
             )
 
     def _rows(self, chunk: Chunk) -> pl.DataFrame:
-        checks, rows = Checks(chunk.lines), pl.DataFrame(schema=SCHEMA).clear(len(chunk.lines))
+        checks, rows = RowChecks(chunk.lines), pl.DataFrame(schema=SCHEMA).clear(len(chunk.lines))
         for field, column in self._source.fields.items():
             try:
                 values = self._values(checks, field, column, chunk.cells[column])
-            except Ambiguous as doubt:
-                raise doubt.at(chunk.lines, column) from None
+            except AmbiguousCell as error:
+                raise error.at(chunk.lines, column) from None
             if field in REQUIRED["interactions"]:
                 checks.refuse(column, values, values.is_null(), "is blank")
             rows = rows.with_columns(values.alias(field))
         if self._options.type:
             rows = rows.with_columns(pl.col("type").fill_null(self._options.type))
-        rows = self._weighed(checks, rows).with_columns(line=chunk.lines)
-        rows = checks.kept(rows, self._source.name, self._report)
+        rows = self._add_weights(checks, rows).with_columns(line=chunk.lines)
+        rows = checks.good_rows(rows, self._source.name, self._report)
         self._note_surprises(rows)
         return rows
 
@@ -81,11 +81,11 @@ class InteractionRows:
             self._report.note("some timestamps are in the future, and count as now")
         if "timestamp" in self._source.fields and rows["timestamp"].has_nulls():
             self._report.note("some rows have no timestamp, and count as now")
-        unweighed = rows.select(pl.all_horizontal(pl.col(WEIGHED).is_null()).any()).item()
-        if unweighed and self._source.fields.keys() & WEIGHED:
+        unweighed = rows.select(pl.all_horizontal(pl.col(WEIGHT_FIELDS).is_null()).any()).item()
+        if unweighed and self._source.fields.keys() & WEIGHT_FIELDS:
             self._report.note("some rows have no type, weight or rating, and weigh 1")
 
-    def _values(self, checks: Checks, field: str, column: str, cells: Cells) -> pl.Series:
+    def _values(self, checks: RowChecks, field: str, column: str, cells: Cells) -> pl.Series:
         if isinstance(cells, list) and field not in ("weight", "rating") and _types(cells) <= {str}:
             cells = pl.Series(cells, dtype=pl.String)
         if field.endswith("id"):
@@ -95,17 +95,17 @@ class InteractionRows:
         if field == "type":
             return checks.valid(column, cells, TYPES, pl.String)
         if isinstance(cells, pl.Series) and cells.dtype == pl.String:
-            text = without_no_values(cells)
-            cells = self._numbers[field].plain(text).cast(pl.Float64)
+            text = null_placeholders(cells)
+            cells = self._numbers[field].parse(text).cast(pl.Float64)
             checks.refuse(column, text, text.is_not_null() & cells.is_null(), "is not a number")
         elif isinstance(cells, pl.Series) and cells.dtype.is_numeric():
             cells = cells.cast(pl.Float64)
         return checks.valid(column, cells, WEIGHTS, pl.Float64)
 
-    def _times(self, checks: Checks, column: str, cells: Cells) -> pl.Series:
+    def _times(self, checks: RowChecks, column: str, cells: Cells) -> pl.Series:
         series = cells if isinstance(cells, pl.Series) else _numbers_or_marks(cells)
         if series.dtype == pl.String:
-            cells = series if self._source.table.typed else without_no_values(series)
+            cells = series if self._source.table.typed else null_placeholders(series)
             times = self._dates.microseconds(cells)
         elif series.dtype.is_numeric():
             # A number in JSON is an epoch, as over HTTP. In a table it may be a date such as 20260301.
@@ -126,8 +126,8 @@ class InteractionRows:
             (checks.valid(column, rest, TIMESTAMPS, pl.Float64) * 1e6).round().cast(pl.Int64)
         )
 
-    def _weighed(self, checks: Checks, rows: pl.DataFrame) -> pl.DataFrame:
-        distinct, counts_as = rows.select(WEIGHED).unique(), []
+    def _add_weights(self, checks: RowChecks, rows: pl.DataFrame) -> pl.DataFrame:
+        distinct, counts_as = rows.select(WEIGHT_FIELDS).unique(), []
         causes = {}
         for type, weight, rating in distinct.iter_rows():
             try:
@@ -136,7 +136,7 @@ class InteractionRows:
                 counts_as.append(float("nan"))
                 causes[type] = str(error)
         distinct = distinct.with_columns(counts_as=pl.Series(counts_as, dtype=pl.Float32))
-        rows = rows.join(distinct, WEIGHED, how="left", nulls_equal=True, maintain_order="left")
+        rows = rows.join(distinct, WEIGHT_FIELDS, how="left", nulls_equal=True, maintain_order="left")
         unknown = rows["counts_as"].is_nan().arg_true()
         for at, type in zip(unknown, rows["type"].gather(unknown), strict=True):
             checks.causes.setdefault(at, causes[type])

@@ -1,4 +1,4 @@
-"""A spreadsheet's cells have no types, so each column is given one form, from all of its cells."""
+"""The type of a column of text, inferred from all of its cells."""
 
 import ast
 import re
@@ -8,13 +8,13 @@ from typing import Any, Literal
 import orjson
 import polars as pl
 
-from foldin.files.dates import IS_DATE
-from foldin.files.numbers import FAILED, NO_VALUE, is_number
+from foldin.files.infer.dates import IS_DATE
+from foldin.files.infer.numbers import FAILED, PLACEHOLDER, is_number
 
-Form = Literal["string", "number", "boolean", "date", "list", "json", "as it is"]
+CellType = Literal["string", "number", "boolean", "date", "list", "json", "as it is"]
 LIST_SEPARATORS = ("|", ";", ",")  # the first that a column has is its separator
 PATTERNS = {
-    "no value": NO_VALUE,
+    "no value": PLACEHOLDER,
     "failed": FAILED,
     "code": r"^(?:0[0-9]+|[0-9]{16,}|\+[0-9]{8,})$",  # as a number it would lose digits
     "measure": r"^-?[0-9][0-9.,]* ?(?:%|\p{L}{1,3})$",
@@ -27,10 +27,10 @@ PATTERNS = {
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "in stock", "in_stock", "instock"], True) | (
     dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "out of stock", "out_of_stock", "outofstock"], False)
 )
-STRAY_SHARE = 0.05  # up to this share of other cells are mistakes in a column of numbers
+MISTAKE_SHARE = 0.05  # up to this share of other cells are mistakes in a column of numbers
 
 
-class Tally:
+class CellCounts:
     """Counts the kinds of cell in one column."""
 
     def __init__(self) -> None:
@@ -56,25 +56,25 @@ class Tally:
 
     @property
     def mostly_numbers(self) -> bool:
-        """With units or words among them. Codes such as 007 are meant as strings."""
+        """Whether a column of strings holds mostly numbers or measures. Codes such as 007 do not count."""
         numeric = self.counts["number"] + self.counts["measure"]
-        return self.form == "string" and 2 * numeric > self.values and not self.counts["code"]
+        return self.type == "string" and 2 * numeric > self.values and not self.counts["code"]
 
     @property
-    def form(self) -> Form:
+    def type(self) -> CellType:
         counts, values = self.counts, self.values
-        strays = values - counts["number"] - counts["failed"]
-        if counts["number"] > strays and strays <= max(1, STRAY_SHARE * values) and not counts["code"]:
+        others = values - counts["number"] - counts["failed"]
+        if counts["number"] > others and others <= max(1, MISTAKE_SHARE * values) and not counts["code"]:
             return "number"
-        whole: dict[Form, int] = {
+        whole: dict[CellType, int] = {
             "boolean": counts["boolean"],
             "date": counts["date"],
             "json": counts["array"] + counts["object"],
         }
-        return next((form for form, count in whole.items() if count and count == values), "string")
+        return next((type for type, count in whole.items() if count and count == values), "string")
 
 
-def structure(cell: str) -> Any:
+def parse_json(cell: str) -> Any:
     """A list or object, as JSON or as Python prints it. Raises ValueError."""
     try:
         return orjson.loads(cell)
@@ -88,19 +88,19 @@ def structure(cell: str) -> Any:
     raise ValueError("is not valid JSON")
 
 
-def members(cell: str, separator: str) -> Any:
+def parse_list(cell: str, separator: str) -> Any:
     if re.match(PATTERNS["array"], cell):
-        return structure(cell)
+        return parse_json(cell)
     return [member for part in cell.split(separator) if (member := part.strip())]
 
 
-def truth(cell: str) -> bool:
+def parse_boolean(cell: str) -> bool:
     if (value := TRUTHS.get(cell.lower())) is None:
         raise ValueError("is not true, false, yes, no, 1 or 0")
     return value
 
 
-def number(text: str) -> float:
+def parse_number(text: str) -> float:
     """Whole numbers are integers, so that 12, 12.0 and 1.2e1 give one record."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -1,4 +1,4 @@
-"""One file on its way in: its chunks, counted and checked for the columns that are needed."""
+"""A file that is being imported. Its rows are counted, and its columns checked, as it is read."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,16 +9,16 @@ import polars as pl
 
 from foldin.errors import InvalidInput
 from foldin.files.columns import REQUIRED, check_fields, find_fields, named
-from foldin.files.formats import open_table
 from foldin.files.options import Kind, Options
+from foldin.files.read.formats import open_table
+from foldin.files.read.table import Chunk, Table
+from foldin.files.read.typed import JsonLines
 from foldin.files.report import Refused, Report
-from foldin.files.table import Chunk, Table
-from foldin.files.typed import JsonLines
 from foldin.progress import Progress
 
 
 @dataclass
-class Job:
+class ImportJob:
     """What all parts of one import share."""
 
     kind: Kind
@@ -29,7 +29,7 @@ class Job:
 
     @contextmanager
     def open(self, path: Path) -> Iterator["Source"]:
-        """A fault in the file as a whole leaves this block with the file's name in front."""
+        """Open a file. An error about the whole file is raised from this block with the file's name."""
         try:
             yield Source(self, str(path), open_table(path, self.kind, self.options, self.scratch))
         except InvalidInput as error:
@@ -38,7 +38,7 @@ class Job:
 
 @dataclass
 class Source:
-    job: Job
+    job: ImportJob
     name: str
     table: Table
 

@@ -2,18 +2,18 @@
 
 import polars as pl
 
-from foldin.files.spelling import Ambiguous, Rereader, settle
+from foldin.files.infer.ambiguity import AmbiguousCell, Rereader, resolve_ambiguity
 
 EXPONENT = r"(?:[eE][-+]?[0-9]+)?$"
 POINT = r"^[-+]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?|\.[0-9]+)" + EXPONENT
 COMMA = r"^[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?" + EXPONENT
 CURRENCY = r"\s*(?:\p{Sc}|\b(?:USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|SEK|NOK|DKK|PLN)\b)\s*"
-NO_VALUE = r"(?i)^(?:n/?a|null|none|nil|\\N|[-\u2013\u2014?])$"
-FAILED = r"(?i)^(?:[-+]?(?:nan|inf|infinity|∞)|#[A-Z/0]+[!?]?|#+)$"  # what a calculation left
+PLACEHOLDER = r"(?i)^(?:n/?a|null|none|nil|\\N|[-\u2013\u2014?])$"
+FAILED = r"(?i)^(?:[-+]?(?:nan|inf|infinity|∞)|#[A-Z/0]+[!?]?|#+)$"  # NaN, #DIV/0! and the like
 
 
-def _bare(cells: pl.Series) -> pl.Series:
-    """Without currencies or spaces between thousands, and with a plain minus in front."""
+def _strip_formatting(cells: pl.Series) -> pl.Series:
+    """Remove currencies and spaces between thousands, and write every negative with a leading minus."""
     if not cells.str.contains(r"[^0-9.,-]|.-").any():
         return cells
     return (
@@ -26,19 +26,19 @@ def _bare(cells: pl.Series) -> pl.Series:
 
 
 def _evidence(cells: pl.Series) -> dict[str, pl.Series]:
-    bare = _bare(cells)
+    bare = _strip_formatting(cells)
     point, comma = bare.str.contains(POINT), bare.str.contains(COMMA)
     return {".": point & ~comma, ",": comma & ~point}
 
 
 def is_number(cells: pl.Series) -> pl.Series:
-    bare = _bare(cells)
+    bare = _strip_formatting(cells)
     return bare.str.contains(POINT) | bare.str.contains(COMMA)
 
 
-def without_no_values(cells: pl.Series) -> pl.Series:
-    """With `n/a` and its like as nulls."""
-    return cells.set(cells.str.contains(NO_VALUE).fill_null(False), None)
+def null_placeholders(cells: pl.Series) -> pl.Series:
+    """Replace placeholders such as `n/a` with null."""
+    return cells.set(cells.str.contains(PLACEHOLDER).fill_null(False), None)
 
 
 class Numbers:
@@ -48,9 +48,9 @@ class Numbers:
         self._decimal, self._separator, self._reread = decimal, separator, reread
         self._searched = False
 
-    def plain(self, cells: pl.Series) -> pl.Series:
+    def parse(self, cells: pl.Series) -> pl.Series:
         """Each number as Python would spell it, and null for any other cell."""
-        bare = _bare(cells)
+        bare = _strip_formatting(cells)
         if not self._decimal and bare.str.contains("[.,]").any():
             self._find_decimal(cells, bare)
         if self._decimal == ",":
@@ -61,10 +61,10 @@ class Numbers:
 
     def _find_decimal(self, cells: pl.Series, bare: pl.Series) -> None:
         if not self._searched:
-            self._decimal, self._searched = settle(self._reread, _evidence), True
-        # Semicolons come from places where 1.234 is over a thousand. Elsewhere it is just over one.
+            self._decimal, self._searched = resolve_ambiguity(self._reread, _evidence), True
+        # Files with semicolons come from locales in which the point in 1.234 may mark thousands.
         marks = "[.,]" if self._separator == ";" else ","
-        doubtful = is_number(cells) & bare.str.contains(marks)
-        if not self._decimal and doubtful.any():
+        ambiguous = is_number(cells) & bare.str.contains(marks)
+        if not self._decimal and ambiguous.any():
             advice = "could have a decimal mark or a thousands mark; pass --decimal point or --decimal comma"
-            raise Ambiguous(cells, doubtful, advice)
+            raise AmbiguousCell(cells, ambiguous, advice)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import FIELDS, plain
-from foldin.files.dates import IS_DATE
-from foldin.files.forms import Form, Tally
-from foldin.files.reading import Source
-from foldin.files.typed import JsonLines
+from foldin.files.columns import FIELDS, name_key
+from foldin.files.infer.cell_types import CellCounts, CellType
+from foldin.files.infer.dates import IS_DATE
+from foldin.files.read.typed import JsonLines
+from foldin.files.source import Source
 
 
 def _words(text: str) -> frozenset[str]:
@@ -34,8 +34,8 @@ LINK = (
     r"(?i)^(?:[a-z][a-z0-9+.-]*://|www\.|/\S*$|\S+@\S+\.\w+$|\S+\.(?:jpe?g|png|gif|webp|avif|svg|html?|pdf)$)"
 )
 FEW_ROWS = 30  # in fewer, every column looks unique
-FORM_NAMES = {"string": "", "as it is": "", "json": " (JSON)"}
-WHOLE_FORMS: dict[str, Form] = {"text": "string", "available": "boolean"}
+TYPE_LABELS = {"string": "", "as it is": "", "json": " (JSON)"}
+FIELD_TYPES: dict[str, CellType] = {"text": "string", "available": "boolean"}
 FLAGS = ("features", "text", "attributes", "lists", "strings", "ignore")
 
 
@@ -45,7 +45,7 @@ class Role:
 
     name: str | None
     parts: tuple[str, ...]
-    form: Form = "string"
+    type: CellType = "string"
     reason: str = ""  # for having no parts
 
     def __str__(self) -> str:
@@ -54,7 +54,7 @@ class Role:
         if self.name is None:
             return self.parts[0]
         parts = " and ".join(part.removesuffix("s") for part in self.parts)
-        return parts + FORM_NAMES.get(self.form, f" ({self.form})")
+        return parts + TYPE_LABELS.get(self.type, f" ({self.type})")
 
 
 def _name_words(name: str) -> list[str]:
@@ -63,7 +63,7 @@ def _name_words(name: str) -> list[str]:
 
 def _has(name: str, vocabulary: frozenset[str]) -> bool:
     """Whatever the letter case: `InvoiceNo` and `INVOICENO` both have `invoice`."""
-    joined = plain(name)
+    joined = name_key(name)
     long_words = (word for word in vocabulary if len(word) > 4 or word in ("date", "code", "url"))
     return bool(vocabulary.intersection(_name_words(name))) or any(
         joined.startswith(word) or joined.endswith(word) for word in long_words
@@ -73,7 +73,7 @@ def _has(name: str, vocabulary: frozenset[str]) -> bool:
 def _is(name: str, vocabulary: frozenset[str]) -> bool:
     """`Title` and `product_name` are titles, but `brand_name` is not."""
     return bool(
-        re.fullmatch(f"(?:{'|'.join(OWN)})*(?:{'|'.join(vocabulary)})(?:{'|'.join(OWN)})*", plain(name))
+        re.fullmatch(f"(?:{'|'.join(OWN)})*(?:{'|'.join(vocabulary)})(?:{'|'.join(OWN)})*", name_key(name))
     )
 
 
@@ -81,19 +81,19 @@ def _share(cells: pl.Series, pattern: str) -> float:
     return int(cells.str.contains(pattern).sum()) / max(len(cells), 1)
 
 
-def _guess(name: str, form: Form, cells: pl.Series, for_users: bool) -> tuple[str, ...]:
+def _guess_parts(name: str, type: CellType, cells: pl.Series, for_users: bool) -> tuple[str, ...]:
     """`cells` is a sample of the column, with one cell for each id."""
     unique = len(cells) >= FEW_ROWS and cells.n_unique() > 0.8 * len(cells)
-    dated = form == "date" or _share(cells, IS_DATE) > 0.5
-    if form == "boolean":
+    dated = type == "date" or _share(cells, IS_DATE) > 0.5
+    if type == "boolean":
         return ("attributes",) if _has(name, CHANGING) else ("features",)
     if dated or _share(cells, LINK) > 0.5 or _has(name, REFERENCES | CHANGING) or _share(cells, r"^\{") > 0.5:
         return ("attributes",)
     if for_users and _has(name, PERSONAL):
         return ()
-    if form in ("list", "json"):
+    if type in ("list", "json"):
         return ("features",)
-    if form == "number":  # a first column with no name, and no two cells alike, is a data frame's index
+    if type == "number":  # a first column with no name, and no two cells alike, is a data frame's index
         return ("attributes",) if name == "1" and cells.is_unique().all() else ("features",)
     if _is(name, TITLES) and not for_users:
         return ("text", "attributes")
@@ -106,21 +106,21 @@ def _guess(name: str, form: Form, cells: pl.Series, for_users: bool) -> tuple[st
     return ("attributes",) if unique else ("features",)
 
 
-def _form(name: str, tally: Tally | None, cells: pl.Series) -> Form:
+def _infer_type(name: str, counts: CellCounts | None, cells: pl.Series) -> CellType:
     """With no tally the cells are JSON."""
-    starts: dict[Form, str] = {"number": "^[-0-9]", "boolean": "^[tf]", "list": r"^\[", "json": r"^\{"}
-    forms = [form for form, start in starts.items() if _share(cells, start) > 0.5]
-    form: Form = tally.form if tally else forms[0] if forms else "as it is"
+    starts: dict[CellType, str] = {"number": "^[-0-9]", "boolean": "^[tf]", "list": r"^\[", "json": r"^\{"}
+    found = [type for type, start in starts.items() if _share(cells, start) > 0.5]
+    type: CellType = counts.type if counts else found[0] if found else "as it is"
     last_word = "".join(_name_words(name)[-1:])
-    if form == "number" and (last_word in CODES or last_word.endswith("code")):
+    if type == "number" and (last_word in CODES or last_word.endswith("code")):
         return "string"
-    if tally is None:
-        return form
+    if counts is None:
+        return type
     if _is(name, TITLES | PROSE):
         return "string"
-    listed = _has(name, PLURALS) or tally.counts["|"] > 0.1 * tally.values
-    joined = form == "string" or (form == "number" and tally.counts[","])
-    return "list" if listed and joined and _share(cells, LINK) <= 0.5 else form
+    listed = _has(name, PLURALS) or counts.counts["|"] > 0.1 * counts.values
+    joined = type == "string" or (type == "number" and counts.counts[","])
+    return "list" if listed and joined and _share(cells, LINK) <= 0.5 else type
 
 
 def _is_whole_field(field: str, cells: pl.Series, is_json: bool) -> bool:
@@ -128,28 +128,34 @@ def _is_whole_field(field: str, cells: pl.Series, is_json: bool) -> bool:
     return field not in ("features", "attributes") or is_json or cells.str.contains(r'^"?\s*\{').all()
 
 
-def _role(name: str, flags: set[str], tally: Tally | None, cells: pl.Series, for_users: bool) -> Role:
+def _role(name: str, flags: set[str], counts: CellCounts | None, cells: pl.Series, for_users: bool) -> Role:
     parts: tuple[str, ...] = tuple(part for part in ("features", "text", "attributes") if part in flags)
-    form: Form = "list" if "lists" in flags else "string" if "strings" in flags else _form(name, tally, cells)
+    type: CellType = (
+        "list" if "lists" in flags else "string" if "strings" in flags else _infer_type(name, counts, cells)
+    )
     if not parts:
-        texts = cells if tally else cells.str.strip_chars('"')
-        parts = ("features",) if "lists" in flags else _guess(name, form, texts, for_users)
+        texts = cells if counts else cells.str.strip_chars('"')
+        parts = ("features",) if "lists" in flags else _guess_parts(name, type, texts, for_users)
     if for_users and parts in [(), ("attributes",)]:
         return Role(name, (), reason="it is not something to learn from")
     if parts == ("text",) and "lists" not in flags:
-        form = "string" if tally else "as it is"
-    return Role(name.replace(":", "_").lstrip("$") or "_", parts, form)
+        type = "string" if counts else "as it is"
+    return Role(name.replace(":", "_").lstrip("$") or "_", parts, type)
 
 
 def choose_roles(
-    source: Source, tallies: Mapping[str, Tally], sample: Mapping[str, pl.Series], varying: set[str]
+    source: Source, counted: Mapping[str, CellCounts], sample: Mapping[str, pl.Series], varying: set[str]
 ) -> dict[str, Role]:
     """`varying` columns differ among the rows of one id."""
     kind, fields, roles = source.job.kind, source.fields, {}
     flagged = {flag: source.flagged(flag) for flag in FLAGS}
     renamed = {column: field for field, column in fields.items() if field != "id"}
     for column in source.table.names:
-        name, cells, tally = renamed.get(column, column), sample[column].drop_nulls(), tallies.get(column)
+        name, cells, counts = (
+            renamed.get(column, column),
+            sample[column].drop_nulls(),
+            counted.get(column),
+        )
         flags = {flag for flag, columns in flagged.items() if column in columns}
         asked, is_json = bool(flags) or column in renamed, isinstance(source.table, JsonLines)
         if {"features", "attributes"} <= flags:
@@ -161,13 +167,13 @@ def choose_roles(
         elif "ignore" in flags:
             roles[column] = Role(name, ())
         elif column in renamed and name in FIELDS[kind] and _is_whole_field(name, cells, is_json):
-            roles[column] = Role(None, (name,), "as it is" if is_json else WHOLE_FORMS.get(name, "json"))
-        elif tally and not tally.values and not asked:
+            roles[column] = Role(None, (name,), "as it is" if is_json else FIELD_TYPES.get(name, "json"))
+        elif counts and not counts.values and not asked:
             roles[column] = Role(name, (), reason="it is empty")
         elif column in varying and not asked:
             roles[column] = Role(name, (), reason="it differs among the rows of one id")
         else:
-            roles[column] = _role(name, flags, tally, cells, kind == "users")
+            roles[column] = _role(name, flags, counts, cells, kind == "users")
     names = [role.name for role in roles.values() if role.name and role.parts]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InvalidInput(f"two columns would both be named {twice!r}; leave one out with --ignore")

@@ -14,8 +14,8 @@ import polars as pl
 import polars.selectors as cs
 
 from foldin.errors import InvalidInput
-from foldin.files.formats import format_suffix
-from foldin.files.formulas import guarded
+from foldin.files.formulas import escape_formulas
+from foldin.files.read.formats import format_suffix
 
 Format = Literal["csv", "tsv", "jsonl", "parquet"]
 FORMATS: dict[str, Format] = {
@@ -38,7 +38,7 @@ def format_of(path: Path) -> Format:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
+def atomic_file(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
     """Yield a stream and a scratch folder. What is written replaces `path` only if the block ends well."""
     if path.is_dir() or not path.parent.is_dir():
         raise InvalidInput(f"{path} is a folder" if path.is_dir() else f"there is no folder {path.parent}")
@@ -63,7 +63,7 @@ def whole_file(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
 def _cells(frame: pl.DataFrame) -> pl.DataFrame:
     lists = cs.list() | cs.array()
     members = lists.cast(pl.List(pl.String)).list.join(",")
-    return frame.with_columns(guarded(cs.string().as_expr()), ("[" + members + "]").name.keep())
+    return frame.with_columns(escape_formulas(cs.string().as_expr()), ("[" + members + "]").name.keep())
 
 
 def _json_lines(frame: pl.DataFrame) -> bytes:

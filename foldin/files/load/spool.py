@@ -1,4 +1,4 @@
-"""Rows parked on disk and read back in parts, so that a file of any size is grouped in flat memory."""
+"""Rows partitioned on disk by a key, so that a file of any size is grouped in bounded memory."""
 
 import io
 import os
@@ -10,18 +10,18 @@ from tempfile import NamedTemporaryFile
 import numpy as np
 import polars as pl
 
-PLACE = "place"  # an Int64 column; rows with one place come back in one part
+PARTITION_KEY = "partition_key"  # An Int64 column. Rows with equal keys come back in one part.
 BUCKETS = 64
 PART_BYTES = 8 * 2**20
 
 
-def place_of(column: str) -> pl.Expr:
-    """A place that is the same for equal texts, within one run."""
-    return pl.col(column).hash().reinterpret(signed=True).alias(PLACE)
+def hash_key(column: str) -> pl.Expr:
+    """Return a partition key that is the same for equal texts within one process."""
+    return pl.col(column).hash().reinterpret(signed=True).alias(PARTITION_KEY)
 
 
 class Spool:
-    """Its file is in `folder`, which the caller removes."""
+    """Keeps its rows in a file in `folder`, which the caller removes."""
 
     def __init__(
         self, folder: Path, lowest: int = -(2**63), highest: int = 2**63 - 1, buckets: int = BUCKETS
@@ -34,10 +34,10 @@ class Spool:
         self._ranges: dict[int, tuple[int, int]] = {}
 
     def add(self, rows: pl.DataFrame) -> None:
-        places = rows[PLACE].to_numpy()
-        buckets = np.searchsorted(self._edges, places, side="right").astype(np.uint8)
+        keys = rows[PARTITION_KEY].to_numpy()
+        buckets = np.searchsorted(self._edges, keys, side="right").astype(np.uint8)
         order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets)
-        rows, places, stop = rows[order], places[order], 0
+        rows, keys, stop = rows[order], keys[order], 0
         with self._path.open("ab") as file:
             for bucket in np.flatnonzero(counts).tolist():
                 start, stop = stop, stop + int(counts[bucket])
@@ -48,8 +48,8 @@ class Spool:
                 file.write(piece.getbuffer())
                 ends = (
                     *self._ranges.get(bucket, ()),
-                    int(places[start:stop].min()),
-                    int(places[start:stop].max()),
+                    int(keys[start:stop].min()),
+                    int(keys[start:stop].max()),
                 )
                 self._ranges[bucket] = min(ends), max(ends)
 
@@ -72,7 +72,7 @@ class Spool:
             yield self._read(held)
 
     def parts(self, buckets: range = range(BUCKETS)) -> Iterator[pl.DataFrame]:
-        """In order of place from part to part. Rows with one place stay in the order they came."""
+        """Yield the parts in order of key. Rows with equal keys stay in the order they were added."""
         waiting: list[list[tuple[int, int]]] = []
         for bucket in sorted(self._pieces.keys() & buckets):
             pieces, (lowest, highest) = self._pieces[bucket], self._ranges[bucket]

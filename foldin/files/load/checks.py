@@ -6,8 +6,8 @@ import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from foldin.files.options import Options
+from foldin.files.read.table import Cells
 from foldin.files.report import Report, quoted
-from foldin.files.table import Cells
 from foldin.schemas import records
 
 IDS: TypeAdapter[Any] = TypeAdapter(list[records.Id | None])
@@ -20,7 +20,7 @@ POINT_ZERO = r"^([0-9]+)\.0+$"
 ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
 
 
-def _checked(adapter: TypeAdapter[Any], values: list[Any]) -> tuple[list[Any], dict[int, str]]:
+def _validate(adapter: TypeAdapter[Any], values: list[Any]) -> tuple[list[Any], dict[int, str]]:
     try:
         return adapter.validate_python(values), {}
     except ValidationError as error:
@@ -30,7 +30,7 @@ def _checked(adapter: TypeAdapter[Any], values: list[Any]) -> tuple[list[Any], d
     ), causes
 
 
-class Checks:
+class RowChecks:
     """Gathers the first fault of each row of one chunk."""
 
     def __init__(self, lines: pl.Series) -> None:
@@ -48,13 +48,13 @@ class Checks:
     def valid(
         self, column: str, cells: Cells, adapter: TypeAdapter[Any], dtype: type[pl.DataType]
     ) -> pl.Series:
-        """The cells in their checked form, and null for those that fail."""
+        """Return the validated cells, with null for those that fail."""
         if isinstance(cells, pl.Series) and cells.dtype == dtype:
             distinct = cells.unique().drop_nulls()
-            if not _checked(adapter, distinct.to_list())[1]:
+            if not _validate(adapter, distinct.to_list())[1]:
                 return cells
         values = cells.to_list() if isinstance(cells, pl.Series) else cells
-        checked, causes = _checked(adapter, values)
+        checked, causes = _validate(adapter, values)
         for at, cause in causes.items():
             self.causes.setdefault(at, f"{column} {quoted(values[at])} {cause.removeprefix('Input ')}")
         return pl.Series(checked, dtype=dtype)
@@ -85,8 +85,8 @@ class Checks:
             )
         return ids
 
-    def kept(self, rows: pl.DataFrame, file: str, report: Report) -> pl.DataFrame:
-        """`rows` without the bad ones, which are reported."""
+    def good_rows(self, rows: pl.DataFrame, file: str, report: Report) -> pl.DataFrame:
+        """Report the bad rows, and return the others."""
         if not self.causes:
             return rows
         bad = list(self.causes)

@@ -10,12 +10,12 @@ from sqlalchemy import Engine
 
 from foldin.errors import InvalidInput
 from foldin.files.columns import FIELDS, matching
-from foldin.files.dates import NAMED_FORMATS
-from foldin.files.descriptions import import_descriptions
-from foldin.files.interactions import import_interactions
+from foldin.files.infer.dates import NAMED_FORMATS
+from foldin.files.load.interactions import import_interactions
+from foldin.files.load.records import import_records
 from foldin.files.options import Kind, Options
-from foldin.files.reading import Job
 from foldin.files.report import Report
+from foldin.files.source import ImportJob
 from foldin.progress import Progress, quiet
 from foldin.schemas.records import Type, validated
 from foldin.settings import Settings
@@ -27,7 +27,7 @@ NOT_FOR: dict[Kind, set[str]] = {
 }
 
 
-def checked_options(kind: Kind, options: Options) -> Options:
+def validate_options(kind: Kind, options: Options) -> Options:
     """With the fields in `map` spelt as in records."""
     for field in fields(options):
         if field.name in NOT_FOR[kind] and getattr(options, field.name):
@@ -59,11 +59,11 @@ def import_files(
     progress: Progress = quiet,
 ) -> Report:
     """Raises `Refused`, with nothing written, for a file that cannot be read or has bad rows."""
-    options, report = checked_options(kind, options), Report()
+    options, report = validate_options(kind, options), Report()
     with TemporaryDirectory(prefix="foldin-import-") as scratch:
-        job = Job(kind, options, Path(scratch), progress, report)
+        job = ImportJob(kind, options, Path(scratch), progress, report)
         if kind == "interactions":
             import_interactions(engine, settings.weights, paths, job)
         else:
-            import_descriptions(engine, paths, job)
+            import_records(engine, paths, job)
     return report

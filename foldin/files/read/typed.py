@@ -12,7 +12,7 @@ import polars.selectors as cs
 
 from foldin import limits
 from foldin.errors import InvalidInput
-from foldin.files.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_text
+from foldin.files.read.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_text
 
 PARQUET_CELLS = 500_000  # to a chunk
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import REQUIRED, find_fields, plain
+from foldin.files.columns import REQUIRED, find_fields, name_key
 from foldin.files.options import Kind, Options
 
 SEPARATORS = ("\t", "::", ",", ";", "|")  # the earlier wins a tie
@@ -32,7 +32,10 @@ def _row(lines: Sequence[str], at: int, separator: str) -> tuple[list[str], int]
 
 
 def _usual_width(rows: Sequence[list[str]]) -> tuple[float, int]:
-    """The share of rows that have the commonest width, and that width. One cell a row shows nothing."""
+    """Return the share of rows that have the commonest width, and that width.
+
+    A width of one has the share 0, because any wrong separator gives that width.
+    """
     widths = [len(row) for row in rows if any(row)] or [1]
     width = max(set(widths), key=lambda width: (widths.count(width), width))
     return (widths.count(width) / len(widths) if width > 1 else 0), width
@@ -83,7 +86,7 @@ def find_header(lines: Sequence[str], kind: Kind, options: Options) -> Header:
             raise InvalidInput(
                 f"--columns names {len(given)} columns, but the rows have {width}; see --separator"
             )
-        has_header = list(map(plain, rows[0][: len(given)])) == list(map(plain, given)) and any(given)
+        has_header = list(map(name_key, rows[0][: len(given)])) == list(map(name_key, given)) and any(given)
         return Header(
             steadiest, _names(given + [""] * (width - len(given))), width, int(has_header or bool(hint))
         )

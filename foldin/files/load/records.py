@@ -10,10 +10,10 @@ import polars as pl
 from sqlalchemy import Engine
 
 from foldin.arrays import Array
-from foldin.files.description_rows import DescriptionRows
-from foldin.files.reading import Job, Source
+from foldin.files.load.record_rows import RecordRows
+from foldin.files.load.spool import Spool, hash_key
 from foldin.files.report import Refused
-from foldin.files.spool import Spool, place_of
+from foldin.files.source import ImportJob, Source
 from foldin.schemas.records import Record
 from foldin.store import items, transaction, transfer, users
 
@@ -23,7 +23,7 @@ RECORDS_PER_PIECE = 20_000
 
 
 def _same_vector_lengths(
-    source: Source, rows: DescriptionRows, lengths: list[int]
+    source: Source, rows: RecordRows, lengths: list[int]
 ) -> Iterator[tuple[int, str, bytes]]:
     """`lengths` holds the length that vectors must have, once that is known."""
     for line, record in rows:
@@ -36,7 +36,7 @@ def _same_vector_lengths(
             yield line, record["id"], orjson.dumps(record)
 
 
-def _winners(spool: Spool) -> Iterator[list[Record]]:
+def _last_records(spool: Spool) -> Iterator[list[Record]]:
     for part in spool.parts():
         rows = part.unique("id", keep="last", maintain_order=True).sort("line")
         largest = max(rows["record"].bin.size().to_numpy().max(), 1)
@@ -44,11 +44,11 @@ def _winners(spool: Spool) -> Iterator[list[Record]]:
             yield [orjson.loads(text) for text in some["record"].to_list()]
 
 
-def _retire(engine: Engine, job: Job, listed: Array) -> None:
+def _delete_unlisted(engine: Engine, job: ImportJob, listed: Array) -> None:
     """`listed` holds the sorted hashes of the ids to keep."""
     with transaction(engine) as reader:
         for ids in items.read_item_ids(reader):
-            hashes = pl.DataFrame({"id": ids}).select(place_of("id")).to_series().to_numpy()
+            hashes = pl.DataFrame({"id": ids}).select(hash_key("id")).to_series().to_numpy()
             found = listed[np.minimum(np.searchsorted(listed, hashes), len(listed) - 1)]
             gone = [ids[at] for at in np.flatnonzero(found != hashes).tolist()]
             job.report.retired += len(gone)
@@ -57,7 +57,7 @@ def _retire(engine: Engine, job: Job, listed: Array) -> None:
                     items.delete_items(conn, gone)
 
 
-def import_descriptions(engine: Engine, paths: Sequence[Path], job: Job) -> None:
+def import_records(engine: Engine, paths: Sequence[Path], job: ImportJob) -> None:
     options, report, spool = job.options, job.report, Spool(job.scratch)
     listed: list[Array] = []
     unnamed = count = 0
@@ -65,13 +65,13 @@ def import_descriptions(engine: Engine, paths: Sequence[Path], job: Job) -> None
         lengths = transfer.vector_lengths(conn)
     for path in paths:
         with job.open(path) as source:
-            rows = DescriptionRows(source, listed.append if options.replace else None)
+            rows = RecordRows(source, listed.append if options.replace else None)
             rows.read()
             checked = _same_vector_lengths(source, rows, lengths)
             while piece := list(islice(checked, RECORDS_PER_PIECE)):
                 lines, ids, texts = zip(*piece, strict=True)
                 spool.add(
-                    pl.DataFrame({"line": lines, "id": ids, "record": texts}).with_columns(place_of("id"))
+                    pl.DataFrame({"line": lines, "id": ids, "record": texts}).with_columns(hash_key("id"))
                 )
                 count += len(piece)
             unnamed += rows.unnamed_rows
@@ -83,7 +83,7 @@ def import_descriptions(engine: Engine, paths: Sequence[Path], job: Job) -> None
         raise Refused(f"nothing was imported: {cause}\n{report.listed_bad_rows()}", report)
 
     put = items.put_items if job.kind == "items" else users.put_users
-    for batch in _winners(spool):
+    for batch in _last_records(spool):
         with transaction(engine) as conn:
             changed = transfer.count_changed(conn, job.kind, batch) if options.dry_run else put(conn, batch)
         report.stored += changed
@@ -91,4 +91,4 @@ def import_descriptions(engine: Engine, paths: Sequence[Path], job: Job) -> None
         job.progress(f"storing {job.kind}", report.stored + report.unchanged, count)
     job.progress(f"storing {job.kind}", count, count)
     if options.replace:
-        _retire(engine, job, np.unique(np.concatenate(listed)))
+        _delete_unlisted(engine, job, np.unique(np.concatenate(listed)))

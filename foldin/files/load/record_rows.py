@@ -11,16 +11,23 @@ import polars as pl
 
 from foldin.arrays import Array
 from foldin.errors import InvalidInput
-from foldin.files import forms
-from foldin.files.checks import Checks
-from foldin.files.dates import Dates
-from foldin.files.numbers import Numbers, without_no_values
-from foldin.files.reading import Source
+from foldin.files.infer.ambiguity import AmbiguousCell
+from foldin.files.infer.cell_types import (
+    LIST_SEPARATORS,
+    CellCounts,
+    parse_boolean,
+    parse_json,
+    parse_list,
+    parse_number,
+)
+from foldin.files.infer.dates import Dates
+from foldin.files.infer.numbers import Numbers, null_placeholders
+from foldin.files.infer.roles import Role, choose_roles
+from foldin.files.load.checks import RowChecks
+from foldin.files.load.spool import Spool, hash_key
+from foldin.files.read.table import Cells, Chunk
 from foldin.files.report import quoted
-from foldin.files.roles import Role, choose_roles
-from foldin.files.spelling import Ambiguous
-from foldin.files.spool import Spool, place_of
-from foldin.files.table import Cells, Chunk
+from foldin.files.source import Source
 from foldin.schemas import records
 from foldin.schemas.records import Record
 
@@ -34,7 +41,7 @@ def _plain(value: object) -> object:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
-def _as_json(checks: Checks, column: str, cells: Cells) -> pl.Series:
+def _as_json(checks: RowChecks, column: str, cells: Cells) -> pl.Series:
     if isinstance(cells, pl.Series) and cells.dtype.is_float():
         checks.refuse(column, cells, cells.is_infinite(), "is not a finite number")
         cells = cells.fill_nan(None).cast(pl.String).cast(pl.Float64)  # a 32-bit 0.1 stays 0.1
@@ -58,7 +65,7 @@ def _label(value: Any) -> str:
     return " ".join(map(_label, value)) if isinstance(value, list) else str(value)
 
 
-class DescriptionRows:
+class RecordRows:
     """In the spool a column is named by its position, and a cell that has a type is JSON."""
 
     def __init__(self, source: Source, listed: Callable[[Array], None] | None = None) -> None:
@@ -67,7 +74,7 @@ class DescriptionRows:
         self._options, self._report = source.job.options, source.job.report
         self._adapter = records.ITEM if source.job.kind == "items" else records.USER
         self._spool = Spool(source.job.scratch)
-        self._tallies: dict[str, forms.Tally] = defaultdict(forms.Tally)
+        self._counts: dict[str, CellCounts] = defaultdict(CellCounts)
         self._roles: dict[str, Role] = {}
         self._readers: dict[str, Any] = {}
         self._by_vote = False
@@ -78,29 +85,29 @@ class DescriptionRows:
     def read(self) -> None:
         before = self._report.rows
         for chunk in self._source.chunks():
-            self._park(chunk)
+            self._spool_chunk(chunk)
         self.unnamed_rows += self._report.rows - before
         if (sample := next(self._parts(), None)) is not None:
             self._choose_roles(sample)
 
-    def _park(self, chunk: Chunk) -> None:
-        checks, column = Checks(chunk.lines), self._source.fields["id"]
+    def _spool_chunk(self, chunk: Chunk) -> None:
+        checks, column = RowChecks(chunk.lines), self._source.fields["id"]
         ids = checks.ids(column, chunk.cells[column], self._typed, self._options, self._report)
         checks.refuse(column, ids, ids.is_null(), "is blank")
         self.unnamed_rows -= ids.count()
         if self._listed:
-            self._listed(ids.to_frame("id").select(place_of("id")).to_series().to_numpy())
+            self._listed(ids.to_frame("id").select(hash_key("id")).to_series().to_numpy())
         columns = {"id": ids, "line": chunk.lines}
         for at, name in enumerate(self._source.table.names):
             cells = chunk.cells[name]
             if isinstance(cells, pl.Series) and not self._typed:
                 columns[str(at)] = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
-                self._tallies[name].add(columns[str(at)])
+                self._counts[name].add(columns[str(at)])
             else:
                 columns[str(at)] = _as_json(checks, name, cells)
-        rows = checks.kept(pl.DataFrame(columns), self._source.name, self._report)
+        rows = checks.good_rows(pl.DataFrame(columns), self._source.name, self._report)
         self.rows += len(rows)
-        self._spool.add(rows.with_columns(place_of("id")))
+        self._spool.add(rows.with_columns(hash_key("id")))
 
     def _parts(self) -> Iterator[pl.DataFrame]:
         positions = [str(at) for at in range(len(self._source.table.names))]
@@ -126,15 +133,15 @@ class DescriptionRows:
                     varying.add(name)
         sample = sample.unique("id", keep="last")
         cells = {name: sample[str(at)] for at, name in enumerate(names)}
-        self._roles = choose_roles(self._source, self._tallies, cells, varying)
+        self._roles = choose_roles(self._source, self._counts, cells, varying)
         self._report.roles |= {column: str(role) for column, role in self._roles.items()}
         for column, role in self._roles.items():
-            tally = self._tallies.get(column)
+            counts = self._counts.get(column)
             if (
-                tally
+                counts
                 and role.parts
-                and role.form == "string"
-                and tally.mostly_numbers
+                and role.type == "string"
+                and counts.mostly_numbers
                 and role.parts != ("text",)
             ):
                 self._report.note(f"{column} has more than plain numbers, so filters compare it as strings")
@@ -148,11 +155,12 @@ class DescriptionRows:
         }
         done = 0
         for part in self._parts():
-            checks = Checks(part["line"])
+            checks = RowChecks(part["line"])
             read = [
-                self._spelt(checks, column, role, part[at]).alias(at) for at, (column, role) in used.items()
+                self._normalize(checks, column, role, part[at]).alias(at)
+                for at, (column, role) in used.items()
             ]
-            rows = checks.kept(part.select("id", "line", *read), self._source.name, self._report)
+            rows = checks.good_rows(part.select("id", "line", *read), self._source.name, self._report)
             if self._by_vote:
                 winners = rows.group_by("id").agg(pl.col("line").min())
                 for at in used:
@@ -162,21 +170,21 @@ class DescriptionRows:
                 yield from self._records(some, used)
             self._source.job.progress("checking rows", done := done + len(part), self.rows)
 
-    def _spelt(self, checks: Checks, column: str, role: Role, cells: pl.Series) -> pl.Series:
+    def _normalize(self, checks: RowChecks, column: str, role: Role, cells: pl.Series) -> pl.Series:
         """Numbers and dates in one spelling."""
         if self._typed:
             return cells
-        if role.form in ("string", "list"):  # here a word such as None may be a value
+        if role.type in ("string", "list"):  # here a word such as None may be a value
             return cells.replace(DUMPED_NULLS, None) if role.name else cells
-        cells = without_no_values(cells)
-        if role.form not in ("number", "date"):
+        cells = null_placeholders(cells)
+        if role.type not in ("number", "date"):
             return cells
-        kin = [name for name, other in self._roles.items() if other.form == role.form and name != column]
-        reread = partial(self._source.reread, [column, *kin])
+        related = [name for name, other in self._roles.items() if other.type == role.type and name != column]
+        reread = partial(self._source.reread, [column, *related])
         try:
-            if role.form == "number":
+            if role.type == "number":
                 numbers = Numbers(self._options.decimal, self._source.table.separator, reread)
-                spelt = self._readers.setdefault(column, numbers).plain(cells)
+                spelt = self._readers.setdefault(column, numbers).parse(cells)
             else:
                 times = self._readers.setdefault(
                     column, Dates(self._options.date_format, reread)
@@ -186,10 +194,10 @@ class DescriptionRows:
                     .dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
                     .str.strip_suffix("T00:00:00Z")
                 )
-        except Ambiguous as doubt:
-            raise doubt.at(checks.lines, column) from None
+        except AmbiguousCell as error:
+            raise error.at(checks.lines, column) from None
         cause = (
-            f"is not a {role.form}, as the rest of the column is; --strings {column!r} keeps it all as text"
+            f"is not a {role.type}, as the rest of the column is; --strings {column!r} keeps it all as text"
         )
         checks.refuse(column, cells, cells.is_not_null() & spelt.is_null(), cause)
         result: pl.Series = spelt
@@ -199,12 +207,12 @@ class DescriptionRows:
         if self._typed:
             return partial(_from_json, role)
         converters: dict[str, Callable[[str], Any]] = {
-            "number": forms.number,
-            "boolean": forms.truth,
-            "json": forms.structure,
-            "list": partial(forms.members, separator=self._tallies[column].separator),
+            "number": parse_number,
+            "boolean": parse_boolean,
+            "json": parse_json,
+            "list": partial(parse_list, separator=self._counts[column].separator),
         }
-        return converters.get(role.form, str)
+        return converters.get(role.type, str)
 
     def _records(self, rows: pl.DataFrame, used: dict[str, tuple[str, Role]]) -> Iterator[tuple[int, Record]]:
         built: list[Record] = [{"id": id} for id in rows["id"].to_list()]
@@ -230,13 +238,13 @@ class DescriptionRows:
 
 def _from_json(role: Role, cell: str) -> Any:
     value = orjson.loads(cell)
-    if role.name is None and role.form == "boolean":
-        return forms.truth(str(value))
+    if role.name is None and role.type == "boolean":
+        return parse_boolean(str(value))
     if not isinstance(value, str):
-        return cell if role.form == "string" else value
-    if role.form == "list":
-        return forms.members(value, next((mark for mark in forms.LIST_SEPARATORS if mark in value), "|"))
-    return forms.structure(value) if role.name is None and role.parts[0] in STRUCTURED else value
+        return cell if role.type == "string" else value
+    if role.type == "list":
+        return parse_list(value, next((mark for mark in LIST_SEPARATORS if mark in value), "|"))
+    return parse_json(value) if role.name is None and role.parts[0] in STRUCTURED else value
 
 
 def _put(record: Record, role: Role, value: Any) -> None:

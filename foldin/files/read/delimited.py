@@ -10,10 +10,10 @@ from typing import TextIO
 import polars as pl
 
 from foldin import limits
-from foldin.files.formulas import unguarded
-from foldin.files.header import LINES_SEARCHED, find_header
+from foldin.files.formulas import unescape_formulas
 from foldin.files.options import Kind, Options
-from foldin.files.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_text
+from foldin.files.read.header import LINES_SEARCHED, find_header
+from foldin.files.read.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_text
 
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 PADDING = " \t\n\0\xa0\u2007\u202f\u200b\u3000\ufeff\x1a"
@@ -31,7 +31,10 @@ def _literal(line: str, separator: str) -> list[str] | None:
 
 
 def _quoted_rows(block: list[str], rest: TextIO, separator: str) -> Iterator[tuple[int, list[str] | None]]:
-    """Where each row starts in `block`, and its cells unless it is broken. The last may extend `block`."""
+    """Yield each row's position in `block` and its cells, which are None if the row is broken.
+
+    If the last row has a quoted line break, its further lines are read from `rest` and added to `block`.
+    """
 
     def lines(start: int) -> Iterator[str]:
         yield from map(block.__getitem__, range(start, len(block)))
@@ -76,14 +79,17 @@ class Delimited(Table):
                 block = text.readlines(CHUNK_CHARACTERS)
                 rows = self._data_rows(rows, faults, last=not block)
                 cells: dict[str, Cells] = {
-                    name: unguarded(rows[str(at)]).replace("", None)
+                    name: unescape_formulas(rows[str(at)]).replace("", None)
                     for at, name in enumerate(self.names)
                     if wanted is None or name in wanted
                 }
                 yield Chunk(rows["line"], cells, faults, file.tell())
 
     def _split(self, block: list[str], rest: TextIO, start: int) -> tuple[pl.DataFrame, Faults]:
-        """A column for each name, by position, with each row's `line`, `width` and `excess` text."""
+        """Split lines into columns that are named by position.
+
+        Each row also gets its `line`, its `width` in cells, and the `excess` text after the last column.
+        """
         lines, count, faults = pl.Series(block), len(self.names), []
         if len(self.separator) == 1 and lines.str.contains('"', literal=True).any():
             flat, starts, lengths = [], [], []
@@ -98,7 +104,7 @@ class Delimited(Table):
             cells = pl.Series(flat, dtype=pl.String)
             *columns, excess = (cells.gather_every(count + 1, at) for at in range(count + 1))
             numbers, widths = pl.Series(starts, dtype=pl.Int64), pl.Series(lengths, dtype=pl.UInt32)
-        else:  # with no quote in sight, a row is a line, and Polars splits them all at once
+        else:  # Without quotes, each row is one line, and Polars splits them all at once.
             widths = lines.str.count_matches(self.separator, literal=True) + 1
             *columns, excess = lines.str.splitn(self.separator, count + 1).struct.unnest().fill_null("")
             numbers = pl.int_range(len(block), eager=True)
@@ -107,7 +113,7 @@ class Delimited(Table):
         return pl.DataFrame({**named, "line": numbers + start, "width": widths, "excess": excess}), faults
 
     def _data_rows(self, rows: pl.DataFrame, faults: Faults, last: bool) -> pl.DataFrame:
-        """Without empty rows and repeats of the header. Rows that do not fit it move to `faults`."""
+        """Drop empty rows and repeated headers. Rows of the wrong width are added to `faults`."""
         cells = [pl.col(str(at)) for at in range(len(self.names))]
         width, has_excess = self._header.width, pl.col("excess") != ""
         is_header = pl.all_horizontal(

@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.spelling import Ambiguous, Rereader, settle
+from foldin.files.infer.ambiguity import AmbiguousCell, Rereader, resolve_ambiguity
 from foldin.schemas import records
 
 NAMED_FORMATS = ("dmy", "mdy", "excel", "epoch")
@@ -45,7 +45,7 @@ USUAL_FORMATS = {
     r"^(?:19|20)[0-9]{10}$": "%Y%m%d%H%M",
     r"^(?:19|20)[0-9]{12}$": "%Y%m%d%H%M%S",
 }
-SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119; as epoch seconds, the first day of 1970
+SPREADSHEET_DAYS = (20_000, 80_000)  # These day numbers cover 1954 to 2119.
 SPREADSHEET_EPOCH = 25_569
 
 
@@ -73,7 +73,7 @@ def is_clearly_epoch(numbers: pl.Series) -> bool:
     return (numbers.is_between(1e8, 1e10) | numbers.is_between(1e12, 1e13)).all()
 
 
-def _spelt_out(cells: pl.Series, date: str) -> pl.Series:
+def _parse_written_date(cells: pl.Series, date: str) -> pl.Series:
     def part(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64, strict=False)
 
@@ -114,7 +114,7 @@ class Dates:
         self._searched = False
 
     def microseconds(self, cells: pl.Series) -> pl.Series:
-        """Since 1970, and null for a cell that is no date."""
+        """Return microseconds since 1970, with null for a cell that is not a date."""
         if self._format and self._format not in NAMED_FORMATS:
             try:
                 return in_range(_parsed(cells, self._format))
@@ -143,12 +143,12 @@ class Dates:
             seconds = ((numbers - SPREADSHEET_EPOCH) * 86_400).round()
             return (seconds * 1e6).cast(pl.Int64, strict=False)
         if self._format != "epoch":
-            if (doubtful := numbers.is_between(*SPREADSHEET_DAYS)).any():
+            if (ambiguous := numbers.is_between(*SPREADSHEET_DAYS)).any():
                 advice = (
                     "could be a spreadsheet's day number; pass --date-format excel or --date-format epoch"
                 )
-                raise Ambiguous(cells, doubtful, advice)
-            # These are a year, or a date that does not exist, sooner than a moment in 1970.
+                raise AmbiguousCell(cells, ambiguous, advice)
+            # Four or eight digits are more likely a year or an invalid date than a time in 1970.
             numbers = _only(numbers, ~cells.str.contains("^(?:(?:19|20)[0-9]{2}|[0-9]{8})$"))
         return from_epoch(numbers)
 
@@ -163,13 +163,13 @@ class Dates:
         found = text.clear(len(text)).cast(pl.Int64)
         for date in CLEAR_DATES:
             if text.str.contains(f"^{date}").any():
-                found = found.fill_null(_spelt_out(text, date))
+                found = found.fill_null(_parse_written_date(text, date))
         return cells.replace_strict(distinct, found, default=None, return_dtype=pl.Int64)
 
     def _find_order(self, cells: pl.Series) -> None:
         if not self._searched:
-            self._order, self._searched = settle(self._reread, _evidence), True
+            self._order, self._searched = resolve_ambiguity(self._reread, _evidence), True
         first, second = _first_two(cells)
-        if not self._order and (doubtful := (first != second) & ((first <= 12) | (second <= 12))).any():
+        if not self._order and (ambiguous := (first != second) & ((first <= 12) | (second <= 12))).any():
             advice = "could have the day or the month first; pass --date-format dmy or --date-format mdy"
-            raise Ambiguous(cells, doubtful, advice)
+            raise AmbiguousCell(cells, ambiguous, advice)

@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from foldin.errors import InvalidInput
-from foldin.files import Refused, delimited
+from foldin.files import Refused
+from foldin.files.read import delimited
 from foldin.store import log
 from tests.store.writing import eligible, replayed, write
 

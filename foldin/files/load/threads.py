@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def in_threads(iterators: Iterable[Iterator[T]]) -> Generator[T, None, None]:
-    """Their values, which are never None, as they come. Each works one step ahead until this is closed."""
+    """Yield the iterators' values as they come, which must not be None. Each runs one step ahead."""
     with ThreadPoolExecutor() as pool:
         running = {pool.submit(next, iterator, None): iterator for iterator in iterators}
         while running:

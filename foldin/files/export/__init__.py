@@ -1,0 +1,1 @@
+"""Writing stored records and computed rankings to files."""

@@ -1,0 +1,1 @@
+"""What cells and columns mean: numbers, dates, lists, and the role of each column."""

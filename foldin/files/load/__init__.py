@@ -1,0 +1,1 @@
+"""Validating a file's rows and writing them to the database."""
