@@ -6,7 +6,7 @@ import pytest
 from foldin.model.sums import bounds_of
 from foldin.trainer.fit import neighbours
 from foldin.trainer.fit.events import Events
-from foldin.trainer.kernels import softmax_passes
+from foldin.trainer.kernels import softmax, softmax_passes
 from foldin.trainer.kernels.softmax import Lessons
 
 DIM, ITEMS, USERS, ENTRIES, SHARPNESS = 5, 6, 3, 2, 3.0
@@ -56,7 +56,7 @@ def test_a_softmax_step_follows_the_gradient_of_the_twins_loss(seed):
     rule = rule._replace(users=USERS, splits=1, dropout=np.float32(0))
     before, work = table[:, : DIM + 1].astype(float), softmax_passes.new_work(table, lessons, rule)
 
-    softmax_passes.softmax_kernel.run(table, lessons, rule, work, visits, seed)
+    softmax.run(table, lessons, rule, work, visits, seed)
 
     gradient = np.zeros_like(before)
     for place in np.ndindex(before.shape):
