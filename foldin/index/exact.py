@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
 from foldin.arrays import Array, inverse_lengths
-from foldin.arrays.jit import helper, kernel
+from foldin.arrays.heap import EMPTY, least_score, pack_row, replace_least, unpack_best
+from foldin.arrays.jit import kernel
 from foldin.index.checks import Metric, as_floats, as_mask, as_rows, check_count, check_metric
 
 QUERY_BLOCK = 256
@@ -61,6 +62,7 @@ def top_n(
         struck, cursors, ends = _sorted_exclusions(indptr[some.start : some.stop + 1], indices)
         width = ROW_BLOCK * (QUERY_BLOCK // len(block))
         space = np.empty(len(block) * min(width, len(table)), np.float32)
+        heaps = np.full((len(block), n), EMPTY)
         for start in range(0, len(table), width):
             rows = slice(start, min(start + width, len(table)))
             scores = space[: len(block) * (rows.stop - start)].reshape(len(block), -1)
@@ -71,8 +73,8 @@ def top_n(
                 scores += lifts[rows]
                 adjust(scores, some, rows)
             _strike_out(scores, start, struck, cursors, ends)
-            _keep_best(scores, start, offsets[rows], best_rows[some], best_scores[some])
-        _sort_heaps(best_rows[some], best_scores[some])
+            _keep_best(scores, start, offsets[rows], heaps)
+        _unpack(heaps, best_rows[some], best_scores[some])
 
     if n:
         run_in_threads(answer, range(0, len(asked), QUERY_BLOCK), threads)
@@ -122,31 +124,13 @@ def _strike_out(scores: Array, first_row: int, struck: Array, cursors: Array, en
         cursors[query] = at
 
 
-@helper
-def _is_worse(score: float, row: int, other_score: float, other_row: int) -> bool:
-    return (score < other_score) | ((score == other_score) & (row > other_row))
-
-
-@helper
-def _replace_worst(rows: Array, scores: Array, query: int, size: int, row: int, score: float) -> None:
-    """Put an entry in place of the root of `query`'s heap, which is its worst entry."""
-    at, child = 0, 1
-    while child < size:
-        right = min(child + 1, size - 1)
-        child += _is_worse(scores[query, right], rows[query, right], scores[query, child], rows[query, child])
-        if not _is_worse(scores[query, child], rows[query, child], score, row):
-            break
-        rows[query, at], scores[query, at] = rows[query, child], scores[query, child]
-        at, child = child, 2 * child + 1
-    rows[query, at], scores[query, at] = row, score
-
-
 @kernel
-def _keep_best(scores: Array, first_row: int, offsets: Array, best_rows: Array, best_scores: Array) -> None:
+def _keep_best(scores: Array, first_row: int, offsets: Array, heaps: Array) -> None:
     """Fold a block of scores, plus an offset per row, into each query's heap."""
     width = scores.shape[1]
     for query in range(len(scores)):
-        worst = best_scores[query, 0]
+        heap = heaps[query]
+        worst = least_score(heap)
         for start in range(0, width, STRIDE):
             if start + STRIDE <= width:
                 winners = np.int32(0)
@@ -158,16 +142,11 @@ def _keep_best(scores: Array, first_row: int, offsets: Array, best_rows: Array, 
             for column in range(start, min(start + STRIDE, width)):
                 score = scores[query, np.uint64(column)] + offsets[np.uint64(column)]
                 if score > worst:
-                    _replace_worst(
-                        best_rows, best_scores, query, best_rows.shape[1], first_row + column, score
-                    )
-                    worst = best_scores[query, 0]
+                    replace_least(heap, len(heap), pack_row(score, first_row + column))
+                    worst = least_score(heap)
 
 
 @kernel
-def _sort_heaps(rows: Array, scores: Array) -> None:
-    for query in range(len(rows)):
-        for last in range(rows.shape[1] - 1, 0, -1):
-            row, score = rows[query, last], scores[query, last]
-            rows[query, last], scores[query, last] = rows[query, 0], scores[query, 0]
-            _replace_worst(rows, scores, query, last, row, score)
+def _unpack(heaps: Array, rows: Array, scores: Array) -> None:
+    for query in range(len(heaps)):
+        unpack_best(heaps[query], heaps.shape[1], rows[query], scores[query])

@@ -16,6 +16,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from foldin.arrays import Array
+from foldin.arrays.heap import (
+    EMPTY,
+    LOW_HALF,
+    Number,
+    least_score,
+    pack,
+    pack_row,
+    push,
+    replace_least,
+    row_of,
+    score_of,
+    unpack_best,
+)
 from foldin.arrays.jit import bare_kernel, helper
 from foldin.arrays.simd import prefetch
 from foldin.index.checks import LARGEST_VALUE
@@ -27,10 +40,6 @@ TIE = 1e-6  # promises this close to the worst score are rounding: without it al
 # Looking a row up in a mask costs a third of scoring it. That comes first once the mask has refused this
 # many more good rows than it passed.
 SIFT_AFTER = 16
-LOW_HALF = 2**32 - 1
-NO_ROW = -(2**63)
-
-Number = Any  # a Python or NumPy scalar: Numba keeps the width that it is given
 
 
 def _define_four_dots(_typing: Any, codes: Any, picked: Any, at: Any, query: Any) -> Any:
@@ -77,41 +86,6 @@ def _define_four_dots(_typing: Any, codes: Any, picked: Any, at: Any, query: Any
 
 
 _four_dots = intrinsic(_define_four_dots)
-
-
-@helper
-def _key(score: Number, low: Number) -> int:
-    """An integer that sorts by `score` and then by `low`."""
-    bits = np.int64(np.float32(score).view(np.int32))
-    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | low  # type: ignore[no-any-return]
-
-
-@helper
-def _score_of(key: int) -> Number:
-    bits = key >> 32
-    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
-
-
-@helper
-def _push(heap: Array, size: int, key: int) -> None:
-    """Add to a heap whose root is its least key."""
-    at = size
-    while at and heap[np.uint64((at - 1) >> 1)] > key:
-        heap[np.uint64(at)] = heap[np.uint64((at - 1) >> 1)]
-        at = (at - 1) >> 1
-    heap[np.uint64(at)] = key
-
-
-@helper
-def _replace_least(heap: Array, size: int, key: int) -> None:
-    at, child = 0, 1
-    while child < size:
-        child += heap[np.uint64(min(child + 1, size - 1))] < heap[np.uint64(child)]
-        if heap[np.uint64(child)] >= key:
-            break
-        heap[np.uint64(at)] = heap[np.uint64(child)]
-        at, child = child, 2 * child + 1
-    heap[np.uint64(at)] = key
 
 
 @helper
@@ -202,17 +176,17 @@ def _rescore(vectors: Array, query: Array, length: float, cosine: bool, kept: Ar
     """Give the rows in the heap their exact scores."""
     for at in range(count):
         for d in range(0, len(query), 16):
-            prefetch(vectors, (LOW_HALF - (kept[at] & LOW_HALF)) * len(query) + d)
+            prefetch(vectors, row_of(kept[at]) * len(query) + d)
     for at in range(count):
         key = kept[at]
-        if key != NO_ROW:
-            vector = vectors[LOW_HALF - (key & LOW_HALF)]
+        if key != EMPTY:
+            vector = vectors[row_of(key)]
             dot = squares = np.float32(0)
             for d in range(len(query)):
                 dot, squares = dot + vector[d] * query[d], squares + vector[d] * vector[d]
             lengths = math.sqrt(squares) * length if cosine else 1.0
-            key = _key(dot / lengths if lengths else 0.0, key & LOW_HALF)
-        _push(kept, at, key)
+            key = pack(dot / lengths if lengths else 0.0, key & LOW_HALF)
+        push(kept, at, key)
 
 
 @bare_kernel
@@ -251,22 +225,22 @@ def _search(
         if 0 <= row < row_end:
             banned[row >> 3] |= 1 << (row & 7)
     for at in range(count):
-        kept[at] = NO_ROW
-    frontier[0], frontier[1] = _key(-math.inf, BUILT), _key(-math.inf, LATE)
+        kept[at] = EMPTY
+    frontier[0], frontier[1] = pack(-math.inf, BUILT), pack(-math.inf, LATE)
     waiting, stacked, worst = 2, 0, np.float32(-math.inf)
     looked_at = scored = refusals = 0
 
     while True:
-        full = scored >= fewest * effort and kept[0] != NO_ROW
+        full = scored >= fewest * effort and kept[0] != EMPTY
         floor = np.float32(worst + TIE * abs(worst) if full else -math.inf)
         sift, size = refusals > SIFT_AFTER, 0
         # Open the most promising node, or many stacked leaves: a narrow mask leaves little in any one.
         while size == 0 or (stacked and size < BATCH // 2):
             if stacked:
                 node, stacked = frontier[-stacked], stacked - 1
-            elif waiting and -_score_of(frontier[0]) > floor and looked_at <= budget:
+            elif waiting and -score_of(frontier[0]) > floor and looked_at <= budget:
                 node, waiting = frontier[0] & LOW_HALF, waiting - 1
-                _replace_least(frontier, waiting, frontier[waiting])
+                replace_least(frontier, waiting, frontier[waiting])
                 _prefetch_node(slots, nodes, frontier[0] & LOW_HALF)
             else:
                 break
@@ -288,14 +262,14 @@ def _search(
                 stacked += 1
                 frontier[-stacked] = child
             elif height:
-                _push(frontier, waiting, _key(-score, child))
+                push(frontier, waiting, pack(-score, child))
                 waiting += 1
             elif len(allowed) and (child >= len(allowed) or not allowed[child]):
                 refusals += 1
             elif score > worst and not banned[child >> 3] >> (child & 7) & 1:
                 refusals -= not sift
-                _replace_least(kept, count, _key(score, LOW_HALF - child))
-                worst = worst if kept[0] == NO_ROW else _score_of(kept[0])
+                replace_least(kept, count, pack_row(score, child))
+                worst = least_score(kept)
 
     for row in banned_rows:
         if 0 <= row < row_end:
@@ -304,12 +278,7 @@ def _search(
         return 0
     if len(vectors):
         _rescore(vectors, query, length, cosine, kept, count)
-    found = 0
-    for last in range(count - 1, -1, -1):
-        scratch.rows[last], scratch.scores[last] = LOW_HALF - (kept[0] & LOW_HALF), _score_of(kept[0])
-        found += kept[0] != NO_ROW
-        _replace_least(kept, last, kept[last])
-    return found
+    return unpack_best(kept, count, scratch.rows, scratch.scores)
 
 
 @cache
