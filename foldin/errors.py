@@ -33,5 +33,9 @@ class Unavailable(FoldinError):
     """Something needed is out of reach for now; trying again may work."""
 
 
+class UnreadableFormat(FoldinError):
+    """Stored bytes that this version of foldin cannot read."""
+
+
 class RejectedModel(FoldinError):
     """Training diverged or collapsed, so its result is not published."""

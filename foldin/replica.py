@@ -56,6 +56,10 @@ def open_published(conn: Connection, folder: Path) -> Snapshot:
     """The published snapshot as it was built, or an empty one. `conn` must be a consistent view."""
     manifest = snapshots.published_manifest(conn)
     if manifest is None:
+        if log.position_of(conn, 0) != Position():  # an upgrade has discarded the model and the log
+            raise Unavailable(
+                "the model is being trained again after an upgrade; if no trainer runs, start `foldin train`"
+            )
         return Snapshot.empty()
     try:
         path = _path(folder, manifest.id)

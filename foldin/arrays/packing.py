@@ -1,8 +1,10 @@
 """Dataclasses of arrays as bytes: a JSON header, then the arrays as they lie in memory.
 
-Loading follows the type hints of the class asked for, so stored bytes never choose what is built.
+Loading follows the type hints of the class asked for, so stored bytes never choose what is built. It is
+strict: the stored fields must be exactly the class's, so a renamed field can never load as its default.
 """
 
+import dataclasses
 import json
 import math
 import mmap
@@ -10,12 +12,13 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_origin
+from typing import Any, NamedTuple, TypeVar, get_origin, get_type_hints
 
 import cattrs
 import numpy as np
 
 from foldin.arrays import Array, with_room
+from foldin.errors import UnreadableFormat
 
 T = TypeVar("T")
 Read = Callable[[np.dtype[Any], tuple[int, ...], int], Array]
@@ -34,6 +37,40 @@ _converter.register_structure_hook_func(
 # Records are plain JSON already, and copying them would take longer than writing them.
 _converter.register_unstructure_hook_func(lambda hint: hint == dict[str, Any], lambda record: record)
 _converter.register_structure_hook_func(lambda hint: hint == dict[str, Any], lambda record, _: record)
+
+
+def _has_fields(kind: Any) -> bool:
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
+
+
+def stored_fields(kind: Any) -> dict[str, Any]:
+    """The name and type of each stored field of a dataclass or a named tuple."""
+    hints = get_type_hints(kind)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: hints[field.name] for field in dataclasses.fields(kind) if field.init}
+    return {name: hints[name] for name in kind._fields}
+
+
+def _field_writer(kind: Any) -> Callable[[Any], dict[str, Any]]:
+    hooks = {name: _converter.get_unstructure_hook(hint) for name, hint in stored_fields(kind).items()}
+    return lambda value: {name: hook(getattr(value, name)) for name, hook in hooks.items()}
+
+
+def _field_reader(kind: Any) -> Callable[[Any, Any], Any]:
+    hints = stored_fields(kind)
+    hooks = {name: _converter.get_structure_hook(hint) for name, hint in hints.items()}
+
+    def read(stored: Any, _: Any) -> Any:
+        if (names := stored.keys() if isinstance(stored, dict) else set()) != hooks.keys():
+            differences = ", ".join(sorted(names ^ hooks.keys()))
+            raise UnreadableFormat(f"the stored {kind.__name__} differs from this foldin's in: {differences}")
+        return kind(**{name: hook(stored[name], hints[name]) for name, hook in hooks.items()})
+
+    return read
+
+
+_converter.register_unstructure_hook_factory(_has_fields, _field_writer)
+_converter.register_structure_hook_factory(_has_fields, _field_reader)
 
 
 class Extent(NamedTuple):

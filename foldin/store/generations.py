@@ -9,12 +9,10 @@ import orjson
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
-from foldin.errors import FoldinError
 from foldin.store import copying
 from foldin.store.database import array_text, driver, one, run, stream
+from foldin.store.formats import FORMAT, check_format
 
-# Covers keys, the log's payloads, frozen recipes, rows of weights and snapshot files.
-FORMAT = 1
 ROWS_PER_CHUNK = 8_192
 
 
@@ -23,13 +21,6 @@ class Generation(NamedTuple):
     format: int
     trained_at: datetime
     report: dict[str, Any]
-
-
-def check_format(stored: int) -> None:
-    if stored != FORMAT:
-        raise FoldinError(
-            f"the stored model has format {stored}, but this foldin reads {FORMAT}; upgrade foldin"
-        )
 
 
 def create_generation(conn: Connection, frozen: bytes, report: dict[str, Any]) -> int:
@@ -55,7 +46,7 @@ def read_frozen(conn: Connection, generation: int) -> bytes:
     ((stored, frozen),) = run(
         conn, "SELECT format, frozen FROM foldin.generations WHERE id = %(id)s", id=generation
     )
-    check_format(stored)
+    check_format("the stored model", stored)
     return bytes(frozen)
 
 

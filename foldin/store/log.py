@@ -11,8 +11,9 @@ from sqlalchemy import Connection
 from foldin.arrays import Array, packing
 from foldin.data import changes
 from foldin.data.changes import Change, Entry, Position
-from foldin.errors import FoldinError, Unavailable
+from foldin.errors import FoldinError, Unavailable, UnreadableFormat
 from foldin.store.database import Lock, lock, one, run
+from foldin.store.formats import FORMAT, check_format
 
 KINDS: dict[str, type[Change]] = {
     "interactions": changes.NewInteractions,
@@ -47,10 +48,21 @@ class Totals(NamedTuple):
     edits: int = 0  # records written or deleted, and merges
     erasures: int = 0  # users
     bytes: int = 0
+    described: int = 0  # the edits that gave a record something new to learn from
 
     @property
     def stored(self) -> int:
         return self.arrived - self.removed
+
+
+COLUMNS = f"seq, token, logged_at, format, kind, payload, {', '.join(Totals._fields)}"
+
+
+def _unpacked(seq: int, format: int, kind: str, payload: bytes) -> Change:
+    check_format(f"log entry {seq}", format)
+    if kind not in KINDS:
+        raise UnreadableFormat(f'log entry {seq} is of the unknown kind "{kind}"; upgrade foldin')
+    return packing.loads(KINDS[kind], payload)
 
 
 def _totals(change: Change, payload: bytes) -> Totals:
@@ -68,11 +80,14 @@ def hold(conn: Connection) -> None:
     lock(conn, Lock.LOG)
 
 
-def append(conn: Connection, *written: Change) -> None:
-    """Log what this transaction wrote. Call it last: every other writer waits from here to the commit."""
+def append(conn: Connection, *written: Change, described: int = 0) -> None:
+    """Log what this transaction wrote. Call it last: every other writer waits from here to the commit.
+
+    `described` is how many of the written records are new, or differ in a field that is learned from.
+    """
     pieces = [piece for change in written for piece in changes.pieces(change)]
     payloads = [packing.dumps(piece) for piece in pieces]
-    entries, totals = [], Totals()
+    entries, totals = [], Totals(described=described)
     for piece, payload in zip(pieces, payloads, strict=True):
         totals = Totals(*map(add, totals, _totals(piece, payload)))
         entries.append({"token": secrets.randbits(63), "kind": KIND_OF[type(piece)], **totals._asdict()})
@@ -80,16 +95,41 @@ def append(conn: Connection, *written: Change) -> None:
     # The lock is a statement of its own, because a statement sees only what was committed when it began.
     hold(conn)
     # One statement for them all, since other writers wait through every round trip.
-    run(
+    inserted = run(
         conn,
-        f"""INSERT INTO foldin.changes
-            SELECT last.seq + new.ordinality, new.token, clock_timestamp(), {sums}, new.kind, new.unnest
+        f"""INSERT INTO foldin.changes ({COLUMNS})
+            SELECT last.seq + new.ordinality, new.token, clock_timestamp(), {FORMAT}, new.kind, new.unnest,
+                   {sums}
             FROM (SELECT * FROM foldin.changes ORDER BY seq DESC LIMIT 1) last,
                  ROWS FROM (json_populate_recordset(NULL::foldin.changes, %(entries)s::json),
-                            unnest(%(payloads)b::bytea[])) WITH ORDINALITY new""",
+                            unnest(%(payloads)b::bytea[])) WITH ORDINALITY new
+            WHERE last.format = {FORMAT}""",
         entries=orjson.dumps(entries).decode(),
         payloads=payloads,
     )
+    if inserted.rowcount != len(entries):
+        raise Unavailable("the database now belongs to another version of foldin; restart this process")
+
+
+def restart(conn: Connection) -> int:
+    """Replace the whole log with one empty entry of this format, and return its number. The totals carry on.
+
+    Every reader loses its position, unless nothing had been logged.
+    """
+    last, totals = head(conn)
+    start = Position(last.seq + 1, secrets.randbits(63)) if last.seq else last
+    run(conn, "DELETE FROM foldin.changes")
+    run(
+        conn,
+        f"""INSERT INTO foldin.changes ({COLUMNS})
+            VALUES ({start.seq}, {start.token}, now(), {FORMAT}, 'start', '',
+                    {", ".join(map(str, totals))})""",
+    )
+    return start.seq
+
+
+def stored_format(conn: Connection) -> int:
+    return int(one(conn, "SELECT format FROM foldin.changes ORDER BY seq DESC LIMIT 1"))
 
 
 def head(conn: Connection) -> tuple[Position, Totals]:
@@ -119,7 +159,7 @@ def fetch(conn: Connection, after: Position) -> Iterator[Entry]:
     """As `read`, but each entry is unpacked only when it is reached, which needs no connection."""
     rows = run(
         conn,
-        """SELECT seq, token, kind, CASE WHEN seq > %(seq)s THEN payload END
+        """SELECT seq, token, format, kind, CASE WHEN seq > %(seq)s THEN payload END
            FROM foldin.changes
            WHERE seq BETWEEN %(seq)s AND %(last)s
              AND (seq <= %(seq)s + 1
@@ -131,25 +171,22 @@ def fetch(conn: Connection, after: Position) -> Iterator[Entry]:
     ).fetchall()
     if not rows or rows[0][:2] != after:
         raise LostPosition(after)
-    return (
-        Entry(Position(seq, token), packing.loads(KINDS[kind], payload))
-        for seq, token, kind, payload in rows[1:]
-    )
+    return (Entry(Position(seq, token), _unpacked(seq, *stored)) for seq, token, *stored in rows[1:])
 
 
 def erase(conn: Connection, user_keys: Array, after: int) -> int:
     """Rewrite the entries past `after` that hold anything of these users. Returns how many did."""
     rows = run(
         conn,
-        """SELECT seq, kind, payload FROM foldin.changes
+        """SELECT seq, format, kind, payload FROM foldin.changes
            WHERE seq > %(after)s AND kind IN ('interactions', 'users', 'learned')
              AND EXISTS (SELECT FROM unnest(%(keys)s::bytea[]) key WHERE position(key IN payload) > 0)
            ORDER BY seq FOR UPDATE""",
         after=after,
         keys=[key.tobytes() for key in user_keys],
     )
-    for seq, kind, payload in rows:
-        rest = packing.dumps(changes.without_users(packing.loads(KINDS[kind], payload), user_keys))
+    for seq, *stored in rows:
+        rest = packing.dumps(changes.without_users(_unpacked(seq, *stored), user_keys))
         run(conn, "UPDATE foldin.changes SET payload = %(rest)s WHERE seq = %(seq)s", rest=rest, seq=seq)
     return rows.rowcount
 

@@ -1,14 +1,18 @@
-"""Bringing a database's schema up to this release's."""
+"""Bringing a database's schema and stored format up to this release's."""
 
 from pathlib import Path
 
+from psycopg.errors import DeadlockDetected
 from sqlalchemy import Connection, Engine
 
 import foldin.migrations
-from foldin.errors import FoldinError
+from foldin.errors import FoldinError, Unavailable
+from foldin.store import log
 from foldin.store.database import Lock, lock, one, run, transaction
+from foldin.store.formats import FORMAT, check_format
 
 REVISIONS = Path(foldin.migrations.__file__).parent
+DEADLOCK_RETRIES = 5
 
 
 def latest_revision() -> str:
@@ -25,6 +29,17 @@ def _stored_revision(conn: Connection) -> str:
 
 def migrate(engine: Engine, *, create: bool = True) -> str:
     """Upgrade in one transaction and return the revision. Safe to run from many processes at once."""
+    # A running process may lock the tables in another order. Postgres then undoes one of the two.
+    for _ in range(DEADLOCK_RETRIES):
+        try:
+            return _migrate(engine, create)
+        except Unavailable as error:
+            if not isinstance(getattr(error.__cause__, "orig", error.__cause__), DeadlockDetected):
+                raise
+    return _migrate(engine, create)
+
+
+def _migrate(engine: Engine, create: bool) -> str:
     latest = latest_revision()
     with transaction(engine) as conn:
         lock(conn, Lock.MIGRATION, idle_seconds=60)
@@ -37,7 +52,24 @@ def migrate(engine: Engine, *, create: bool = True) -> str:
             )
         if stored < latest:
             _upgrade(conn)
+        if log.stored_format(conn) < FORMAT:
+            _discard_derived_data(conn)
+        check_format("the database", log.stored_format(conn))
     return latest
+
+
+def _discard_derived_data(conn: Connection) -> None:
+    """Drop the log and the models of an older format, and have the trainer start again from the facts."""
+    run(conn, "LOCK foldin.changes")  # a writer that waits here then finds the new format, and gives up
+    start = log.restart(conn)
+    run(conn, "TRUNCATE foldin.generations, foldin.embeddings, foldin.snapshots, foldin.snapshot_parts")
+    run(
+        conn,
+        """UPDATE foldin.training
+           SET generation = NULL, previous = NULL, snapshot = NULL, trained = NULL, built = NULL,
+               learned = %(start)s, requested = served + sign(%(start)s)::int, rollback = false""",
+        start=start,
+    )
 
 
 def _upgrade(conn: Connection) -> None:

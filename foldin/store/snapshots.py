@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays.packing import Extent
 from foldin.store.database import one, run
-from foldin.store.generations import FORMAT, check_format
+from foldin.store.formats import FORMAT, check_format
 
 PART_BYTES = 4 * 2**20
 
@@ -57,7 +57,7 @@ def published_manifest(conn: Connection) -> Manifest | None:
     if row is None:
         return None
     snapshot, stored, size = row
-    check_format(stored)
+    check_format("the stored model", stored)
     query = (
         "SELECT start, length(data), checksum FROM foldin.snapshot_parts WHERE snapshot = %(id)s ORDER BY 1"
     )

@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from foldin.arrays import Array, appended, grown, packing, spans
 from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Texts
+from foldin.errors import UnreadableFormat
 
 
 @dataclass
@@ -47,6 +49,27 @@ def test_nested_dataclasses_come_back_from_bytes_and_from_a_file(rows, tmp_path)
         np.testing.assert_array_equal(back.parts["z"].table, table[::-1], strict=True)
         assert (back.parts["z"].limit, back.parts["a"].limit) == (math.inf, 0.5)
         assert (back.spare, back.names, back.scratch) == (None, ["é"], [])
+
+
+@dataclass
+class Renamed:
+    rows: list[int] = field(default_factory=list)
+    limit: float = 0
+
+
+@dataclass
+class Extended(Part):
+    more: int = 0
+
+
+class Narrowed(NamedTuple):
+    limit: float
+
+
+@pytest.mark.parametrize(("kind", "odd"), [(Renamed, "rows, table"), (Extended, "more"), (Narrowed, "table")])
+def test_a_class_whose_fields_have_changed_is_refused_rather_than_filled_with_defaults(kind, odd):
+    with pytest.raises(UnreadableFormat, match=f"in: {odd}$"):
+        packing.loads(kind, packing.dumps(Part(np.ones(2), 1)))
 
 
 def test_a_mapped_array_grows_in_place_and_never_changes_its_file(tmp_path):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from foldin.data.changes import DeleteItems, Position
+from foldin.errors import Unavailable, UnreadableFormat
 from foldin.store import items, log, transaction
 from tests.store.writing import logged, record, sql, write
 
@@ -51,6 +52,25 @@ def test_a_reader_notices_a_log_that_was_rewound_and_written_again(engine):
 
     with pytest.raises(log.LostPosition):
         write(engine, log.read, position)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [("kind = 'poke'", 'unknown kind "poke"'), ("format = 99", "has format 99")]
+)
+def test_an_entry_from_a_later_version_is_refused_by_name(engine, change, cause):
+    write(engine, items.put_items, [{"id": "a"}])
+    sql(engine, f"UPDATE foldin.changes SET {change} WHERE seq = 1")
+
+    with pytest.raises(UnreadableFormat, match=f"entry 1 .*{cause}.*upgrade foldin"):
+        logged(engine)
+
+
+def test_nothing_is_written_once_a_later_version_has_upgraded_the_database(engine):
+    sql(engine, "UPDATE foldin.changes SET format = format + 1")
+
+    with pytest.raises(Unavailable, match="another version"):
+        write(engine, items.put_items, [{"id": "a"}])
+    assert sql(engine, "SELECT * FROM foldin.items") == []
 
 
 def test_pruning_spares_what_is_needed_or_recent(engine):

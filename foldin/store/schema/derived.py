@@ -26,8 +26,10 @@ Table(
     Column("edits", BigInteger, nullable=False),
     Column("erasures", BigInteger, nullable=False),
     Column("bytes", BigInteger, nullable=False),
+    Column("described", BigInteger, nullable=False),
     Column("kind", Text, nullable=False),
     Column("payload", LargeBinary, nullable=False),
+    Column("format", Integer, nullable=False),
 )
 Table(
     "generations",

@@ -310,7 +310,7 @@ def test_a_model_of_another_format_is_refused(engine, settings):
     open_shop(engine, settings)
     sql(engine, "UPDATE foldin.snapshots SET format = format + 1")
 
-    with pytest.raises(FoldinError, match="has format 2"):
+    with pytest.raises(FoldinError, match="has format 3"):
         load_snapshot(engine, settings.snapshot_dir)
 
 
