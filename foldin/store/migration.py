@@ -20,7 +20,8 @@ def latest_revision() -> str:
     return max(path.name[:4] for path in REVISIONS.glob("versions/[0-9]*.py"))
 
 
-def _stored_revision(conn: Connection) -> str:
+def stored_revision(conn: Connection) -> str:
+    """Empty if the database holds nothing of foldin's."""
     # Unlike to_regclass, pg_tables is not cached, so it shows what the last holder of the lock made.
     if not one(conn, "SELECT 1 FROM pg_tables WHERE schemaname = 'foldin' AND tablename = 'alembic_version'"):
         return ""
@@ -29,32 +30,35 @@ def _stored_revision(conn: Connection) -> str:
 
 def migrate(engine: Engine, *, create: bool = True) -> str:
     """Upgrade in one transaction and return the revision. Safe to run from many processes at once."""
-    # A running process may lock the tables in another order. Postgres then undoes one of the two.
-    for _ in range(DEADLOCK_RETRIES):
+    retries = DEADLOCK_RETRIES
+    while True:
         try:
-            return _migrate(engine, create)
+            with transaction(engine) as conn:
+                return upgrade(conn, create=create)
         except Unavailable as error:
-            if not isinstance(getattr(error.__cause__, "orig", error.__cause__), DeadlockDetected):
+            # A running process may lock the tables in another order. Postgres then undoes one of the two.
+            cause = getattr(error.__cause__, "orig", error.__cause__)
+            if not (retries and isinstance(cause, DeadlockDetected)):
                 raise
-    return _migrate(engine, create)
+            retries -= 1
 
 
-def _migrate(engine: Engine, create: bool) -> str:
-    latest = latest_revision()
-    with transaction(engine) as conn:
-        lock(conn, Lock.MIGRATION, idle_seconds=60)
-        stored = _stored_revision(conn)
-        if not (stored or create):
-            raise FoldinError("this database holds nothing of foldin's; check its URL")
-        if stored > latest:
-            raise FoldinError(
-                f"the database's schema ({stored}) is newer than this foldin's ({latest}); upgrade foldin"
-            )
-        if stored < latest:
-            _upgrade(conn)
-        if log.stored_format(conn) < FORMAT:
-            _discard_derived_data(conn)
-        check_format("the database", log.stored_format(conn))
+def upgrade(conn: Connection, *, create: bool = True) -> str:
+    """The work of `migrate`, inside the caller's transaction."""
+    lock(conn, Lock.MIGRATION, idle_seconds=60)
+    stored, latest = stored_revision(conn), latest_revision()
+    if not (stored or create):
+        raise FoldinError("this database holds nothing of foldin's; check its URL")
+    if stored > latest:
+        raise FoldinError(
+            f"the database's schema ({stored}) is newer than this foldin's ({latest}); upgrade foldin"
+        )
+    if stored < latest:
+        _run_revisions(conn)
+    if (found := log.stored_format(conn)) < FORMAT:
+        _discard_derived_data(conn)
+    else:
+        check_format("the database", found)
     return latest
 
 
@@ -72,7 +76,7 @@ def _discard_derived_data(conn: Connection) -> None:
     )
 
 
-def _upgrade(conn: Connection) -> None:
+def _run_revisions(conn: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
