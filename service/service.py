@@ -21,9 +21,9 @@ from foldin.service.metrics import Metrics
 from foldin.service.state.database import Database
 from foldin.service.state.live import RETRY_SECONDS, Live
 from foldin.service.state.recall import Rank, RecallSampler
-from foldin.service.state.worker_group import Crew
-from foldin.service.writes.batches import Batch, Kind
-from foldin.service.writes.bulk import Bulk
+from foldin.service.state.worker_group import WorkerGroup
+from foldin.service.writes.batches import Kind, RecordBatch
+from foldin.service.writes.bulk import BulkWriter
 from foldin.service.writes.group_commit import GroupCommit
 from foldin.settings import Settings
 
@@ -49,12 +49,16 @@ class Service:
         assert settings.database_url
         self._shut_down = shut_down
         self.settings, self._weights = settings, settings.weights
-        self.access, self.metrics, self.crew = Access(settings), Metrics(), Crew(settings.workers)
+        self.access, self.metrics, self.worker_group = (
+            Access(settings),
+            Metrics(),
+            WorkerGroup(settings.workers),
+        )
         self.database = Database(settings.database_url)
         self.live = Live(self.database, settings.snapshot_dir, settings.threads)
         self.recall = RecallSampler(self.live, self.metrics)
         self._groups = GroupCommit(self.database, self.live, self._weights)
-        self._bulk = Bulk(self.database, settings)
+        self._bulk = BulkWriter(self.database, settings)
         self.ready = asyncio.Event()
         self._waiting_for = "the database"
 
@@ -80,7 +84,7 @@ class Service:
             answer = await self._bulk.store(kind, body)
             await self.live.catch_up()
             return answer
-        batch = Batch(kind, body)
+        batch = RecordBatch(kind, body)
         if kind == "interactions":
             return await self._groups.record(batch)
         return await self.write(lambda conn: batch.store(conn, self._weights))
@@ -98,7 +102,8 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """The port opens at once, for probes. The server has drained its requests when the block ends."""
         work = asyncio.create_task(self._work())
-        if self.crew.has_started():  # in place of a worker that died: leave the port to the others till ready
+        # A worker that replaces a dead one leaves the port to the others until it is ready.
+        if self.worker_group.has_started():
             with suppress(Unavailable):
                 await self.wait_until_ready(REJOIN_SECONDS)
         try:
@@ -120,12 +125,12 @@ class Service:
                 for job in (self.live.follow, self._groups.run, self.recall.run):
                     tasks.create_task(job())
                 await self.live.loaded.wait()
-                self.crew.report_ready()
+                self.worker_group.report_ready()
                 self.ready.set()
                 self._waiting_for = "its other workers"
         except Exception:
             logger.exception("the worker has failed")
-            self._shut_down()  # whatever supervises it starts a sound one
+            self._shut_down()  # Its supervisor starts another.
 
     async def _fetch_key(self) -> None:
         while self.access.lacks_key:

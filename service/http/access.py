@@ -1,4 +1,4 @@
-"""Who may do what: keys, or without them, only programs and pages of this machine."""
+"""Checks a request's key. While no key is set, only programs and pages of this machine are answered."""
 
 import hashlib
 import ipaddress
@@ -6,6 +6,7 @@ import re
 import secrets
 from enum import IntEnum
 from hmac import compare_digest
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -19,10 +20,17 @@ KEY_NOTE = "api key"
 LOOPBACK_HOST = re.compile(rb"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 
 
-class Right(IntEnum):
+class Permission(IntEnum):
     NONE = 0
     RANKINGS = 1
     EVERYTHING = 2
+
+
+class Caller(NamedTuple):
+    """Who sent a request."""
+
+    permission: Permission
+    headers: Headers
 
 
 def is_loopback(host: str) -> bool:
@@ -33,7 +41,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _digest(key: bytes) -> bytes:
-    """Digests have one length, so comparing them gives away not even a key's length."""
+    """All digests have one length, so the time that a comparison takes does not reveal a key's length."""
     return hashlib.sha256(key).digest()
 
 
@@ -64,25 +72,28 @@ class Access:
                 flush=True,
             )
 
-    def check(self, headers: Headers, needs: Right) -> None:
+    def check(self, headers: Headers, needs: Permission) -> Caller:
         if self._keyless:
             self._check_local(headers, needs)
-        elif needs is not Right.NONE and self._right(headers) < needs:
+            return Caller(Permission.EVERYTHING, headers)
+        permission = needs if needs is Permission.NONE else self._permission(headers)
+        if permission < needs:
             raise Refused(403, "the read key may only ask for rankings; use the API key", "Authorization")
+        return Caller(permission, headers)
 
-    def _right(self, headers: Headers) -> Right:
+    def _permission(self, headers: Headers) -> Permission:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer" or not key:
             raise Refused(401, "send a key, in the header 'Authorization: Bearer KEY'", "Authorization")
         sent = _digest(key.strip())
         everything, rankings = compare_digest(sent, self._api_key), compare_digest(sent, self._read_key)
         if everything or rankings:
-            return Right.EVERYTHING if everything else Right.RANKINGS
+            return Permission.EVERYTHING if everything else Permission.RANKINGS
         if self.lacks_key:
             raise Unavailable("foldin is starting: it waits for the database, which holds its key")
         raise Refused(401, "the key is not valid", "Authorization")
 
-    def _check_local(self, headers: Headers, needs: Right) -> None:
+    def _check_local(self, headers: Headers, needs: Permission) -> None:
         """Any web page can make a browser call loopback, under its own site's name too (DNS rebinding)."""
         host = headers.get(b"host", b"")
         if not LOOPBACK_HOST.fullmatch(host):
@@ -90,8 +101,8 @@ class Access:
             raise Refused(403, message, "Host")
         if origin := headers.get(b"origin"):
             allowed = origin == b"http://" + host or origin in self._origins or b"*" in self._origins
-        else:  # an image or a script tag sends no origin, yet learns whether the answer was an error
-            allowed = needs is Right.NONE or not headers.get(b"sec-fetch-site", b"").endswith(b"-site")
+        else:  # An image or a script tag sends no origin, yet learns whether the answer was an error.
+            allowed = needs is Permission.NONE or not headers.get(b"sec-fetch-site", b"").endswith(b"-site")
         if not allowed:
             raise Refused(
                 403, "pages of other origins may call foldin only if cors_origins lists them", "Origin"

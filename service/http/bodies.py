@@ -16,7 +16,7 @@ JSON_TYPES = (b"application/json", b"application/merge-patch+json")
 ROOM_SECONDS = 30
 
 
-class Room:
+class BodyMemoryLimiter:
     """The memory for large bodies. One that must wait is left unread, which holds its sender back."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Body:
 
     __slots__ = ("_headers", "_receive", "_room", "_taken")
 
-    def __init__(self, room: Room, headers: Headers, receive: Receive) -> None:
+    def __init__(self, room: BodyMemoryLimiter, headers: Headers, receive: Receive) -> None:
         self._room, self._headers, self._receive, self._taken = room, headers, receive, 0
 
     def refuse(self) -> None:

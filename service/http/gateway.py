@@ -1,7 +1,6 @@
 """The one middleware: access, the limit on requests, errors, request ids, metrics and logs.
 
-A route with a fixed path is found here by one look-up, because FastAPI's own layers cost three times
-as much as all of this. FastAPI matches the other paths, and serves the documentation and the console.
+It calls the handlers of fast routes itself, and hands every other request to FastAPI.
 """
 
 import itertools
@@ -18,8 +17,8 @@ from foldin import limits
 from foldin.errors import Unavailable
 from foldin.schemas.messages import Problem
 from foldin.service.http import problems
-from foldin.service.http.access import Right
-from foldin.service.http.bodies import Body, Room
+from foldin.service.http.access import Permission
+from foldin.service.http.bodies import Body, BodyMemoryLimiter
 from foldin.service.http.routing import Route
 from foldin.service.service import Service
 
@@ -33,13 +32,11 @@ logger = structlog.get_logger()
 class Gateway:
     def __init__(self, app: ASGIApp, service: Service, routes: Iterable[Route]) -> None:
         self.service, self._app, self._routes = service, app, list(routes)
-        self._direct = {
-            (method, route.path.encode()): route
-            for route in self._routes
-            if not route.has_id
-            for method in route.methods
+        self._by_path = {
+            (route.method, route.path.encode()): route for route in self._routes if "{" not in route.path
         }
-        self._room, self._in_flight = Room(), 0
+        self._fast_patterns = [route for route in self._routes if route.fast and "{" in route.path]
+        self._room, self._in_flight = BodyMemoryLimiter(), 0
         self._ids = map((secrets.token_hex(5).encode() + b"-%x").__mod__, itertools.count(1))
         self._log_all = service.settings.log_level == "debug"
 
@@ -50,24 +47,30 @@ class Gateway:
         request_id = headers.get(b"x-request-id")
         if request_id is None or not REQUEST_ID.fullmatch(request_id):
             request_id = next(self._ids)
-        route = scope["route"] = self._direct.get((scope["method"], scope["raw_path"]))
+        if scope["method"] == "HEAD":
+            scope = {
+                **scope,
+                "method": "GET",
+            }  # The server leaves out the body, by its own copy of the scope.
+        route = scope["route"] = self._by_path.get((scope["method"], scope["raw_path"])) or self._match(scope)
         if route:
             needs = route.needs
         else:
-            needs = Right.NONE if OPEN_PATH.fullmatch(scope["raw_path"]) else Right.EVERYTHING
+            needs = Permission.NONE if OPEN_PATH.fullmatch(scope["raw_path"]) else Permission.EVERYTHING
         body, problem = Body(self._room, headers, receive), None
         self._in_flight += 1
         try:
-            service.access.check(headers, needs)
-            if self._in_flight > limits.REQUESTS_IN_FLIGHT and needs is not Right.NONE:
+            caller = service.access.check(headers, needs)
+            if self._in_flight > limits.REQUESTS_IN_FLIGHT and needs is not Permission.NONE:
                 raise Unavailable(
                     f"more than {limits.REQUESTS_IN_FLIGHT:,} requests are in flight; send fewer"
                 )
-            if route:
-                status, content = route.status, await route.respond(service, scope, body)
+            if route and route.fast:
+                status, content = route.status, await route.respond(service, caller, scope, body)
                 await _answer(send, status, route.media_type, content, [(b"x-request-id", request_id)])
             else:
-                status = await self._through_fastapi(scope, receive, send, body, request_id)
+                scope["state"].update(service=service, caller=caller, body=body)
+                status = await self._through_fastapi(scope, receive, send, request_id)
         except Exception as error:
             problem = await self._refuse(scope, send, error, request_id)
             status = problem["status"]
@@ -78,14 +81,21 @@ class Gateway:
         method, path = (route.method, route.path) if route else _labels(scope)
         service.metrics.count_request(method, path, status, seconds)
         if self._log_all or (needs and (problem or seconds > SLOW_SECONDS)):
-            # The route and not the URL, and no caller's fault in detail: ids are personal.
+            # Ids are personal data, so neither the URL nor the detail of a caller's mistake is logged.
             cause = {"cause": problem["detail"]} if problem and status == 503 else {}
             facts = {"method": method, "route": path, "status": status, "ms": round(seconds * 1e3, 1)}
             logger.info("request", request_id=request_id.decode(), **facts, **cause)
 
-    async def _through_fastapi(
-        self, scope: Scope, receive: Receive, send: Send, body: Body, request_id: bytes
-    ) -> int:
+    def _match(self, scope: Scope) -> Route | None:
+        for route in self._fast_patterns:
+            if route.method == scope["method"] and (
+                found := route.path_regex.match(scope["raw_path"].decode())
+            ):
+                scope["path_params"] = found.groupdict()
+                return route
+        return None
+
+    async def _through_fastapi(self, scope: Scope, receive: Receive, send: Send, request_id: bytes) -> int:
         status = 500
 
         async def stamped(message: Message) -> None:
@@ -96,7 +106,7 @@ class Gateway:
                 message["headers"] = [*message["headers"], *stamps]
             await send(message)
 
-        scope["path"], scope["state"]["body"] = scope["raw_path"].decode(), body
+        scope["path"] = scope["raw_path"].decode()
         await self._app(scope, receive, stamped)
         return status
 
@@ -104,10 +114,10 @@ class Gateway:
         problem = problems.problem_of(error)
         problem["request_id"], status = request_id.decode(), problem["status"]
         headers = [(b"x-request-id", request_id), *problems.HEADERS.get(status, ())]
-        if status == 405:  # the router names only the first route that matches
+        if status == 405:  # FastAPI names the methods of only the first route that matches.
             path = _labels(scope)[1]
-            allowed = [method for route in self._routes if route.path == path for method in route.methods]
-            headers.append((b"allow", ", ".join(allowed or ["GET", "HEAD"]).encode()))
+            allowed = ", ".join(route.method for route in self._routes if route.path == path) or "GET"
+            headers.append((b"allow", allowed.replace("GET", "GET, HEAD").encode()))
         elif status == 500:
             logger.error("request failed", request_id=problem["request_id"], exc_info=error)
         await _answer(send, status, problems.MEDIA_TYPE, problems.encoded(problem), headers)
@@ -115,7 +125,7 @@ class Gateway:
 
 
 def _labels(scope: Scope) -> tuple[str, str]:
-    """The method and the route's template. Callers cannot add to the set, which would flood the metrics."""
+    """The method and the route's template. Both are from a fixed set, so callers cannot flood metrics."""
     method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
     return method, getattr(scope["route"], "path", "other")
 

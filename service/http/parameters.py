@@ -1,4 +1,7 @@
-"""Query strings, as the JSON value that a body would hold: lists repeat the parameter, objects are JSON."""
+"""Decodes a query string to the value that a JSON body would hold.
+
+A list repeats its parameter, and an object is written as JSON. FastAPI's own decoding has no objects.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 from pydantic import TypeAdapter
 
 from foldin.errors import InvalidInput
-from foldin.service.http.parsing import parsed
+from foldin.service.http.parsing import parse_json
 
 Schema = dict[str, Any]
 Decode = Callable[[str, list[bytes]], object]
@@ -33,7 +36,7 @@ def _scalar(name: str, values: list[bytes]) -> object:
 
 
 def _object(name: str, values: list[bytes]) -> object:
-    return parsed(_only(name, values), name)
+    return parse_json(_only(name, values), name)
 
 
 def _list(name: str, values: list[bytes]) -> object:
@@ -43,7 +46,7 @@ def _list(name: str, values: list[bytes]) -> object:
 
 def _objects(name: str, values: list[bytes]) -> object:
     """Each value is one object, or an array of them."""
-    found = [parsed(value, name) for value in values if value]
+    found = [parse_json(value, name) for value in values if value]
     return [member for value in found for member in (value if isinstance(value, list) else [value])]
 
 
@@ -72,19 +75,21 @@ def _decoder(schema: Schema) -> Decode:
     return _scalar
 
 
-class Parameters:
-    """Decodes query strings for one type. Numbers and flags stay text, for validation to convert."""
+class QueryDecoder:
+    """Decodes query strings for one model, or for none. Validation converts numbers and flags later."""
 
-    def __init__(self, adapter: TypeAdapter[Any]) -> None:
-        self._decoders = {
-            name: _decoder(field) for name, field in adapter.json_schema()["properties"].items()
-        }
+    def __init__(self, adapter: TypeAdapter[Any] | None) -> None:
+        fields = adapter.json_schema()["properties"] if adapter else {}
+        self._decoders = {name: _decoder(field) for name, field in fields.items()}
 
     def decode(self, query: bytes) -> dict[str, object]:
-        return {name: self._decoders.get(name, _list)(name, values) for name, values in split(query).items()}
+        sent = _split(query)
+        if sent and not self._decoders:
+            raise InvalidInput(f"{', '.join(sent)}: this route takes no query parameters", next(iter(sent)))
+        return {name: self._decoders.get(name, _list)(name, values) for name, values in sent.items()}
 
 
-def split(query: bytes) -> dict[str, list[bytes]]:
+def _split(query: bytes) -> dict[str, list[bytes]]:
     """Each name's values. `parse_qs` is too slow for rankings, and hides bytes that are not UTF-8."""
     found: dict[str, list[bytes]] = {}
     for pair in query.replace(b"+", b" ").split(b"&"):

@@ -1,9 +1,11 @@
 """From the bytes of a JSON body to a validated value."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from foldin import limits
 from foldin.errors import InvalidInput, TooLarge
@@ -14,8 +16,8 @@ SMALL_BYTES = 32 * 2**10
 FAULTS_NAMED = 10
 
 
-def parsed(body: bytes, field: str | None = None) -> Any:
-    """The standard parser keeps NaN, lone surrogates and huge integers, so that errors name the field."""
+def parse_json(body: bytes, field: str | None = None) -> Any:
+    """The standard parser accepts NaN and lone surrogates, so validation can name the field that has one."""
     large = len(body) > SMALL_BYTES
     if large and body.count(b"[") + body.count(b"{") > limits.BRACKETS_PER_BODY:
         raise TooLarge(f"the body holds more than {limits.BRACKETS_PER_BODY:,} brackets; send less at a time")
@@ -54,11 +56,24 @@ def _refuse_too_many(value: object, place: str = "", depth: int = 3) -> None:
                 _refuse_too_many(member, f"[{at}]", depth - 1)
 
 
-def checked(adapter: TypeAdapter[Any], value: object) -> Any:
-    """`value` in its validated form, or an InvalidInput that names its faults."""
+def validate(adapter: TypeAdapter[Any], value: object) -> Any:
+    """Returns `value` in its validated form, or raises an InvalidInput that names its faults."""
     try:
         return adapter.validator.validate_python(value)
     except ValidationError as error:
-        faults = causes(error)[:FAULTS_NAMED]
+        raise _refusal(error) from None
+
+
+def _refusal(error: ValidationError) -> InvalidInput:
+    faults = causes(error)[:FAULTS_NAMED]
     detail = "; ".join(f"{place}: {cause}" if place else cause for place, cause in faults)
-    raise InvalidInput(detail, faults[0][0] or None)
+    return InvalidInput(detail, faults[0][0] or None)
+
+
+def refusal_of_request(errors: Sequence[Any]) -> InvalidInput:
+    """FastAPI starts each fault's location with "body", "query" or "path", which callers do not need."""
+    faults: list[InitErrorDetails] = [
+        {"type": PydanticCustomError(fault["type"], fault["msg"]), "loc": fault["loc"][1:], "input": None}
+        for fault in errors[:FAULTS_NAMED]
+    ]
+    return _refusal(ValidationError.from_exception_data("request", faults))

@@ -1,107 +1,194 @@
-"""Routes that are declared by their handler's signature, as FastAPI's are, at a fraction of the cost.
+"""FastAPI's routes, with stricter input and a fast path.
 
-A handler takes the `Service`, then the path's `id` if it has one, then at most one input. The input's type
-validates the query string of a GET, or else the JSON body, in one call. An input of `bytes` is a batch,
-which the handler parses where it sees fit. The return type describes the answer.
+Every route is declared on a `Router`, as FastAPI's documentation shows. On a router with `fast=True`, the
+gateway calls the handler itself, because FastAPI's dependency solver costs more than a ranking does.
+Such a handler may take only `service`, `caller`, the path's parameters and one query or body.
 """
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar, get_type_hints
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import wraps
+from typing import Annotated, Any, TypeVar, get_type_hints
 from urllib.parse import unquote_to_bytes
 
 import orjson
 from anyio import to_thread
-from pydantic import TypeAdapter
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import GetPydanticSchema, TypeAdapter
 from starlette.types import Scope
 
 from foldin import limits
-from foldin.errors import InvalidInput
-from foldin.schemas.records import Id
-from foldin.service.http.access import Right
+from foldin.service.http.access import Caller, Permission
 from foldin.service.http.bodies import Body
-from foldin.service.http.parameters import Parameters, split, text_of
-from foldin.service.http.parsing import SMALL_BYTES, checked, parsed
+from foldin.service.http.parameters import QueryDecoder, text_of
+from foldin.service.http.parsing import SMALL_BYTES, parse_json, refusal_of_request, validate
 from foldin.service.service import Service
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
-PATH: TypeAdapter[Any] = TypeAdapter(dict[str, Id])
+
+async def _service(request: Request) -> Any:
+    return request.state.service
 
 
-@dataclass
-class Route:
-    method: str
-    path: str
-    handler: Callable[..., Awaitable[Any]]
-    needs: Right = Right.EVERYTHING
-    status: int = 200
-    media_type: str = "application/json"
-    takes: Any = None  # the body's type for OpenAPI, where the handler's own says too little
-    example: Any = None  # of the input
-    answer: Any = None  # an example of the answer
-    errors: tuple[int, ...] = ()  # statuses beyond those that any route may give
+async def _caller(request: Request) -> Any:
+    return request.state.caller
 
-    def __post_init__(self) -> None:
-        hints = get_type_hints(self.handler, include_extras=True)
-        self.gives = hints.pop("return")
-        self.has_id = "id" in hints
-        self.methods = ["GET", "HEAD"] if self.method == "GET" else [self.method]
-        self.input = next((hint for name, hint in hints.items() if name not in ("service", "id")), None)
-        if self.input not in (None, bytes):
-            self._adapter: TypeAdapter[Any] = TypeAdapter(self.input)
-        self._parameters = Parameters(self._adapter) if self.input and self.method == "GET" else None
 
-    @property
-    def name(self) -> str:
-        """Unique, though one handler may answer both a GET and a POST."""
-        name = self.handler.__name__
-        return name if name.startswith(self.method.lower()) else f"{self.method.lower()}_{name}"
+CurrentService = Annotated[Service, Depends(_service)]
+CurrentCaller = Annotated[Caller, Depends(_caller)]
 
-    async def respond(self, service: Service, scope: Scope, body: Body) -> bytes:
-        if self.needs is not Right.NONE and not service.ready.is_set():
+
+def described_as(kind: Any) -> GetPydanticSchema:
+    """Gives OpenAPI the type of a body that a fast route takes as `bytes`, to parse it elsewhere."""
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(kind))
+
+
+def _encode(answer: object) -> bytes:
+    if isinstance(answer, bytes):
+        return answer
+    return b"" if answer is None else orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+async def _read_json(body: Body, decode: Callable[[bytes], Any]) -> Any:
+    text = await body.read(limits.QUERY_BYTES) or b"{}"
+    return decode(text) if len(text) <= SMALL_BYTES else await to_thread.run_sync(decode, text)
+
+
+def _path_parameters(scope: Scope) -> dict[str, str]:
+    """Paths are matched before they are decoded, so that an id may hold a slash."""
+    return {name: text_of(name, unquote_to_bytes(sent)) for name, sent in scope["path_params"].items()}
+
+
+class _ParsedRequest(Request):
+    """Hands FastAPI a body that was already read and parsed within the limits."""
+
+    def __init__(self, scope: Scope, value: object) -> None:
+        super().__init__({**scope, "headers": [(b"content-type", b"application/json"), *scope["headers"]]})
+        self._value = value
+
+    async def body(self) -> bytes:
+        return b"{}"
+
+    async def json(self) -> Any:
+        return self._value
+
+
+class Route(APIRoute):
+    needs = Permission.EVERYTHING
+    fast = False
+
+    def __init__(self, path: str, endpoint: Callable[..., Awaitable[Any]], **options: Any) -> None:
+        # FastAPI would validate each answer, which is slow and refuses records stored under older limits.
+        @wraps(endpoint)
+        async def encoding(**arguments: Any) -> Response:
+            content = _encode(await endpoint(**arguments))
+            return Response(content, self.status, media_type=self.media_type if content else None)
+
+        super().__init__(path, encoding, **options)
+        (self.method,) = options["methods"]
+        self.status = self.status_code or 200
+        self.media_type: str = getattr(self.response_class, "media_type", "application/json")
+        if not self.name.startswith(self.method.lower()):  # One handler may answer both a GET and a POST.
+            self.operation_id = f"{self.method.lower()}_{self.name}"
+        self._handler, hints = endpoint, get_type_hints(endpoint)
+        self._takes_caller = "caller" in hints
+        queries, bodies = self.dependant.query_params, self.dependant.body_params
+        self._input = next((field.name for field in queries + bodies), "")
+        self._takes_bytes = hints.get(self._input) is bytes
+        self._adapter: TypeAdapter[Any] = TypeAdapter(hints.get(self._input, Any))
+        self._query = QueryDecoder(self._adapter if queries else None)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        solve = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            scope, body = request.scope, request.state.body
+            await self._begin(request.state.service, scope, body)
+            scope["path_params"] = _path_parameters(scope)
+            if self.body_field:
+                request = _ParsedRequest(scope, await _read_json(body, parse_json))
+            try:
+                return await solve(request)
+            except RequestValidationError as error:
+                raise refusal_of_request(error.errors()) from None
+
+        return handle
+
+    async def respond(self, service: Service, caller: Caller, scope: Scope, body: Body) -> bytes:
+        """The fast path."""
+        query = await self._begin(service, scope, body)
+        arguments: dict[str, Any] = _path_parameters(scope) if self.param_convertors else {}
+        if self._takes_caller:
+            arguments["caller"] = caller
+        if self._takes_bytes:
+            arguments[self._input] = await body.read(limits.BODY_BYTES)
+        elif self.body_field:
+            arguments[self._input] = await _read_json(body, self._parse)
+        elif self._input:
+            arguments[self._input] = validate(self._adapter, query)
+        return _encode(await self._handler(service=service, **arguments))
+
+    async def _begin(self, service: Service, scope: Scope, body: Body) -> dict[str, object]:
+        """Waits for the service, and returns the decoded query string."""
+        if self.needs is not Permission.NONE and not service.ready.is_set():
             await service.wait_until_ready()
-        given: list[Any] = [_id_in(scope)] if self.has_id else []
-        if self._parameters:
-            if not (query := scope["query_string"]):
-                body.refuse()  # or a query that was put there would get a stranger's ranking
-            given.append(checked(self._adapter, self._parameters.decode(query)))
-        elif scope["query_string"] and (names := list(split(scope["query_string"]))):
-            raise InvalidInput(f"{', '.join(names)}: this route takes no query parameters", names[0])
-        elif self.input is bytes:
-            given.append(await body.read(limits.BODY_BYTES))
-        elif self.input:
-            text = await body.read(limits.QUERY_BYTES) or b"{}"
-            small = len(text) <= SMALL_BYTES
-            given.append(self._validated(text) if small else await to_thread.run_sync(self._validated, text))
-        result = await self.handler(service, *given)
-        if isinstance(result, bytes):
-            return result
-        return b"" if result is None else orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY)
+        if scope["query_string"]:
+            return self._query.decode(scope["query_string"])
+        if self._input and not self.body_field:
+            body.refuse()  # Otherwise a query sent as the body of a GET would get a stranger's ranking.
+        return {}
 
-    def _validated(self, text: bytes) -> Any:
-        return checked(self._adapter, parsed(text))
+    def _parse(self, text: bytes) -> Any:
+        return validate(self._adapter, parse_json(text))
 
 
-def _id_in(scope: Scope) -> str:
-    """Paths are matched before they are decoded, so an id may hold a slash."""
-    sent = text_of("id", unquote_to_bytes(scope["path_params"]["id"]))
-    return str(checked(PATH, {"id": sent})["id"])
+class Router(APIRouter):
+    """One subject's routes. A path with a parameter always needs the API key, unless it is `fast`."""
+
+    routes: list[Route]  # type: ignore[assignment]
+
+    def __init__(self, tag: str, needs: Permission = Permission.EVERYTHING, *, fast: bool = False) -> None:
+        super().__init__(tags=[tag], route_class=Route, generate_unique_id_function=lambda route: route.name)
+        self._needs, self._fast = needs, fast
+
+    def add_api_route(self, *arguments: Any, **options: Any) -> None:
+        super().add_api_route(*arguments, **options)
+        self.routes[-1].needs, self.routes[-1].fast = self._needs, self._fast
+
+    def get_or_post(self, path: str, **options: Any) -> Callable[[Handler], Handler]:
+        """Declares a route whose `query` is the query string of a GET or the body of a POST."""
+
+        def declare(handler: Handler) -> Handler:
+            model = handler.__annotations__["query"]
+            handler.__annotations__["query"] = Annotated[model, Query()]
+            self.get(path, **options)(handler)
+            handler.__annotations__["query"] = model
+            return self.post(path, **options)(handler)
+
+        return declare
 
 
-class Routes(list[Route]):
-    """One subject's routes. The decorators take a path, and `Route`'s options by name."""
+class Routes(Router):
+    """The earlier way to declare routes, until the console has moved."""
 
-    def __init__(self, tag: str) -> None:
-        super().__init__()
-        self.tag = tag
-        self.get, self.post = partial(self._declare, "GET"), partial(self._declare, "POST")
-        self.patch, self.delete = partial(self._declare, "PATCH"), partial(self._declare, "DELETE")
+    def _declare(self, method: str, path: str, **options: Any) -> Callable[[Any], Any]:
+        from foldin.service.http.openapi import documented
 
-    def _declare(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
-        def add(handler: Handler) -> Handler:
-            self.append(Route(method, path, handler, **options))
+        def add(handler: Any) -> Any:
+            for name, hint in handler.__annotations__.items():
+                if name == "service":
+                    handler.__annotations__[name] = CurrentService
+                elif name != "return" and method == "GET":
+                    handler.__annotations__[name] = Annotated[hint, Query()]
+            self.add_api_route(path, handler, methods=[method], openapi_extra=documented(**options))
             return handler
 
         return add
+
+    def get(self, path: str, **options: Any) -> Callable[[Any], Any]:
+        return self._declare("GET", path, **options)
+
+    def post(self, path: str, **options: Any) -> Callable[[Any], Any]:
+        return self._declare("POST", path, **options)

@@ -1,12 +1,16 @@
 """Recording what users do."""
 
+from typing import Annotated
+
+from fastapi import Body
+
 from foldin.schemas.messages import Recorded
 from foldin.schemas.records import Interaction
-from foldin.service.http.routing import Routes
-from foldin.service.service import Service
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.writes.batches import Interactions
 
-routes = Routes("interactions")
+router = Router("interactions", fast=True)
 PURCHASE = {
     "user_id": "u1",
     "item_id": "sku-1",
@@ -16,14 +20,13 @@ PURCHASE = {
 }
 
 
-@routes.post(
+@router.post(
     "/interactions",
-    takes=Interaction | Interactions,
-    example=PURCHASE,
-    answer={"accepted": 1, "duplicates": 0},
-    errors=(409,),
+    openapi_extra=documented(example=PURCHASE, answer={"accepted": 1, "duplicates": 0}, errors=(409,)),
 )
-async def post_interactions(service: Service, body: bytes) -> Recorded:
+async def post_interactions(
+    service: CurrentService, body: Annotated[bytes, Body(), described_as(Interaction | Interactions)]
+) -> Recorded:
     """Record one interaction, or an array of them, whole or not at all.
 
     They may arrive before their user or item. The same `id` with the same content counts once,

@@ -1,15 +1,17 @@
 """The catalogue."""
 
-from typing import cast
+from typing import Annotated, cast
+
+from fastapi import Body
 
 from foldin.schemas.messages import Accepted
-from foldin.schemas.records import Item, ItemRecord, Record
-from foldin.service.http.routing import Routes
-from foldin.service.service import Service
+from foldin.schemas.records import Id, Item, ItemRecord, Record
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.writes.batches import Items
 from foldin.store import items
 
-routes = Routes("items")
+router, batches = Router("items"), Router("items", fast=True)
 DRESS = {
     "id": "sku-1",
     "features": {"brand": "Acme", "tags": ["linen", "summer"], "price": 59.0},
@@ -18,8 +20,10 @@ DRESS = {
 }
 
 
-@routes.post("/items", takes=Item | Items, example=DRESS, answer={"accepted": 1})
-async def post_items(service: Service, body: bytes) -> Accepted:
+@batches.post("/items", openapi_extra=documented(example=DRESS, answer={"accepted": 1}))
+async def post_items(
+    service: CurrentService, body: Annotated[bytes, Body(), described_as(Item | Items)]
+) -> Accepted:
     """Create or replace one item, or an array of them, whole or not at all.
 
     Of two with one id, the last wins. A new item can be ranked at once, from its features.
@@ -28,14 +32,16 @@ async def post_items(service: Service, body: bytes) -> Accepted:
     return answer
 
 
-@routes.get("/items/{id}", answer=DRESS)
-async def get_item(service: Service, id: str) -> ItemRecord:
+@router.get("/items/{id}", openapi_extra=documented(answer=DRESS))
+async def get_item(service: CurrentService, id: Id) -> ItemRecord:
     """An item's record."""
     return cast(ItemRecord, await service.database.run(lambda conn: items.get_item(conn, id)))
 
 
-@routes.patch("/items/{id}", example={"available": False}, answer=DRESS | {"available": False})
-async def patch_item(service: Service, id: str, patch: Record) -> ItemRecord:
+@router.patch(
+    "/items/{id}", openapi_extra=documented(example={"available": False}, answer=DRESS | {"available": False})
+)
+async def patch_item(service: CurrentService, id: Id, patch: Record) -> ItemRecord:
     """Change part of an item.
 
     The body is a JSON merge patch: objects merge, `null` removes, and anything else replaces.
@@ -43,8 +49,8 @@ async def patch_item(service: Service, id: str, patch: Record) -> ItemRecord:
     return cast(ItemRecord, await service.write(lambda conn: items.patch_item(conn, id, patch)))
 
 
-@routes.delete("/items/{id}", status=204)
-async def delete_item(service: Service, id: str) -> None:
+@router.delete("/items/{id}", status_code=204, openapi_extra=documented())
+async def delete_item(service: CurrentService, id: Id) -> None:
     """Delete an item. It is safe to repeat.
 
     A late interaction does not bring the item back; posting it again does.

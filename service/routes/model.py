@@ -5,13 +5,14 @@ from datetime import UTC
 from sqlalchemy import Connection
 
 from foldin.schemas.messages import ModelStatus, Nothing
-from foldin.service.http.routing import Routes
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router
 from foldin.service.service import Service
 from foldin.snapshot import Snapshot
 from foldin.store.generations import Generation, get_generation
 from foldin.store.training import Training, read_training, request_retrain, request_rollback
 
-routes = Routes("model")
+router = Router("model")
 QUICKLY_COUNTED = 200_000  # items and users
 IDLE: ModelStatus = {
     "version": "3.1842",
@@ -42,8 +43,8 @@ async def read_state(service: Service) -> tuple[Training, Generation | None]:
     return await service.database.run(read)
 
 
-@routes.get("/model", answer=IDLE)
-async def get_model(service: Service) -> ModelStatus:
+@router.get("/model", openapi_extra=documented(answer=IDLE))
+async def get_model(service: CurrentService) -> ModelStatus:
     """What is stored, what is served, and whether the trainer has caught up."""
     live = service.live
     training, generation = await read_state(service)
@@ -77,8 +78,8 @@ async def get_model(service: Service) -> ModelStatus:
     return await live.read(status, slow=len(corpus.items) + len(corpus.users) > QUICKLY_COUNTED)
 
 
-@routes.post("/model/retrain", status=202, answer=TRAINING)
-async def retrain(service: Service, _: Nothing) -> ModelStatus:
+@router.post("/model/retrain", status_code=202, openapi_extra=documented(answer=TRAINING))
+async def retrain(service: CurrentService, _: Nothing | None = None) -> ModelStatus:
     """Train from scratch, while the old model serves.
 
     `GET /model` is `idle` again once the new model is served, or is rejected: see its `error`.
@@ -87,8 +88,8 @@ async def retrain(service: Service, _: Nothing) -> ModelStatus:
     return await get_model(service)
 
 
-@routes.post("/model/rollback", status=202, answer=TRAINING, errors=(409,))
-async def rollback(service: Service, _: Nothing) -> ModelStatus:
+@router.post("/model/rollback", status_code=202, openapi_extra=documented(answer=TRAINING, errors=(409,)))
+async def rollback(service: CurrentService, _: Nothing | None = None) -> ModelStatus:
     """Return to the generation before this one.
 
     No data is lost. `GET /model` is `idle` again once that generation is served.

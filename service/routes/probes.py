@@ -1,38 +1,48 @@
 """What orchestrators and Prometheus ask for."""
 
 from anyio import to_thread
+from fastapi import Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from foldin.errors import Unavailable
 from foldin.schemas.messages import Health
-from foldin.service.http.access import Right
-from foldin.service.http.routing import Routes
+from foldin.service.http.access import Permission
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router
 from foldin.service.routes.model import read_state
 from foldin.service.service import Service
 
-routes = Routes("operations")
+router, probes = Router("operations"), Router("operations", Permission.NONE, fast=True)
 OK: Health = {"status": "ok"}
 
 
-@routes.get("/healthz", needs=Right.NONE, answer=OK)
-async def healthz(service: Service) -> Health:
+@probes.get("/healthz", openapi_extra=documented(answer=OK))
+async def healthz(service: CurrentService) -> Health:
     """Whether the process is alive."""
     return OK
 
 
-@routes.get("/readyz", needs=Right.NONE, answer=OK, errors=(503,))
-async def readyz(service: Service) -> Health:
+@probes.get("/readyz", openapi_extra=documented(answer=OK, errors=(503,)))
+async def readyz(service: CurrentService) -> Health:
     """Whether every worker has compiled its kernels and loaded the published model.
 
     It stays ready while the database is down, because rankings go on from memory.
     """
-    if not (service.ready.is_set() and service.crew.others_are_ready()):
+    if not (service.ready.is_set() and service.worker_group.others_are_ready()):
         raise service.not_ready()
     return OK
 
 
-@routes.get("/metrics", media_type=CONTENT_TYPE_LATEST, answer="foldin_training_lag_seconds 0.4\n")
-async def metrics(service: Service) -> bytes:
+class PrometheusText(Response):
+    media_type = CONTENT_TYPE_LATEST
+
+
+@router.get(
+    "/metrics",
+    response_class=PrometheusText,
+    openapi_extra=documented(answer="foldin_training_lag_seconds 0.4\n"),
+)
+async def metrics(service: CurrentService) -> bytes:
     """Prometheus metrics, summed over the workers."""
     return await to_thread.run_sync(service.metrics.render, await _gauges(service))
 

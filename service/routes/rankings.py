@@ -1,6 +1,8 @@
 """Rankings of items and of features. They touch no database."""
 
-from functools import partial
+from typing import Annotated
+
+from fastapi import Query
 
 from foldin.ranking import answers
 from foldin.schemas.queries import (
@@ -10,9 +12,9 @@ from foldin.schemas.queries import (
     SimilarFeaturesQuery,
     SimilarQuery,
 )
-from foldin.service.http.access import Right
-from foldin.service.http.routing import Routes
-from foldin.service.service import Service
+from foldin.service.http.access import Permission
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router
 
 
 def _ranking(best: str, second: str) -> Ranking:
@@ -24,14 +26,13 @@ def _ranking(best: str, second: str) -> Ranking:
     }
 
 
-routes = Routes("rankings")
-of_items = {"needs": Right.RANKINGS, "answer": _ranking("sku-7", "sku-3")}
-of_features = partial(routes.get, needs=Right.RANKINGS, answer=_ranking("tags:summer", "tags:cotton"))
+ITEMS, TAGS = _ranking("sku-7", "sku-3"), _ranking("tags:summer", "tags:cotton")
+of_items = Router("rankings", Permission.RANKINGS, fast=True)
+of_features = Router("rankings", Permission.RANKINGS)
 
 
-@routes.get("/recommend", example={"user_id": "u1", "n": 2}, **of_items)
-@routes.post("/recommend", example={"user_id": "u1", "n": 2, "filter": {"price": {"$lt": 50}}}, **of_items)
-async def recommend(service: Service, query: RecommendQuery) -> Ranking:
+@of_items.get_or_post("/recommend", openapi_extra=documented({"user_id": "u1", "n": 2}, ITEMS))
+async def recommend(service: CurrentService, query: RecommendQuery) -> Ranking:
     """The best items for a user, a session or a stranger.
 
     An unknown user gets what is popular lately, with `"source": "popular"`.
@@ -39,9 +40,8 @@ async def recommend(service: Service, query: RecommendQuery) -> Ranking:
     return await service.rank(answers.recommend, query)
 
 
-@routes.get("/similar", example={"item_id": "sku-1", "n": 2}, errors=(404,), **of_items)
-@routes.post("/similar", example={"item": {"features": {"brand": "Acme"}}, "n": 2}, errors=(404,), **of_items)
-async def similar(service: Service, query: SimilarQuery) -> Ranking:
+@of_items.get_or_post("/similar", openapi_extra=documented({"item_id": "sku-1", "n": 2}, ITEMS, [404]))
+async def similar(service: CurrentService, query: SimilarQuery) -> Ranking:
     """The items most like a stored item, or like one that is only described.
 
     The query's own item is never among them.
@@ -49,13 +49,21 @@ async def similar(service: Service, query: SimilarQuery) -> Ranking:
     return await service.rank(answers.similar, query)
 
 
-@of_features("/features/similar", example={"feature": "tags:linen", "field": "tags"}, errors=(404,))
-async def similar_features(service: Service, query: SimilarFeaturesQuery) -> Ranking:
+@of_features.get(
+    "/features/similar", openapi_extra=documented({"feature": "tags:linen", "field": "tags"}, TAGS, [404])
+)
+async def similar_features(
+    service: CurrentService, query: Annotated[SimilarFeaturesQuery, Query()]
+) -> Ranking:
     """The features most like one feature, such as related tags."""
     return await service.rank(answers.similar_features, query)
 
 
-@of_features("/features/recommend", example={"user_id": "u1", "field": "tags"}, errors=(404,))
-async def recommend_features(service: Service, query: RecommendFeaturesQuery) -> Ranking:
+@of_features.get(
+    "/features/recommend", openapi_extra=documented({"user_id": "u1", "field": "tags"}, TAGS, [404])
+)
+async def recommend_features(
+    service: CurrentService, query: Annotated[RecommendFeaturesQuery, Query()]
+) -> Ranking:
     """The features that a user likes, or that an item could be given."""
     return await service.rank(answers.recommend_features, query)

@@ -1,24 +1,27 @@
 """Users, their histories, merges and erasure."""
 
-from typing import cast
+from typing import Annotated, cast
 
+from fastapi import Body, Query
 from sqlalchemy import Connection
 
 from foldin.schemas.messages import Accepted, History, Merge, Page, StoredInteraction
-from foldin.schemas.records import Record, User
-from foldin.service.http.routing import Routes
+from foldin.schemas.records import Id, Record, User
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.routes.interactions import PURCHASE
-from foldin.service.service import Service
 from foldin.service.writes.batches import Users
 from foldin.store import history, users
 
-routes = Routes("users")
+router, batches = Router("users"), Router("users", fast=True)
 SHOPPER = {"id": "u1", "features": {"country": "NO", "segments": ["outdoor"]}}
 LOGIN = {"from": "visitor-81", "into": "u1"}
 
 
-@routes.post("/users", takes=User | Users, example=SHOPPER, answer={"accepted": 1})
-async def post_users(service: Service, body: bytes) -> Accepted:
+@batches.post("/users", openapi_extra=documented(example=SHOPPER, answer={"accepted": 1}))
+async def post_users(
+    service: CurrentService, body: Annotated[bytes, Body(), described_as(User | Users)]
+) -> Accepted:
     """Create or replace one user's metadata, or an array of users', whole or not at all.
 
     It is optional: a user who only has interactions needs no record.
@@ -27,8 +30,8 @@ async def post_users(service: Service, body: bytes) -> Accepted:
     return answer
 
 
-@routes.post("/users/merge", example=LOGIN, answer=LOGIN, errors=(409,))
-async def merge_users(service: Service, merge: Merge) -> Merge:
+@router.post("/users/merge", openapi_extra=documented(example=LOGIN, answer=LOGIN, errors=(409,)))
+async def merge_users(service: CurrentService, merge: Merge) -> Merge:
     """Join a visitor to the user who they logged in as. It is safe to repeat.
 
     The visitor's interactions, late ones too, count as the user's, and both ids get the same rankings.
@@ -37,8 +40,8 @@ async def merge_users(service: Service, merge: Merge) -> Merge:
     return {"from": merge["from"], "into": owner}
 
 
-@routes.get("/users/{id}", answer=SHOPPER)
-async def get_user(service: Service, id: str) -> User:
+@router.get("/users/{id}", openapi_extra=documented(answer=SHOPPER))
+async def get_user(service: CurrentService, id: Id) -> User:
     """A user's record.
 
     For a user who only has interactions it holds just the id. A merged visitor's id gives the user's.
@@ -46,8 +49,10 @@ async def get_user(service: Service, id: str) -> User:
     return cast(User, await service.database.run(lambda conn: users.get_user(conn, id)))
 
 
-@routes.patch("/users/{id}", example={"features": {"country": "NO"}}, answer=SHOPPER)
-async def patch_user(service: Service, id: str, patch: Record) -> User:
+@router.patch(
+    "/users/{id}", openapi_extra=documented(example={"features": {"country": "NO"}}, answer=SHOPPER)
+)
+async def patch_user(service: CurrentService, id: Id, patch: Record) -> User:
     """Change part of a user's record.
 
     The body is a JSON merge patch: objects merge, `null` removes, and anything else replaces.
@@ -55,16 +60,17 @@ async def patch_user(service: Service, id: str, patch: Record) -> User:
     return cast(User, await service.write(lambda conn: users.patch_user(conn, id, patch)))
 
 
-@routes.delete("/users/{id}", status=204)
-async def delete_user(service: Service, id: str) -> None:
+@router.delete("/users/{id}", status_code=204, openapi_extra=documented())
+async def delete_user(service: CurrentService, id: Id) -> None:
     """Erase a user: their interactions, metadata, merged ids and own weights. It is safe to repeat."""
     await service.write(lambda conn: users.delete_user(conn, id), long=True)
 
 
-@routes.get(
-    "/users/{id}/interactions", example={"n": 20}, answer={"interactions": [PURCHASE], "next_offset": None}
+@router.get(
+    "/users/{id}/interactions",
+    openapi_extra=documented(example={"n": 20}, answer={"interactions": [PURCHASE], "next_offset": None}),
 )
-async def get_history(service: Service, id: str, page: Page) -> History:
+async def get_history(service: CurrentService, id: Id, page: Annotated[Page, Query()]) -> History:
     """A user's interactions, latest first, in pages.
 
     Those of visitors who were merged into the user are among them.

@@ -20,10 +20,10 @@ T = TypeVar("T")
 CONNECTIONS = 8
 USUAL_SECONDS = 10
 LONG_SECONDS = 300  # for work that grows with its input or with a user's history
-WATCH_SECONDS = 0.25
-# The log is polled many times a second, so this many watches without any answer mean a hang.
-SILENT_WATCHES = 4
-PROBE_WATCHES = 6
+TICK_SECONDS = 0.25
+# The log is polled many times a second, so this many ticks without any answer mean a hang.
+SILENT_TICKS = 4
+PROBE_TICKS = 6
 NO_ANSWER = "the database is not answering; a write may or may not be stored, so send it again"
 
 
@@ -58,7 +58,7 @@ class Database:
         self._silence = 0
 
     async def run(self, work: Callable[[Connection], T], *, long: bool = False, queued: bool = True) -> T:
-        """`work` in a transaction. What is not `queued` never waits behind other requests' work."""
+        """Runs `work` in a transaction. Unless it is `queued`, it does not wait behind other requests."""
         running = _Transaction()
 
         def transact() -> T:
@@ -92,7 +92,7 @@ class Database:
 
     @property
     def _hung(self) -> bool:
-        return self._silence >= SILENT_WATCHES + PROBE_WATCHES
+        return self._silence >= SILENT_TICKS + PROBE_TICKS
 
     def _probe(self) -> None:
         """Returns once the server has answered, if only with a refusal."""
@@ -104,17 +104,20 @@ class Database:
                 raise
 
     async def watch(self) -> None:
-        """Tell slow work from a silent server. It counts turns, so a pause of this process accuses nobody."""
+        """Tells slow work from a server that has stopped answering.
+
+        It counts ticks, not wall time, so that a paused process is not mistaken for a hung database.
+        """
         probe: asyncio.Task[None] | None = None
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await asyncio.sleep(WATCH_SECONDS)
+                await asyncio.sleep(TICK_SECONDS)
                 self._silence = self._silence + 1 if self._deadlines or self._hung else 0
-                if self._silence == SILENT_WATCHES + PROBE_WATCHES:
+                if self._silence == SILENT_TICKS + PROBE_TICKS:
                     self._give_up()
                     if probe:
                         probe.cancel()
-                elif self._silence >= SILENT_WATCHES and (probe is None or probe.done()):
+                elif self._silence >= SILENT_TICKS and (probe is None or probe.done()):
                     probe = tasks.create_task(self._try_probe())
 
     async def _try_probe(self) -> None:
@@ -126,4 +129,4 @@ class Database:
         for deadline in self._deadlines:
             if not deadline.expired():
                 deadline.reschedule(0)
-        self.engine.dispose()  # the idle connections may lead to a host that is gone
+        self.engine.dispose()  # The idle connections may lead to a host that is gone.

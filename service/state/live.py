@@ -19,13 +19,15 @@ from foldin import replica
 from foldin.data.changes import Entry, Position, Published
 from foldin.errors import FoldinError
 from foldin.service.state.database import Database
-from foldin.service.state.turns import Slices, Turns
+from foldin.service.state.rwlock import RWLock
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
+# A backlog is applied for this long, and then requests have the event loop for as long.
+SLICE_SECONDS = 0.001
 RETRY_SECONDS = 0.5
 CATCH_UP_SECONDS = 30
 LOAD_SECONDS = 3_600
@@ -35,10 +37,12 @@ logger = structlog.get_logger()
 
 @dataclass
 class Follower:
+    """A snapshot that follows the change log."""
+
     snapshot: Snapshot
-    turns: Turns
-    outdated: bool = False  # a newer snapshot is published
-    stuck: bool = False  # it cannot go on: its place in the log is lost, or an entry failed
+    lock: RWLock
+    outdated: bool = False  # A newer snapshot is published.
+    stuck: bool = False  # Its place in the log is lost, or an entry failed.
 
     async def catch_up(self, database: Database) -> None:
         """Apply every entry that was committed before this call."""
@@ -50,19 +54,21 @@ class Follower:
         try:
             goal, entries = await database.run(fetch, queued=False)
             while self.snapshot.position.seq < goal.seq:
-                async with self.turns.alone():
+                async with self.lock.writing():
                     await self._apply(entries)
                 if self.snapshot.position.seq < goal.seq:
                     head, entries = await database.run(fetch, queued=False)
-                    goal = min(goal, head)  # a restore may have cut the log short
+                    goal = min(goal, head)  # A restore may have cut the log short.
         except log.LostPosition:
             self.stuck = True
             raise
 
     async def _apply(self, entries: Iterable[Entry]) -> None:
-        slices = Slices()
+        pause_at = time.perf_counter() + SLICE_SECONDS
         for entry in entries:
-            await slices.next_step()
+            if time.perf_counter() > pause_at:
+                await asyncio.sleep(SLICE_SECONDS)
+                pause_at = time.perf_counter() + SLICE_SECONDS
             self.stuck = True
             self.snapshot.apply(entry)
             self.stuck = False
@@ -73,7 +79,7 @@ class Follower:
 class Live:
     def __init__(self, database: Database, folder: Path, threads: int) -> None:
         self._database, self._folder, self._threads = database, folder, threads
-        self._serving = Follower(Snapshot.empty(), Turns(threads), stuck=True)
+        self._serving = Follower(Snapshot.empty(), RWLock(threads), stuck=True)
         self._loading: asyncio.Task[Follower] | None = None
         self._load_after = 0.0
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
@@ -90,7 +96,7 @@ class Live:
         serving = self._serving
         if not slow:
             return query(serving.snapshot)
-        async with serving.turns.shared():
+        async with serving.lock.reading():
             return await to_thread.run_sync(query, serving.snapshot, abandon_on_cancel=True)
 
     async def catch_up(self) -> None:
@@ -142,10 +148,11 @@ class Live:
         started = time.monotonic()
         try:
             snapshot = await self._database.watched(open_published, lambda: None, LOAD_SECONDS)
-            successor = Follower(snapshot, Turns(self._threads))
-            # On the loop, in slices: a thread that replays would take the GIL from every ranking in turn.
+            successor = Follower(snapshot, RWLock(self._threads))
+            # The log is replayed on the event loop, because a thread would take the GIL from every ranking.
             await successor.catch_up(self._database)
-            await successor.catch_up(self._database)  # what came meanwhile, so that the swap has little left
+            # A second pass applies what came during the first, so that the swap has little left to do.
+            await successor.catch_up(self._database)
             return successor
         except Exception:
             failed = time.monotonic()
@@ -161,7 +168,7 @@ class Live:
         await to_thread.run_sync(retired.clear)  # unmapping gigabytes takes a while
 
     def _report(self, error: Exception | None) -> None:
-        """Log changes only: the same failure comes back with every poll."""
+        """Logs only a change of state, because the same failure comes back with every poll."""
         message = None if error is None else str(error) or type(error).__name__
         if message == self.error:
             return

@@ -38,8 +38,8 @@ def stop_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-class Crew:
-    """A probe reaches one worker, yet speaks for the port, so it must wait for all of them."""
+class WorkerGroup:
+    """A probe reaches one worker but reports on the whole port, so it needs to know about the others."""
 
     def __init__(self, workers: int) -> None:
         self._workers, self._all_ready = workers, False

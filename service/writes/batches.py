@@ -13,7 +13,7 @@ from foldin.schemas import records
 from foldin.schemas.messages import Recorded
 from foldin.schemas.records import Record
 from foldin.schemas.weights import Weights
-from foldin.service.http.parsing import checked, parsed
+from foldin.service.http.parsing import parse_json, validate
 from foldin.store.interactions import record_interactions
 from foldin.store.items import put_items
 from foldin.store.users import put_users
@@ -33,17 +33,19 @@ MANY: dict[str, TypeAdapter[Any]] = {
 PUT: dict[str, Callable[[Connection, list[Record]], int]] = {"items": put_items, "users": put_users}
 
 
-class Batch:
+class RecordBatch:
     """The validated records of one request."""
 
     def __init__(self, kind: Kind, body: bytes) -> None:
-        value = parsed(body)
+        value = parse_json(body)
         if not isinstance(value, list | dict):
             raise InvalidInput("the body must be one record or an array of records")
         self.kind, self._lone = kind, isinstance(value, dict)
         if not self._lone and len(value) > limits.BATCH_RECORDS:
             raise TooLarge(f"the batch holds {len(value):,} records; the limit is {limits.BATCH_RECORDS:,}")
-        self.records: list[Record] = [checked(ONE[kind], value)] if self._lone else checked(MANY[kind], value)
+        self.records: list[Record] = (
+            [validate(ONE[kind], value)] if self._lone else validate(MANY[kind], value)
+        )
 
     def store(self, conn: Connection, weights: Weights) -> Any:
         """Returns the route's answer."""

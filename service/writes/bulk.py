@@ -20,7 +20,7 @@ from foldin.errors import Unavailable
 from foldin.schemas.weights import Weights
 from foldin.service.http.problems import Refused, problem_of
 from foldin.service.state.database import LONG_SECONDS, Database
-from foldin.service.writes.batches import Batch, Kind
+from foldin.service.writes.batches import Kind, RecordBatch
 from foldin.settings import Settings
 from foldin.store import connect, transaction
 
@@ -62,7 +62,7 @@ class Child:
             process.wait()
 
 
-class Bulk:
+class BulkWriter:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
         self._children = [Child(settings) for _ in range(min(settings.threads, MOST_CHILDREN))]
@@ -89,7 +89,7 @@ class Bulk:
 
 def _reply(engine: Engine, weights: Weights, kind: Kind, body: bytes) -> dict[str, Any]:
     try:
-        batch = Batch(kind, body)
+        batch = RecordBatch(kind, body)
         with transaction(engine) as conn:
             return {"answer": batch.store(conn, weights)}
     except Exception as error:

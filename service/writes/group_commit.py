@@ -13,17 +13,15 @@ from foldin.schemas.messages import Recorded
 from foldin.schemas.weights import Weights
 from foldin.service.state.database import Database
 from foldin.service.state.live import Live
-from foldin.service.state.turns import give_way
-from foldin.service.writes.batches import Batch, recorded
+from foldin.service.writes.batches import RecordBatch, recorded
 from foldin.store.interactions import record_interactions
 
-REST_SECONDS = 0.002
-MOST_RESTS = 10
-ANSWERS_AT_ONCE = 8  # so that rankings do not wait for a whole group's
+COMMIT_DELAY_SECONDS = 0.002
+MOST_DELAYS = 10
 
 
 class Waiting(NamedTuple):
-    batch: Batch
+    batch: RecordBatch
     answer: asyncio.Future[Recorded | Exception]
 
 
@@ -34,7 +32,7 @@ class GroupCommit:
         self._arrived = asyncio.Event()
         self.rankings_came = False
 
-    async def record(self, batch: Batch) -> Recorded:
+    async def record(self, batch: RecordBatch) -> Recorded:
         """Returns once the batch is committed and served."""
         waiting = Waiting(batch, asyncio.get_running_loop().create_future())
         self._waiting.append(waiting)
@@ -56,23 +54,21 @@ class GroupCommit:
             answers = await self._commit([waiting.batch for waiting in group])
             if not all(isinstance(answer, Exception) for answer in answers):
                 await self._live.catch_up()
-            for count, (waiting, answer) in enumerate(zip(group, answers, strict=True), 1):
+            for waiting, answer in zip(group, answers, strict=True):
                 if not waiting.answer.cancelled():
                     waiting.answer.set_result(answer)
-                if count % ANSWERS_AT_ONCE == 0:
-                    await give_way(REST_SECONDS)
             if size < INTERACTIONS_PER_ENTRY and len(group) + len(self._waiting) > 1:
-                await self._rest()
+                await self._delay()
 
-    async def _rest(self) -> None:
-        """Let the next group grow. A commit costs as much as ten rankings, so it rests on while they come."""
-        for _ in range(MOST_RESTS):
+    async def _delay(self) -> None:
+        """Lets the next group grow, and for longer while rankings arrive: a commit costs as much as ten."""
+        for _ in range(MOST_DELAYS):
             self.rankings_came = False
-            await asyncio.sleep(REST_SECONDS)
+            await asyncio.sleep(COMMIT_DELAY_SECONDS)
             if not self.rankings_came:
                 return
 
-    async def _commit(self, batches: list[Batch]) -> list[Recorded | Exception]:
+    async def _commit(self, batches: list[RecordBatch]) -> list[Recorded | Exception]:
         def store(conn: Connection) -> list[Recorded | Exception]:
             if len(batches) == 1:
                 return [batches[0].store(conn, self._weights)]

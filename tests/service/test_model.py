@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from foldin import replica
-from foldin.service.state.turns import Turns
+from foldin.service.state.rwlock import RWLock
 from tests.service.checks import problem
 from tests.serving import serving
 from tests.shop import shop_interactions, shop_items
@@ -119,9 +119,9 @@ def test_applying_waits_for_running_queries_and_not_for_queued_ones():
             order.append(f"-{name}")
 
     async def race():
-        turns = Turns(slots=2)
-        queries = [take(turns.shared, f"q{k}") for k in range(4)]
-        await asyncio.gather(*queries, take(turns.alone, "apply"))
+        lock = RWLock(most_readers=2)
+        queries = [take(lock.reading, f"q{k}") for k in range(4)]
+        await asyncio.gather(*queries, take(lock.writing, "apply"))
 
     asyncio.run(race())
 
