@@ -20,7 +20,7 @@ from foldin.service.http.parsing import SMALL_BYTES
 from foldin.service.metrics import Metrics
 from foldin.service.state.database import Database
 from foldin.service.state.live import RETRY_SECONDS, Live
-from foldin.service.state.recall import Rank, RecallSampler
+from foldin.service.state.recall import RecallSampler
 from foldin.service.state.worker_group import WorkerGroup
 from foldin.service.writes.batches import Kind, RecordBatch
 from foldin.service.writes.bulk import BulkWriter
@@ -62,15 +62,15 @@ class Service:
         self.ready = asyncio.Event()
         self._waiting_for = "the database"
 
-    async def rank(self, rank: Rank, query: ItemQuery | FeatureQuery) -> Ranking:
+    async def rank(self, query: ItemQuery | FeatureQuery) -> Ranking:
         snapshot, self._groups.rankings_came = self.live.snapshot, True
         if answers.is_slow(snapshot, query):
-            ranking = await self.live.read(lambda snapshot: rank(snapshot, query))
+            ranking = await self.live.read(lambda snapshot: answers.rank(snapshot, query))
         else:
-            ranking = rank(snapshot, query)
+            ranking = answers.rank(snapshot, query)
         self.metrics.rankings[ranking["source"]].inc()
         if ranking["source"] == "model" and isinstance(query, ItemQuery) and not query.exact:
-            self.recall.latest = rank, query
+            self.recall.latest = query
         return ranking
 
     async def write(self, work: Callable[[Connection], T], *, long: bool = False) -> T:

@@ -4,13 +4,16 @@ from typing import Annotated
 
 from fastapi import Query
 
-from foldin.ranking import answers
 from foldin.schemas.queries import (
+    AgainQuery,
+    PopularQuery,
     Ranking,
     RecommendFeaturesQuery,
     RecommendQuery,
     SimilarFeaturesQuery,
     SimilarQuery,
+    TogetherQuery,
+    TrendingQuery,
 )
 from foldin.service.http.access import Permission
 from foldin.service.http.openapi import documented
@@ -37,7 +40,7 @@ async def recommend(service: CurrentService, query: RecommendQuery) -> Ranking:
 
     An unknown user gets what is popular lately, with `"source": "popular"`.
     """
-    return await service.rank(answers.recommend, query)
+    return await service.rank(query)
 
 
 @of_items.get_or_post("/similar", openapi_extra=documented({"item_id": "sku-1", "n": 2}, ITEMS, [404]))
@@ -46,7 +49,31 @@ async def similar(service: CurrentService, query: SimilarQuery) -> Ranking:
 
     The query's own item is never among them.
     """
-    return await service.rank(answers.similar, query)
+    return await service.rank(query)
+
+
+@of_items.get_or_post("/together", openapi_extra=documented({"item_ids": ["sku-1"], "n": 2}, ITEMS))
+async def together(service: CurrentService, query: TogetherQuery) -> Ranking:
+    """What is bought with these items in particular, rather than with everything."""
+    return await service.rank(query)
+
+
+@of_items.get_or_post("/again", openapi_extra=documented({"user_id": "u1", "n": 2}, ITEMS))
+async def again(service: CurrentService, query: AgainQuery) -> Ranking:
+    """The items that a user has had, by how likely they are to want each now."""
+    return await service.rank(query)
+
+
+@of_items.get_or_post("/popular", openapi_extra=documented({"days": 7, "n": 2}, ITEMS))
+async def popular(service: CurrentService, query: PopularQuery) -> Ranking:
+    """The items with the most users in a window of time."""
+    return await service.rank(query)
+
+
+@of_items.get_or_post("/trending", openapi_extra=documented({"days": 7, "n": 2}, ITEMS))
+async def trending(service: CurrentService, query: TrendingQuery) -> Ranking:
+    """The items whose users in a window of time have risen most over the windows before it."""
+    return await service.rank(query)
 
 
 @of_features.get(
@@ -56,7 +83,7 @@ async def similar_features(
     service: CurrentService, query: Annotated[SimilarFeaturesQuery, Query()]
 ) -> Ranking:
     """The features most like one feature, such as related tags."""
-    return await service.rank(answers.similar_features, query)
+    return await service.rank(query)
 
 
 @of_features.get(
@@ -66,4 +93,4 @@ async def recommend_features(
     service: CurrentService, query: Annotated[RecommendFeaturesQuery, Query()]
 ) -> Ranking:
     """The features that a user likes, or that an item could be given."""
-    return await service.rank(answers.recommend_features, query)
+    return await service.rank(query)

@@ -2,28 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import structlog
 
 from foldin.errors import FoldinError
-from foldin.schemas.queries import ItemQuery, Ranking
+from foldin.ranking import answers
+from foldin.schemas.queries import ItemQuery
 from foldin.service.metrics import Metrics
 from foldin.service.state.live import Live
 from foldin.snapshot import Snapshot
 
-Rank = Callable[[Snapshot, Any], Ranking]
-
 SAMPLE_SECONDS = 2.0
-TIME_SHARE = 0.005  # an exact scan of a large catalogue holds back changes, so there it is rarer
+# The share of time spent on sampling. An exact scan holds back changes, so large catalogues get fewer.
+TIME_SHARE = 0.005
 
 
 class RecallSampler:
     def __init__(self, live: Live, metrics: Metrics) -> None:
         self._live, self._metrics = live, metrics
-        self.latest: tuple[Rank, ItemQuery] | None = None
+        self.latest: ItemQuery | None = None
 
     async def run(self) -> None:
         took = 0.0
@@ -31,7 +29,7 @@ class RecallSampler:
             await asyncio.sleep(max(SAMPLE_SECONDS, took / TIME_SHARE))
             started = time.monotonic()
             try:
-                with suppress(FoldinError):  # its item may be deleted by now
+                with suppress(FoldinError):  # The query's item may be deleted by now.
                     await self.sample()
             except Exception:
                 structlog.get_logger().exception("cannot sample the index's recall")
@@ -40,11 +38,11 @@ class RecallSampler:
     async def sample(self) -> None:
         if self.latest is None:
             return
-        (rank, query), self.latest = self.latest, None
+        query, self.latest = self.latest, None
 
         def both(snapshot: Snapshot) -> list[set[str]]:
             twins = (query.model_copy(update={"exact": exact, "explain": False}) for exact in (False, True))
-            return [{item["id"] for item in rank(snapshot, twin)["items"]} for twin in twins]
+            return [{item["id"] for item in answers.rank(snapshot, twin)["items"]} for twin in twins]
 
         found, best = await self._live.read(both)
         if best:

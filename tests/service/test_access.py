@@ -2,13 +2,14 @@ import re
 
 import pytest
 
+from foldin.schemas.queries import ITEM_QUERIES
 from foldin.service.app import ROUTES
 from foldin.service.http.access import KEY_NOTE
 from foldin.store import notes, transaction
 from tests.service.checks import problem
 
 OPEN = {"/healthz", "/readyz"}
-RANKINGS = {"/recommend", "/similar", "/features/similar", "/features/recommend"}
+RANKINGS = {f"/{name}" for name in (*ITEM_QUERIES, "features/similar", "features/recommend")}
 ITEM = {"id": "planted"}
 
 

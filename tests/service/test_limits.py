@@ -159,7 +159,7 @@ def test_a_wrong_path_or_method_is_a_problem_document(shared):
 
 
 def test_a_bug_is_a_500_that_gives_nothing_away(shared, monkeypatch):
-    monkeypatch.setattr(answers, "recommend", lambda *_: {}["secret"])
+    monkeypatch.setattr(answers, "rank", lambda *_: {}["secret"])
 
     response = shared.get("/recommend", headers={"X-Request-ID": "mine-1"})
 
