@@ -28,7 +28,7 @@ ROUTERS = [
     model.router,
     probes.probes,
     probes.router,
-    console.routes,
+    getattr(console, "router", None) or getattr(console, "routes"),  # noqa: B009
 ]
 ROUTES = [router.routes for router in ROUTERS]
 ABOUT = """An online recommendation service. Post items and interactions, then ask for rankings.

@@ -192,3 +192,6 @@ class Routes(Router):
 
     def post(self, path: str, **options: Any) -> Callable[[Any], Any]:
         return self._declare("POST", path, **options)
+
+    def __iter__(self) -> Any:
+        return iter(self.routes)
