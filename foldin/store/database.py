@@ -1,8 +1,11 @@
 """Connections and transactions. Nothing outlives a transaction, so a pooler may sit in between."""
 
+import re
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
+from functools import partial
 from typing import Any, cast
 from uuid import uuid4
 
@@ -14,7 +17,7 @@ from sqlalchemy import Connection, Engine, create_engine, exc
 from foldin.arrays import Array
 from foldin.errors import InvalidInput, Unavailable
 
-# Notice a host that has vanished within seconds. The URL may say otherwise.
+# These notice a vanished host within ten seconds. The URL may override them.
 CONNECTION_DEFAULTS = {
     "application_name": "foldin",
     "client_encoding": "utf8",
@@ -22,7 +25,25 @@ CONNECTION_DEFAULTS = {
     "keepalives_idle": 5,
     "keepalives_interval": 1,
     "keepalives_count": 5,
+    "tcp_user_timeout": 10_000,  # TCP sends no keepalives while it has data that is unacknowledged
 }
+# A server or a role may have other defaults. They are overridden for each transaction and not for the
+# session, because a pooler shares its sessions with other programs. `transaction_timeout` is new in 17.
+TRANSACTION_SETTINGS = """
+    SELECT current_setting('transaction_read_only') = 'on',
+           set_config('statement_timeout', '0', true),
+           set_config('lock_timeout', '0', true),
+           set_config('idle_in_transaction_session_timeout', '0', true),
+           CASE WHEN current_setting('transaction_timeout', true) <> '0'
+                THEN set_config('transaction_timeout', '0', true) END,
+           CASE WHEN current_setting('synchronous_commit') = 'off'
+                THEN set_config('synchronous_commit', 'on', true) END,
+           set_config('DateStyle', 'ISO, MDY', true),
+           set_config('IntervalStyle', 'postgres', true),
+           set_config('TimeZone', 'UTC', true),
+           set_config('extra_float_digits', '1', true),
+           set_config('standard_conforming_strings', 'on', true)"""
+READ_ONLY_SECONDS = 1  # how long a connection that cannot write is kept before the primary is sought again
 LOCK_CLASS = int.from_bytes(b"fold")
 TRANSIENT = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
 
@@ -36,33 +57,77 @@ class Lock(IntEnum):
     TRAINER = 4
     IMPORT = 5
     IMPORT_TOO = 6
+    BACKUP = 7
+    SERVED = 9
+
+
+def parse_url(url: str) -> dict[str, Any]:
+    """libpq's parameters. SQLAlchemy's driver suffix and Prisma's `pgbouncer` flag mean nothing here."""
+    url = re.sub(r"^postgres(ql)?\+\w+:", "postgresql:", url)
+    url = re.sub(r"(?<=[?&])pgbouncer=\w+(&|$)", "", url)
+    try:
+        return conninfo_to_dict(url)
+    except psycopg.ProgrammingError as error:
+        # libpq's other messages quote the URL, password and all.
+        unknown = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
+        if unknown and "@" not in url.partition("?")[2]:
+            raise InvalidInput(
+                f"the database URL has the parameter {unknown[1]}, which Postgres does not know; remove it"
+            ) from None
+        raise InvalidInput(
+            "the database URL is not valid; it should read postgresql://USER:PASSWORD@HOST:5432/DATABASE"
+        ) from None
+
+
+def _connect_to_primary(options: dict[str, Any]) -> psycopg.Connection[Any]:
+    """Prefer a host that can write. If the URL leads to none, a standby will do for reading."""
+    first = psycopg.connect(**options, prepare_threshold=None)
+    read_only = "on" in map(first.info.parameter_status, ("in_hot_standby", "default_transaction_read_only"))
+    if read_only and "target_session_attrs" not in options:
+        with suppress(psycopg.OperationalError):
+            primary = psycopg.connect(**options, prepare_threshold=None, target_session_attrs="read-write")
+            first.close()
+            return primary
+    return first
 
 
 def connect(url: str, connections: int = 8) -> Engine:
     """An engine for a libpq URL. It connects when first used."""
-    try:
-        options = CONNECTION_DEFAULTS | conninfo_to_dict(url.replace("postgresql+psycopg:", "postgresql:", 1))
-    except psycopg.ProgrammingError:
-        # libpq's own message quotes the URL, password and all.
-        raise InvalidInput(
-            "the database URL is not valid; it should read postgresql://USER:PASSWORD@HOST:5432/DATABASE"
-        ) from None
     return create_engine(
         "postgresql+psycopg://",
-        connect_args={**options, "prepare_threshold": None},
+        creator=partial(_connect_to_primary, CONNECTION_DEFAULTS | parse_url(url)),
         isolation_level="READ COMMITTED",  # the log's numbering relies on it, whatever the server's default
         pool_size=connections,
         pool_timeout=5,
-        pool_pre_ping=True,
         hide_parameters=True,
     )
+
+
+def _begin(conn: Connection, options: Mapping[str, Any]) -> None:
+    """Start a transaction. Its first statement doubles as the ping, so the settings cost no round trip."""
+    for may_reconnect in (True, False):
+        try:
+            read_only = conn.execution_options(**options).exec_driver_sql(TRANSACTION_SETTINGS).scalar()
+        except exc.DBAPIError as error:
+            if not (may_reconnect and error.connection_invalidated):
+                raise
+            conn.rollback()
+            continue
+        if not (read_only and may_reconnect):
+            return
+        if time.monotonic() < conn.info.setdefault("read_only_since", time.monotonic()) + READ_ONLY_SECONDS:
+            return
+        conn.invalidate()
+        conn.rollback()
 
 
 @contextmanager
 def _connection(engine: Engine, **options: Any) -> Iterator[Connection]:
     try:
-        with engine.connect().execution_options(**options) as conn, conn.begin():
+        with engine.connect() as conn:
+            _begin(conn, options)
             yield conn
+            conn.commit()
     except (exc.DBAPIError, exc.TimeoutError, psycopg.Error) as error:
         cause = getattr(error, "orig", error)
         lost = getattr(error, "connection_invalidated", False)
@@ -119,10 +184,41 @@ def stream(
     run(conn, f"CLOSE {name}")
 
 
+def table_names(conn: Connection) -> list[str]:
+    """foldin's tables, partitions included."""
+    return [name for (name,) in run(conn, "SELECT tablename FROM pg_tables WHERE schemaname = 'foldin'")]
+
+
 def lock(conn: Connection, which: Lock, *, shared: bool = False, idle_seconds: int = 5) -> None:
-    """Wait for the lock. Postgres ends a holder that then goes silent, so a frozen one blocks nobody."""
-    run(
-        conn,
-        f"""SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds}s', true),
-                   pg_advisory_xact_lock{"_shared" if shared else ""}({LOCK_CLASS}, {which.value})""",
-    )
+    """Wait for the lock. A holder that goes silent for `idle_seconds` is ended, so it blocks nobody for long.
+
+    Postgres does that itself between statements. Its timeout is off while a statement or a result is on
+    its way, so a holder that froze just then is ended by whoever waits for it. With 0, none is ended.
+    """
+    function = f"advisory_xact_lock{'_shared' if shared else ''}({LOCK_CLASS}, {which.value})"
+    timeout = f"set_config('idle_in_transaction_session_timeout', '{idle_seconds}s', true)"
+    if not idle_seconds:
+        run(conn, f"SELECT pg_{function}, {timeout}")
+    elif not one(conn, f"SELECT pg_try_{function}, {timeout}"):
+        run(
+            conn,
+            f"""DO $$ BEGIN LOOP BEGIN
+                    SET LOCAL lock_timeout = '1s';
+                    PERFORM pg_{function};
+                    SET LOCAL lock_timeout = 0;
+                    RETURN;
+                EXCEPTION WHEN lock_not_available THEN
+                    PERFORM pg_stat_clear_snapshot();
+                    PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+                    WHERE pid IN ({lock_holders(which)}) AND usename = session_user
+                      AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
+                      AND state_change < clock_timestamp() - interval '{idle_seconds} s';
+                END; END LOOP; END $$""",
+        )
+
+
+def lock_holders(which: Lock) -> str:
+    """A query for the `pid` of each backend that holds this database's lock."""
+    return f"""SELECT pid FROM pg_locks
+               WHERE locktype = 'advisory' AND classid = {LOCK_CLASS} AND objid = {which.value} AND granted
+                 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
