@@ -54,6 +54,7 @@ class Settings(BaseSettings, ModelSettings):
     token_secret: SecretStr | None = Field(None, min_length=32)  # RFC 7518 asks for 256 bits under HS256
     public_key: SecretStr | None = None
     cors_origins: list[str] = []
+    console_command: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     type_weights: dict[str, Weight] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -32,12 +33,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON."
 
 
 @contextmanager
-def open_database(*, create: bool = True, **flags: Any) -> Iterator[tuple[Settings, Engine]]:
-    """Yield the settings, with `database_url` filled in, and an engine on the migrated database."""
+def reach_database(*, create: bool = True, **flags: Any) -> Iterator[tuple[Settings, Engine]]:
+    """Yield the settings, with `database_url` filled in, and an engine. The schema is left as it is."""
     from foldin.postgres import embedded
     from foldin.postgres.cluster import Cluster
     from foldin.settings import SETTINGS_FILE, load_settings
-    from foldin.store import connect, migrate
+    from foldin.store import connect
 
     settings = load_settings(**flags)
     cluster = Cluster(settings.data_dir)
@@ -53,8 +54,40 @@ def open_database(*, create: bool = True, **flags: Any) -> Iterator[tuple[Settin
         url = settings.database_url or stack.enter_context(embedded(settings.data_dir))
         engine = connect(url)
         stack.callback(engine.dispose)
-        migrate(engine, create=create)
         yield settings.model_copy(update={"database_url": url}), engine
+
+
+@contextmanager
+def open_database(*, create: bool = True, **flags: Any) -> Iterator[tuple[Settings, Engine]]:
+    """As `reach_database`, but migrated. A new database is announced, since it may come of a typing error."""
+    from foldin.store import migrate, transaction
+    from foldin.store.database import table_names
+
+    with reach_database(create=create, **flags) as (settings, engine):
+        with transaction(engine) as conn:
+            is_new = not table_names(conn)
+        migrate(engine, create=create)
+        if is_new:
+            print(f"Made a new database in {database_location(settings)}.", file=sys.stderr)
+        yield settings, engine
+
+
+def is_embedded(settings: Settings) -> bool:
+    from foldin.postgres.cluster import Cluster
+
+    cluster = Cluster(settings.data_dir)
+    return os.path.exists(cluster.files) and settings.database_url == cluster.url()
+
+
+def database_location(settings: Settings) -> str:
+    """Where an opened database is, for a message: the data folder, or else its name and host."""
+    from foldin.store.database import parse_url
+
+    if is_embedded(settings):
+        return str(settings.data_dir.resolve())
+    url = parse_url(settings.database_url or "")
+    port = f":{url['port']}" if "port" in url else ""
+    return f"{url.get('dbname', 'the default database')} on {url.get('host', 'this host')}{port}"
 
 
 def collect_rarely() -> None:
