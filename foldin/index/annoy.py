@@ -12,8 +12,8 @@ import numpy as np
 
 from foldin.arrays import Array
 from foldin.errors import FoldinError
-from foldin.index.calibration import COUNT, FEW_ROWS, least_passing, trials_for
-from foldin.index.source import Source
+from foldin.index.calibration import COUNT, FEW_ROWS, least_passing, recall_checks
+from foldin.index.inputs import BuildInput
 
 TREES = 32
 
@@ -52,7 +52,7 @@ class AnnoyBackend:
                 self.loaded.load(file.name)
 
     @classmethod
-    def build(cls, source: Source) -> "AnnoyBackend":
+    def build(cls, source: BuildInput) -> "AnnoyBackend":
         dim, cosine, length = source.vectors.shape[1], source.metric == "cosine", source.query_length
         index, file = _new_index(dim, cosine), np.zeros(0, np.uint8)
         index.set_seed(source.seed + 1)
@@ -75,7 +75,7 @@ class AnnoyBackend:
 
         if len(source.rows) > FEW_ROWS:
             settings = np.geomspace(TREES * COUNT, everything, 40)
-            backend.search_k = least_passing(trials_for(source), lambda k: partial(search, k), settings)
+            backend.search_k = least_passing(recall_checks(source), lambda k: partial(search, k), settings)
         return backend
 
     def retire(self, rows: Array) -> None:

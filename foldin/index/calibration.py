@@ -6,7 +6,7 @@ import numpy as np
 
 from foldin.arrays import Array, inverse_lengths
 from foldin.index.exact import top_n
-from foldin.index.source import Source
+from foldin.index.inputs import BuildInput
 
 COUNT = 10
 SAMPLE = 400
@@ -14,19 +14,20 @@ SEEN = 300
 FEW_ROWS = 1000  # too few to calibrate on, and so few that searching them all costs little
 # Above the promised 0.95 by about two standard errors of a sample this size.
 RECALL = 0.97
-# For the ten rows just past those seen. A list of thirty there finds about one in a hundred more.
+# The target for a user who has seen their SEEN best rows. It can be lower, because the service asks for a
+# longer list than COUNT, which adds about 0.01.
 DEEP_RECALL = 0.955
 
 # Takes a query and rows to leave out, and gives the best COUNT rows, with a few spare ones if it likes.
-Search = Callable[[Array, Array], Array]
+SearchFunction = Callable[[Array, Array], Array]
 
 
-class Trial:
+class RecallCheck:
     """Queries with their exact answers. A row that ties with the last of those is as good as it."""
 
     def __init__(
         self,
-        source: Source,
+        source: BuildInput,
         queries: Array,
         banned: Array | None = None,
         recall: float = RECALL,
@@ -37,14 +38,14 @@ class Trial:
         self.banned = np.zeros((len(queries), 0), np.int32) if banned is None else banned.astype(np.int32)
         self.best = self._exact(len(queries), COUNT) if best is None else best
         scores = source.scores(queries, self.best)
-        self.bars = scores.min(axis=1) - 1e-6 * np.abs(scores).max(axis=1)
+        self.thresholds = scores.min(axis=1) - 1e-6 * np.abs(scores).max(axis=1)
         self.unsolved = np.ones(len(queries), bool)
 
-    def deeper(self) -> "Trial":
+    def deeper(self) -> "RecallCheck":
         """Some of the same queries from users who have seen all their best rows."""
         seen, best = np.hsplit(self._exact(SAMPLE // 4, SEEN + COUNT), [SEEN])
         banned = np.hstack([self.banned[: len(seen)], seen])
-        return Trial(self.source, self.queries[: len(seen)], banned, DEEP_RECALL, best)
+        return RecallCheck(self.source, self.queries[: len(seen)], banned, DEEP_RECALL, best)
 
     def _exact(self, queries: int, count: int) -> Array:
         source, banned = self.source, self.banned[:queries]
@@ -61,7 +62,7 @@ class Trial:
             threads=source.threads,
         )[0]
 
-    def passes(self, search: Search) -> bool:
+    def passes(self, search: SearchFunction) -> bool:
         """Settings only rise, so a query once answered in full is not asked again."""
         spare = (1 - self.recall) * COUNT * len(self.queries)
         unsolved = np.flatnonzero(self.unsolved)
@@ -71,7 +72,9 @@ class Trial:
             for rows, at in zip(found, some, strict=True):
                 answer = search(self.queries[at], self.banned[at])
                 rows[: len(answer)] = answer
-            good = (self.source.scores(self.queries[some], found) >= self.bars[some, None]) & (found >= 0)
+            good = (self.source.scores(self.queries[some], found) >= self.thresholds[some, None]) & (
+                found >= 0
+            )
             misses = np.maximum(COUNT - good.sum(axis=1), 0)
             self.unsolved[some] = misses > 0
             spare -= misses.sum()
@@ -80,7 +83,7 @@ class Trial:
         return True
 
 
-def trials_for(source: Source) -> list[Trial]:
+def recall_checks(source: BuildInput) -> list[RecallCheck]:
     """One for each kind of query that may come."""
     random = np.random.default_rng(source.seed)
     rows = random.choice(source.rows, min(SAMPLE, len(source.rows)), replace=False)
@@ -91,29 +94,29 @@ def trials_for(source: Source) -> list[Trial]:
 
     own = at_length(source.vectors[rows])
     if source.queries is not None and len(source.queries) >= SAMPLE // 4:
-        # Samples are seldom the whole story: a visitor with one click asks with little more than a row.
+        # The samples may not cover a visitor with one click, whose query is nearly that item's own vector.
         return [
-            Trial(source, random.permutation(source.queries)[:SAMPLE]),
-            Trial(source, own, rows[:, None], 0.9),
+            RecallCheck(source, random.permutation(source.queries)[:SAMPLE]),
+            RecallCheck(source, own, rows[:, None], 0.9),
         ]
     noise = random.standard_normal((SAMPLE // 2, own.shape[1]), np.float32)
-    trials = [Trial(source, own, rows[:, None]), Trial(source, at_length(noise))]
+    checks = [RecallCheck(source, own, rows[:, None]), RecallCheck(source, at_length(noise))]
     if source.metric == "dot":
         blends = source.vectors[random.choice(source.rows, (SAMPLE // 2, 3))].sum(axis=1)
-        trials.append(Trial(source, at_length(blends)))
+        checks.append(RecallCheck(source, at_length(blends)))
     if source.biases is not None:
-        trials.append(Trial(source, 8 * own, rows[:, None]))
-    return trials
+        checks.append(RecallCheck(source, 8 * own, rows[:, None]))
+    return checks
 
 
 def least_passing(
-    trials: list[Trial], search_at: Callable[[float], Search], settings: Iterable[float]
+    checks: list[RecallCheck], search_at: Callable[[float], SearchFunction], settings: Iterable[float]
 ) -> float:
-    """The first of the rising `settings` at which each trial reaches its recall, or else the last."""
+    """The first of the rising `settings` at which each check reaches its recall, or else the last."""
     for setting in settings:
         search = search_at(setting)
-        while trials and trials[0].passes(search):
-            trials = trials[1:]
-        if not trials:
+        while checks and checks[0].passes(search):
+            checks = checks[1:]
+        if not checks:
             break
     return setting

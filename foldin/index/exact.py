@@ -45,9 +45,11 @@ def top_n(
     check_count("threads", threads, 1)
     table = as_floats("vectors", vectors, None, None)
     asked = as_floats("queries", queries, None, table.shape[1])
-    lifts = np.zeros(len(table), np.float32) if biases is None else as_floats("biases", biases, len(table))
+    row_biases = (
+        np.zeros(len(table), np.float32) if biases is None else as_floats("biases", biases, len(table))
+    )
     scales = inverse_lengths(table) if metric == "cosine" else None
-    offsets = np.zeros_like(lifts) if adjust else lifts
+    offsets = np.zeros_like(row_biases) if adjust else row_biases
     if allowed is not None:
         if len(allowed) < len(table):
             raise ValueError(f"allowed has {len(allowed)} entries for {len(table)} rows")
@@ -59,7 +61,7 @@ def top_n(
     def answer(first: int) -> None:
         some = slice(first, min(first + QUERY_BLOCK, len(asked)))
         block = asked[some] if scales is None else asked[some] * inverse_lengths(asked[some])[:, None]
-        struck, cursors, ends = _sorted_exclusions(indptr[some.start : some.stop + 1], indices)
+        excluded_rows, cursors, ends = _sorted_exclusions(indptr[some.start : some.stop + 1], indices)
         width = ROW_BLOCK * (QUERY_BLOCK // len(block))
         space = np.empty(len(block) * min(width, len(table)), np.float32)
         heaps = np.full((len(block), n), EMPTY)
@@ -70,9 +72,9 @@ def top_n(
             if scales is not None:
                 scores *= scales[rows]
             if adjust:
-                scores += lifts[rows]
+                scores += row_biases[rows]
                 adjust(scores, some, rows)
-            _strike_out(scores, start, struck, cursors, ends)
+            _exclude(scores, start, excluded_rows, cursors, ends)
             _keep_best(scores, start, offsets[rows], heaps)
         _unpack(heaps, best_rows[some], best_scores[some])
 
@@ -114,12 +116,12 @@ def _sorted_exclusions(indptr: Array, indices: Array) -> tuple[Array, Array, Arr
 
 
 @kernel
-def _strike_out(scores: Array, first_row: int, struck: Array, cursors: Array, ends: Array) -> None:
+def _exclude(scores: Array, first_row: int, excluded_rows: Array, cursors: Array, ends: Array) -> None:
     """Overwrite the scores of excluded rows with -inf, and move each query's cursor past this block."""
     for query in range(len(scores)):
         at = cursors[query]
-        while at < ends[query] and struck[at] < first_row + scores.shape[1]:
-            scores[query, struck[at] - first_row] = -np.inf
+        while at < ends[query] and excluded_rows[at] < first_row + scores.shape[1]:
+            scores[query, excluded_rows[at] - first_row] = -np.inf
             at += 1
         cursors[query] = at
 

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from foldin.arrays import Array
 from foldin.index.checks import Metric, as_query
-from foldin.index.source import Source
+from foldin.index.inputs import BuildInput
 from foldin.index.trees import Trees
 
 
@@ -32,7 +32,7 @@ class Forest:
         The search is tuned to the data. If queries will not look like the rows, as users do not look like
         items, a few hundred sample `queries` tune it better.
         """
-        source = Source.checked(vectors, metric, None, queries, None, threads, seed)
+        source = BuildInput.validate(vectors, metric, None, queries, None, threads, seed)
         return cls(Trees.build(source), source.vectors)
 
     def query(self, vector: ArrayLike, n: int = 10, effort: float = 1.0) -> tuple[Array, Array]:

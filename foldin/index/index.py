@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from foldin.arrays import NO_ROWS, Array
 from foldin.index.annoy import AnnoyBackend
 from foldin.index.checks import Metric, as_floats, as_mask, as_query, as_rows, check_metric
-from foldin.index.source import Source
+from foldin.index.inputs import BuildInput
 from foldin.index.trees import EVERY_ROW, NO_BUDGET, Trees
 
 Backend = Literal["forest", "annoy"]
@@ -41,7 +41,7 @@ class Index:
         """
         if backend not in get_args(Backend):
             raise ValueError(f'backend must be "forest" or "annoy", not {backend!r}')
-        source = Source.checked(vectors, metric, biases, queries, rows, threads, seed)
+        source = BuildInput.validate(vectors, metric, biases, queries, rows, threads, seed)
         if backend == "forest":
             return cls(Trees.build(source))
         return cls(Trees.build(source.without_rows()), AnnoyBackend.build(source))

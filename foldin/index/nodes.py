@@ -16,9 +16,10 @@ from foldin.arrays.jit import bare_kernel, helper
 
 LANES = 16  # codes are padded to a multiple of this, so the search needs no remainder loop
 LEAF_LIMIT = 64
-# Two roots: one over the trees that were built, one over trees of later rows that fit none of their leaves.
+# There are two roots. One is over the trees that were built. The other is over the "late" trees, which hold
+# the rows that were added afterwards and fit no built leaf.
 BUILT, LATE = 0, 1
-# A spread is the root mean square distance of a node's points, or this share of the largest distance.
+# A radius is the root mean square distance of a node's points, or this share of the largest distance.
 FARTHEST_SHARE = 0.7
 
 
@@ -26,7 +27,7 @@ class Slots(NamedTuple):
     codes: Array
     scales: Array
     biases: Array  # the offset of the weighted bias, exactly
-    spreads: Array
+    radii: Array
     children: Array
     owners: Array
 
@@ -34,9 +35,9 @@ class Slots(NamedTuple):
 class Nodes(NamedTuple):
     starts: Array
     sizes: Array
-    rooms: Array  # slots reserved from `starts`
+    capacities: Array  # slots reserved from `starts`
     heights: Array  # 0 for a leaf
-    reaches: Array  # how far above its mean a child's best row may score, in spreads
+    bound_factors: Array  # how far above its mean a child's best row may score, in radii
     slots: Array  # the slot that describes the node; -1 for a root
 
 
@@ -49,16 +50,16 @@ def no_nodes() -> Nodes:
     return Nodes(*(np.zeros(0, kind) for kind in ("i4", "i4", "i4", "i4", "f4", "i4")))
 
 
-def reserve(slots: Slots, nodes: Nodes, which: Array, rooms: Array) -> Slots:
+def reserve(slots: Slots, nodes: Nodes, which: Array, capacities: Array) -> Slots:
     """Give each of the nodes `which` a run of fresh slots. Use the result in place of `slots`."""
     known = len(slots.owners)
-    nodes.starts[which], nodes.rooms[which] = known + np.cumsum(rooms) - rooms, rooms
-    slots = Slots(*(grown(array, known + int(rooms.sum())) for array in slots))
-    slots.owners[known:] = np.repeat(which.astype(np.int32), rooms)
+    nodes.starts[which], nodes.capacities[which] = known + np.cumsum(capacities) - capacities, capacities
+    slots = Slots(*(grown(array, known + int(capacities.sum())) for array in slots))
+    slots.owners[known:] = np.repeat(which.astype(np.int32), capacities)
     return slots
 
 
-def decoded(slots: Slots, which: Array, dim: int) -> Array:
+def decode(slots: Slots, which: Array, dim: int) -> Array:
     """The offsets in the slots `which`, as points."""
     return np.column_stack([slots.codes[which, :dim] * slots.scales[which, None], slots.biases[which]])
 
@@ -88,8 +89,8 @@ def _subtract(slots: Slots, slot: int, point: Array) -> float:
 
 
 @bare_kernel
-def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: Array) -> None:
-    """Write each part's mean and spread to its target slot, and make its points offsets from that mean."""
+def encode_means(slots: Slots, targets: Array, points: Array, bounds: Array, mean: Array) -> None:
+    """Write each part's mean and radius to its target slot, and make its points offsets from that mean."""
     for part in range(len(targets)):
         start, stop, slot = bounds[part], bounds[part + 1], targets[part]
         share = np.float32(1 / (stop - start))
@@ -103,7 +104,7 @@ def describe(slots: Slots, targets: Array, points: Array, bounds: Array, mean: A
         for at in range(start, stop):
             square = _subtract(slots, slot, points[at])
             total, farthest = total + square, max(farthest, square)
-        slots.spreads[slot] = math.sqrt(max(total / (stop - start), FARTHEST_SHARE**2 * farthest))
+        slots.radii[slot] = math.sqrt(max(total / (stop - start), FARTHEST_SHARE**2 * farthest))
 
 
 @bare_kernel
@@ -139,7 +140,7 @@ def _nearest_slot(slots: Slots, start: int, size: int, point: Array) -> int:
 
 @helper
 def _offset_from(slots: Slots, nodes: Nodes, leaf: int, point: Array, offset: Array) -> float:
-    """Write `point`'s offset from `leaf`, and return the spread that the leaf needs to cover it."""
+    """Write `point`'s offset from `leaf`, and return the radius that the leaf needs to cover it."""
     for d in range(len(point)):
         offset[d] = point[d]
     slot, square = nodes.slots[leaf], 0.0
@@ -151,7 +152,7 @@ def _offset_from(slots: Slots, nodes: Nodes, leaf: int, point: Array, offset: Ar
 
 @helper
 def _descend(slots: Slots, nodes: Nodes, node: int, point: Array, offset: Array, path: Array) -> int:
-    """Follow the nearest means to a leaf. Writes the offset from it, and the spread needed at each height."""
+    """Follow the nearest means to a leaf. Writes the offset from it, and the radius needed at each height."""
     for d in range(len(point)):
         offset[d] = point[d]
     while nodes.heights[node]:
@@ -182,30 +183,30 @@ def place(
     row_slots: Array,
     rows: Array,
     points: Array,
-    outlying: float,
+    outlier_distance: float,
     scratch: Array,
 ) -> tuple[int, int]:
     """Put each row where its point belongs. Stops at a full leaf, and returns the rows done and that leaf.
 
-    No built leaf takes a point further than `outlying` from its mean.
+    No built leaf takes a point further than `outlier_distance` from its mean.
     """
     offset, path = scratch[: points.shape[1]], scratch[points.shape[1] :]
     for done in range(len(rows)):
         row, point = rows[done], points[done]
         if row_slots[row] >= 0:
             leaf = slots.owners[row_slots[row]]
-            if _offset_from(slots, nodes, leaf, point, offset) <= slots.spreads[nodes.slots[leaf]]:
+            if _offset_from(slots, nodes, leaf, point, offset) <= slots.radii[nodes.slots[leaf]]:
                 _encode(slots, row_slots[row], offset)
                 continue
             _remove(slots, nodes, row_slots, row)
         # Rows of a new kind stay together in the late trees. Strewn over built leaves, they would be missed.
         leaf = _descend(slots, nodes, LATE, point, offset, path)
         if nodes.sizes[BUILT]:
-            worst_fit = min(path[0], FARTHEST_SHARE * outlying)
+            worst_fit = min(path[0], FARTHEST_SHARE * outlier_distance)
             leaf = _descend(slots, nodes, BUILT, point, offset, path)
             if path[0] > worst_fit:
                 leaf = _descend(slots, nodes, LATE, point, offset, path)
-        if nodes.sizes[leaf] == nodes.rooms[leaf]:
+        if nodes.sizes[leaf] == nodes.capacities[leaf]:
             return done, leaf
         slot = nodes.starts[leaf] + nodes.sizes[leaf]
         nodes.sizes[leaf] += 1
@@ -213,6 +214,6 @@ def place(
         slots.children[slot], row_slots[row] = row, slot
         slot = nodes.slots[leaf]
         while slot >= 0:
-            slots.spreads[slot] = max(slots.spreads[slot], path[nodes.heights[slots.children[slot]]])
+            slots.radii[slot] = max(slots.radii[slot], path[nodes.heights[slots.children[slot]]])
             slot = nodes.slots[slots.owners[slot]]
     return len(rows), -1

@@ -1,7 +1,8 @@
 """Best-first search of the trees.
 
-A node's promise is its mean's score plus its reach times its spread. The most promising node is opened until
-none promises more than the worst row kept. So a search goes as deep as its query, count and filter require.
+Each node has an estimated upper bound on its rows' scores: the score of its mean, plus its radius times a
+calibrated factor. The node with the highest bound is opened, until no bound is above the worst row kept.
+So a search goes as deep as its query, count and filter require.
 """
 
 import math
@@ -36,16 +37,17 @@ from foldin.index.nodes import BUILT, LANES, LATE, Nodes, Slots, no_nodes, no_sl
 from foldin.index.scratch import BATCH, PerThread, Scratch
 
 BAD_QUERY, SMALL_SCRATCH = -1, -2
-TIE = 1e-6  # promises this close to the worst score are rounding: without it all duplicates would be read
-# Looking a row up in a mask costs a third of scoring it. That comes first once the mask has refused this
-# many more good rows than it passed.
-SIFT_AFTER = 16
+# A bound this close to the worst score differs only by rounding. Without this, every duplicate would be read.
+TIE = 1e-6
+# Looking a row up in a mask costs a third of scoring it. So rows are tested before they are scored
+# once the mask has refused this many more good rows than it has passed.
+MASK_FIRST_AFTER = 16
 
 
 def _define_four_dots(_typing: Any, codes: Any, picked: Any, at: Any, query: Any) -> Any:
     """The dot products of an int16 query with the int8 codes in slots `picked[at : at + 4]`.
 
-    In plain LLVM vectors, which become `pmaddwd` on x86 and the like elsewhere. Numba's own loops widen
+    It uses plain LLVM vectors, which become `pmaddwd` on x86 and the like elsewhere. Numba's own loops widen
     to 64 bits and reduce each row apart.
     """
     word = ir.IntType(32)
@@ -101,10 +103,12 @@ def _quantise(query: Array, codes: Array, width: int) -> tuple[float, float]:
 
 
 @helper
-def _pick(slots: Slots, nodes: Nodes, node: int, allowed: Array, sift: bool, picked: Array, size: int) -> int:
+def _pick(
+    slots: Slots, nodes: Nodes, node: int, allowed: Array, mask_first: bool, picked: Array, size: int
+) -> int:
     """Add a node's slots to the `size` picked so far, and return the new size."""
     start, width = nodes.starts[node], slots.codes.shape[1]
-    if not sift:
+    if not mask_first:
         for at in range(nodes.sizes[node]):
             picked[np.uint64(size + at)] = start + at
         return size + nodes.sizes[node]  # type: ignore[no-any-return]
@@ -147,14 +151,14 @@ def _add_codes(slots: Slots, scratch: Scratch, size: int, per_code: Number, ahea
 
 
 @helper
-def _above(bar: Number, slots: Slots, scratch: Scratch, size: int, per_bias: Number, reach: Number) -> int:
-    """Finish the totals, keep the slots whose total is above `bar`, and count them. No branch on a score."""
+def _above(bar: Number, slots: Slots, scratch: Scratch, size: int, per_bias: Number, factor: Number) -> int:
+    """Finish the totals, and keep and count the slots whose total is above `bar`, without branching."""
     picked, totals, count = scratch.picked, scratch.totals, np.uint64(0)
     for at in range(size):
         slot = picked[at]
         total = totals[at] + per_bias * slots.biases[slot]
-        if reach:
-            total += reach * slots.spreads[slot]
+        if factor:
+            total += factor * slots.radii[slot]
         picked[count], totals[count] = slot, total
         count += np.uint64(total > bar)
     return np.int64(count)  # type: ignore[return-value]
@@ -205,7 +209,7 @@ def _search(
     """Write the best rows and their scores to the scratch, best first, and return their number.
 
     `limits`: the rows wanted, the end of the row numbers, and how many rows to look at before giving up.
-    `tuning`: the effort, the rows to score whatever the promises say, the weight of a bias in a point, and
+    `tuning`: the effort, the rows to score whatever the bounds say, the weight of a bias in a point, and
     the least length that a query counts as having. An empty `allowed` allows all.
     Scores are exact if `vectors` has rows.
     """
@@ -220,7 +224,7 @@ def _search(
     if math.isnan(length):
         return BAD_QUERY
     per_code, per_bias = np.float32(step), np.float32(length if cosine else 1 / bias_weight)
-    per_spread = max(length, shortest) * min(effort, 1e6) ** 0.25  # the work grows as about its fourth power
+    per_radius = max(length, shortest) * min(effort, 1e6) ** 0.25  # the work grows as about its fourth power
     for row in banned_rows:
         if 0 <= row < row_end:
             banned[row >> 3] |= 1 << (row & 7)
@@ -233,8 +237,8 @@ def _search(
     while True:
         full = scored >= fewest * effort and kept[0] != EMPTY
         floor = np.float32(worst + TIE * abs(worst) if full else -math.inf)
-        sift, size = refusals > SIFT_AFTER, 0
-        # Open the most promising node, or many stacked leaves: a narrow mask leaves little in any one.
+        mask_first, size = refusals > MASK_FIRST_AFTER, 0
+        # Open the node with the highest bound. Under a narrow mask, open many leaves, as each has few rows.
         while size == 0 or (stacked and size < BATCH // 2):
             if stacked:
                 node, stacked = frontier[-stacked], stacked - 1
@@ -246,19 +250,19 @@ def _search(
                 break
             height = nodes.heights[node]
             looked_at += 0 if height else nodes.sizes[node]
-            first, size = size, _pick(slots, nodes, node, allowed, sift and not height, picked, size)
+            first, size = size, _pick(slots, nodes, node, allowed, mask_first and not height, picked, size)
             if size > first:
                 _score_mean(slots, nodes, node, query, per_bias, scratch.node_scores)
                 for at in range(first, size):
                     scratch.totals[np.uint64(at)] = scratch.node_scores[node]
         if not size:
             break
-        _add_codes(slots, scratch, size, per_code, -1 if sift else nodes.starts[frontier[0] & LOW_HALF])
-        reach = np.float32(per_spread * nodes.reaches[node] if height else 0)
+        _add_codes(slots, scratch, size, per_code, -1 if mask_first else nodes.starts[frontier[0] & LOW_HALF])
+        factor = np.float32(per_radius * nodes.bound_factors[node] if height else 0)
         scored += 0 if height else size
-        for at in range(_above(floor if height else worst, slots, scratch, size, per_bias, reach)):
+        for at in range(_above(floor if height else worst, slots, scratch, size, per_bias, factor)):
             score, child = scratch.totals[at], np.uint32(slots.children[picked[at]])
-            if height == 1 and sift:
+            if height == 1 and mask_first:
                 stacked += 1
                 frontier[-stacked] = child
             elif height:
@@ -267,7 +271,7 @@ def _search(
             elif len(allowed) and (child >= len(allowed) or not allowed[child]):
                 refusals += 1
             elif score > worst and not banned[child >> 3] >> (child & 7) & 1:
-                refusals -= not sift
+                refusals -= not mask_first
                 replace_least(kept, count, pack_row(score, child))
                 worst = least_score(kept)
 

@@ -1,4 +1,4 @@
-"""Dividing points into compact parts: random-projection trees split at the median, then settled."""
+"""Dividing points into compact parts: splits at the median of a random projection, refined by k-means."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -31,7 +31,7 @@ def halve(points: Array, size: float, random: np.random.Generator) -> tuple[Arra
     return order, bounds
 
 
-def in_turn(work: Callable[[int], None], parts: range) -> None:
+def run_serially(work: Callable[[int], None], parts: range) -> None:
     for part in parts:
         work(part)
 
@@ -43,12 +43,12 @@ def divide(
     largest: int,
     random: np.random.Generator,
     rounds: int = 3,
-    run: Callable[[Callable[[int], None], range], None] = in_turn,
+    run: Callable[[Callable[[int], None], range], None] = run_serially,
 ) -> list[Array]:
     """`rows` in parts of about `size`, and of `largest` at most.
 
-    A median cuts through whatever cluster lies there, so the rows then settle: in each round every one moves
-    to the part with the nearest mean. On trained product vectors a search then reads a tenth as many rows.
+    A median cuts through whatever cluster lies there, so a few `rounds` of k-means then move each row to the
+    part with the nearest mean. On trained product vectors, a search then reads a tenth as many rows.
     """
     if len(rows) <= size:
         return [rows]
@@ -59,7 +59,7 @@ def divide(
     order, bounds = halve(sample, size * len(sample) / len(rows), random)
     labels = np.empty(len(sample), np.int64)
     labels[order] = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    means, halves = (
+    means, half_squares = (
         np.empty((len(bounds) - 1, len(centre)), np.float32),
         np.empty(len(bounds) - 1, np.float32),
     )
@@ -67,11 +67,11 @@ def divide(
     def label(first: int) -> None:
         some = slice(first, first + BLOCK)
         closeness = (sample[some] if len(labels) == len(sample) else points_of(rows[some]) - centre) @ means.T
-        closeness -= halves
+        closeness -= half_squares
         closeness.argmax(axis=1, out=labels[some])
 
     for rounds_left in reversed(range(rounds)):
-        _average(sample, labels, means, halves)
+        _average(sample, labels, means, half_squares)
         if not rounds_left:
             labels = np.empty(len(rows), np.int64)
         run(label, range(0, len(labels), BLOCK))
@@ -92,23 +92,23 @@ def _cut(rows: Array, bounds: Array) -> list[Array]:
 
 
 @kernel
-def _average(points: Array, labels: Array, means: Array, halves: Array) -> None:
+def _average(points: Array, labels: Array, means: Array, half_squares: Array) -> None:
     """Write each label's mean, and half its squared length: infinity if no point has the label."""
     for label in range(len(means)):
-        halves[label] = 0
+        half_squares[label] = 0
         for d in range(means.shape[1]):
             means[label, d] = 0
     for point in range(len(points)):
         label = labels[point]
-        halves[label] += 1
+        half_squares[label] += 1
         for d in range(means.shape[1]):
             means[label, d] += points[point, d]
     for label in range(len(means)):
-        count, square = halves[label], np.float32(0)
+        count, square = half_squares[label], np.float32(0)
         for d in range(means.shape[1]):
             means[label, d] /= max(count, np.float32(1))
             square += means[label, d] * means[label, d]
-        halves[label] = square / 2 if count else np.inf
+        half_squares[label] = square / 2 if count else np.inf
 
 
 @helper

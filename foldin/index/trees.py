@@ -5,8 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array, grown, inverse_lengths, spans
-from foldin.index.calibration import COUNT, FEW_ROWS, Search, Trial, least_passing, trials_for
+from foldin.index.building import FIRST_NODE, build_trees
+from foldin.index.calibration import (
+    COUNT,
+    FEW_ROWS,
+    RecallCheck,
+    SearchFunction,
+    least_passing,
+    recall_checks,
+)
 from foldin.index.checks import LARGEST_VALUE
+from foldin.index.inputs import BuildInput
 from foldin.index.nodes import (
     BUILT,
     LATE,
@@ -14,31 +23,31 @@ from foldin.index.nodes import (
     Nodes,
     Slots,
     correct_lengths,
-    decoded,
-    describe,
+    decode,
+    encode_means,
     place,
     reserve,
 )
-from foldin.index.planting import FIRST_NODE, plant
 from foldin.index.scratch import PerThread
 from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, compiled_search
-from foldin.index.source import Source
 from foldin.index.splits import halve
 
 # A bias counts in full for every query, and a vector only as far as it points the query's way. Weighing
 # the bias this much more gathers popular rows in the same leaves, and a search reads a third as many.
 BIAS_WEIGHT = 3.0
-REACH_RANGE = (0.2, 4.0)
-# Searches open more than the estimate supposes. Leaning on that any further would not survive updates.
+BOUND_FACTOR_RANGE = (0.2, 4.0)
+# Calibration tries these multiples of the estimated bound factors. Searches open more nodes than the estimate
+# assumes, so under 1 often passes; but under 0.8, recall falls once rows are updated.
 SCALES = np.geomspace(0.8, 1.5, 17)
-UNCALIBRATED_REACH = 1.0
-# The least reaches of the late trees, from their root down: they are neither settled nor calibrated.
-LATE_REACHES = (1.0, 0.8, 0.8)
-# Of the answers that may be missed. Branches get little: one of distinct clusters loses a whole one at once.
+UNCALIBRATED_FACTOR = 1.0
+# The least bound factors of the late trees, from their root down. Those trees get no k-means or calibration.
+LATE_FACTORS = (1.0, 0.8, 0.8)
+# The share of the recall budget for inner nodes. It is small because pruning one can drop a whole cluster.
 BRANCH_LOSS = 0.2
-# Every search scores this many, for a microsecond. It is a margin: calibration does not count on it.
+# Every search scores at least this many rows, which takes a microsecond. Calibration runs without this
+# safety margin.
 FEWEST_ROWS = 192
-SPARE = 2
+SPARE = 2  # further rows that a search keeps, since rounding may misplace the last ones
 NO_BUDGET = 2**62
 EVERY_ROW = np.zeros(0, np.uint8)
 NO_VECTORS = np.zeros((0, 0), np.float32)
@@ -53,14 +62,14 @@ class Trees:
     cosine: bool
     query_length: float
     biased: bool
-    outlying: float  # a distance from a leaf's mean that few built rows exceed
+    outlier_distance: float  # a distance from a leaf's mean that few built rows exceed
     slots: Slots
     nodes: Nodes
     row_slots: Array  # -1 for a row that is not held
     fewest_rows: int = 0
 
     @classmethod
-    def build(cls, source: Source) -> "Trees":
+    def build(cls, source: BuildInput) -> "Trees":
         dim, cosine, length = source.vectors.shape[1], source.metric == "cosine", source.query_length
 
         def points_of(rows: Array) -> Array:
@@ -68,48 +77,55 @@ class Trees:
                 source.vectors[rows], None if source.biases is None else source.biases[rows], cosine, length
             )
 
-        slots, nodes = plant(points_of, source.rows, dim, source.threads, source.seed)
+        slots, nodes = build_trees(points_of, source.rows, dim, source.threads, source.seed)
         leaves = FIRST_NODE + np.flatnonzero(nodes.heights[FIRST_NODE:] == 0)
         held = spans(nodes.starts[leaves], nodes.starts[leaves] + nodes.sizes[leaves])
         row_slots = np.full(len(source.vectors), -1, np.int32)
         row_slots[slots.children[held]] = held
-        outlying = 1.15 * float(np.quantile(slots.spreads[nodes.slots[leaves]], 0.9)) if len(leaves) else 0.0
+        outlier_distance = (
+            1.15 * float(np.quantile(slots.radii[nodes.slots[leaves]], 0.9)) if len(leaves) else 0.0
+        )
         biased = source.biases is not None and bool(source.biases.any())
-        trees = cls(dim, cosine, length, biased, outlying, slots, nodes, row_slots)
+        trees = cls(dim, cosine, length, biased, outlier_distance, slots, nodes, row_slots)
         trees._correct(held.astype(np.int32))
         trees._calibrate(source)
         trees.fewest_rows = FEWEST_ROWS
         return trees
 
-    def _calibrate(self, source: Source) -> None:
-        """Estimate the reaches from where true answers lie, then scale them until real searches pass."""
-        reaches = self.nodes.reaches
-        reaches[:] = UNCALIBRATED_REACH
+    def _calibrate(self, source: BuildInput) -> None:
+        """Estimate the bound factors from the true answers, then scale them until real searches pass."""
+        factors = self.nodes.bound_factors
+        factors[:] = UNCALIBRATED_FACTOR
         if len(source.rows) <= FEW_ROWS:
             return
-        trials = trials_for(source)
-        leaf, branch = np.clip(np.max([self._reaches_for(trial) for trial in trials], axis=0), *REACH_RANGE)
+        checks = recall_checks(source)
+        leaf, branch = np.clip(
+            np.max([self._bound_factors_for(check) for check in checks], axis=0), *BOUND_FACTOR_RANGE
+        )
 
-        def search_at(scale: float) -> Search:
-            reaches[:] = scale * np.where(self.nodes.heights > 1, max(branch, leaf), leaf)
+        def search_at(scale: float) -> SearchFunction:
+            factors[:] = scale * np.where(self.nodes.heights > 1, max(branch, leaf), leaf)
             return lambda query, banned_rows: self.best(query, COUNT, 1.0, banned_rows=banned_rows)[0]
 
-        least_passing([*trials, trials[0].deeper()], search_at, SCALES)
-        reaches[LATE:FIRST_NODE] = np.maximum(reaches[LATE:FIRST_NODE], LATE_REACHES)
+        least_passing([*checks, checks[0].deeper()], search_at, SCALES)
+        factors[LATE:FIRST_NODE] = np.maximum(factors[LATE:FIRST_NODE], LATE_FACTORS)
 
-    def _reaches_for(self, trial: Trial) -> tuple[float, float]:
-        """The reaches of leaves and of branches at which they lose just what the trial may miss."""
-        path = [self.row_slots[trial.best.ravel()]]
+    def _bound_factors_for(self, check: RecallCheck) -> tuple[float, float]:
+        """The bound factors of leaves and of inner nodes at which just the allowed share is missed."""
+        path = [self.row_slots[check.best.ravel()]]
         for _ in range(self.nodes.heights[BUILT]):
             path.append(self.nodes.slots[self.slots.owners[path[-1]]])
-        queries, gaps = np.repeat(trial.queries, COUNT, axis=0), np.repeat(trial.bars, COUNT).astype(float)
+        queries, gaps = (
+            np.repeat(check.queries, COUNT, axis=0),
+            np.repeat(check.thresholds, COUNT).astype(float),
+        )
         lengths = np.maximum(np.linalg.norm(queries, axis=1), self.query_length * self.biased, dtype=float)
         points = np.pad(queries, [(0, 0), (0, 1)], constant_values=self.query_length / BIAS_WEIGHT)
         needs = []
         for slots in path[:0:-1]:
-            gaps -= np.einsum("qd,qd->q", decoded(self.slots, slots, self.dim), points, dtype=float)
-            needs.append(gaps / np.maximum(lengths * self.slots.spreads[slots], 1e-100))
-        loss = 1 - trial.recall
+            gaps -= np.einsum("qd,qd->q", decode(self.slots, slots, self.dim), points, dtype=float)
+            needs.append(gaps / np.maximum(lengths * self.slots.radii[slots], 1e-100))
+        loss = 1 - check.recall
         leaf = np.quantile(needs[-1], 1 - loss * (1 - BRANCH_LOSS))
         branch = np.quantile(np.max(needs[:-1], axis=0) * (needs[-1] <= leaf), 1 - loss * BRANCH_LOSS)
         return float(leaf), float(branch)
@@ -149,7 +165,9 @@ class Trees:
         points = _points(vectors, biases, self.cosine, self.query_length)
         scratch = np.empty(self.dim + 1 + max(self.nodes.heights[BUILT], 2), np.float32)
         while len(rows):
-            done, full = place(self.slots, self.nodes, self.row_slots, rows, points, self.outlying, scratch)
+            done, full = place(
+                self.slots, self.nodes, self.row_slots, rows, points, self.outlier_distance, scratch
+            )
             self._correct(self.row_slots[rows[:done]])
             rows, points = rows[done:], points[done:]
             if len(rows):
@@ -166,20 +184,20 @@ class Trees:
             self._link(node)
             return
         parent = int(self.slots.owners[slot])
-        if self.nodes.sizes[parent] == self.nodes.rooms[parent]:
+        if self.nodes.sizes[parent] == self.nodes.capacities[parent]:
             self._make_room(parent)
             return  # the node may have a new parent now; `place` will ask again
         sibling = len(self.nodes.starts)
         self.nodes = Nodes(*(grown(array, sibling + 1) for array in self.nodes))
         for array in self.nodes:
             array[sibling] = array[node]
-        points = decoded(self.slots, held, self.dim) + decoded(self.slots, np.array([slot]), self.dim)
+        points = decode(self.slots, held, self.dim) + decode(self.slots, np.array([slot]), self.dim)
         points[:, -1] *= not self.cosine  # there a bias only corrects rounding
         order, bounds = halve(points, size - 1, np.random.default_rng(sibling))
-        points, children, spreads = (
+        points, children, radii = (
             points[order],
             self.slots.children[held[order]],
-            self.slots.spreads[held[order]],
+            self.slots.radii[held[order]],
         )
         halves = np.array([node, sibling])
         self.nodes.sizes[halves] = np.diff(bounds)
@@ -192,14 +210,14 @@ class Trees:
             np.empty(self.dim + 1, np.float32),
             np.concatenate([self._held(node), self._held(sibling)]),
         )
-        describe(self.slots, self.nodes.slots[halves], points, bounds, mean)
-        describe(self.slots, targets, points, np.arange(size + 1), mean)
-        self.slots.children[targets], self.slots.spreads[targets] = children, spreads
-        for half, inner in zip(halves, np.split(spreads, bounds[1:2]), strict=True):
+        encode_means(self.slots, self.nodes.slots[halves], points, bounds, mean)
+        encode_means(self.slots, targets, points, np.arange(size + 1), mean)
+        self.slots.children[targets], self.slots.radii[targets] = children, radii
+        for half, inner in zip(halves, np.split(radii, bounds[1:2]), strict=True):
             self._link(half)
             if self.nodes.heights[half]:  # its rows lie around its children's means, not on them
                 own = self.nodes.slots[half]
-                self.slots.spreads[own] = np.hypot(self.slots.spreads[own], inner.mean())
+                self.slots.radii[own] = np.hypot(self.slots.radii[own], inner.mean())
             else:
                 self._correct(self._held(half))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from foldin.arrays import packing
-from foldin.index import Forest, planting
+from foldin.index import Forest, building
 from foldin.index.nodes import BUILT, LEAF_LIMIT
 from foldin.index.splits import halve
 from tests.index.data import DISTRIBUTIONS, clustered, recall, true_scores
@@ -87,7 +87,7 @@ def test_identical_vectors_give_balanced_trees_with_bounded_leaves(metric, value
 
 
 def test_taller_trees_take_over_when_there_would_be_too_many(monkeypatch):
-    monkeypatch.setattr(planting, "MOST_TREES", 8)
+    monkeypatch.setattr(building, "MOST_TREES", 8)
     vectors, queries = np.split(clustered(np.random.default_rng(4), 20200), [20000])
 
     forest = Forest.build(vectors)

@@ -104,7 +104,7 @@ def test_warp_weighs_a_pair_by_the_tries_it_took_to_find():
         weights = rng.choice([-1, 1, 2], 8).astype(np.float32)
         scores, usable = rng.normal(size=64).astype(np.float32), (rng.random(64) < 0.8).astype(np.float32)
         scores[:8] += 2 * np.sign(weights)
-        terms = losses.Terms(scores, usable, np.zeros(64, np.float32), np.zeros(64, np.uint32))
+        terms = losses.BlockScratch(scores, usable, np.zeros(64, np.float32), np.zeros(64, np.uint32))
         expected = np.zeros(64)
         for at, weight in enumerate(weights):
             for tries, drawn in enumerate(range(8 + each * at, 18 + each * at), 1):

@@ -8,12 +8,21 @@ from numpy import float32, uint32, uint64
 from foldin.arrays.jit import helper
 from foldin.arrays.simd import prefetch
 from foldin.trainer.kernels.descent.blocks import below, mix
-from foldin.trainer.kernels.descent.lanes import LANES, Shape, blend, claim, floats_at, load, store, zeros
+from foldin.trainer.kernels.descent.lanes import (
+    LANES,
+    Shape,
+    floats_at,
+    load,
+    prefetch_for_write,
+    store,
+    weighted_sum,
+    zeros,
+)
 from foldin.trainer.kernels.descent.losses import HALF, ONE, ZERO
 from foldin.trainer.kernels.descent.sharing import Rows, address_of
 from foldin.trainer.kernels.descent.tables import ACCUMULATOR, BIAS, BIAS_ACCUMULATOR
 
-FULL = float32(1e38)  # an accumulator stops short of infinity, whose estimated root is NaN
+LARGEST_ACCUMULATOR = float32(1e38)  # an accumulator stops short of infinity, whose estimated root is NaN
 
 
 class Step(NamedTuple):
@@ -29,20 +38,20 @@ class Step(NamedTuple):
 
 
 @helper
-def anticipate(side: Rows, row: Any, shape: Shape) -> None:
+def prefetch_features(side: Rows, row: Any, shape: Shape) -> None:
     """Ask for a row's memory early. Of several features the rare one, the id, usually comes first or last."""
     if not side.starts.size:
-        claim(shape, floats_at(address_of(side, row)))
+        prefetch_for_write(shape, floats_at(address_of(side, row)))
         return
     start, stop = uint64(side.starts[row]), uint64(side.stops[row])
     if start < stop:
         prefetch(side.weights, start)
-        claim(shape, floats_at(address_of(side, uint32(side.indices[start]))))
-        claim(shape, floats_at(address_of(side, uint32(side.indices[stop - uint64(1)]))))
+        prefetch_for_write(shape, floats_at(address_of(side, uint32(side.indices[start]))))
+        prefetch_for_write(shape, floats_at(address_of(side, uint32(side.indices[stop - uint64(1)]))))
 
 
 @helper
-def represent(side: Rows, row: Any, shape: Shape) -> tuple[Any, Any]:
+def sum_features(side: Rows, row: Any, shape: Shape) -> tuple[Any, Any]:
     """The weighted sums of a row's feature embeddings and biases."""
     end = len(shape) * LANES
     if not side.starts.size:
@@ -51,7 +60,7 @@ def represent(side: Rows, row: Any, shape: Shape) -> tuple[Any, Any]:
     vector, bias = zeros(shape), ZERO
     for at in range(uint64(side.starts[row]), uint64(side.stops[row])):
         values = floats_at(address_of(side, uint32(side.indices[at])))
-        vector = blend(ONE, vector, side.weights[at], load(shape, values))
+        vector = weighted_sum(ONE, vector, side.weights[at], load(shape, values))
         bias += side.weights[at] * values[end + BIAS]
     return vector, bias
 
@@ -60,36 +69,36 @@ def represent(side: Rows, row: Any, shape: Shape) -> tuple[Any, Any]:
 def update(side: Rows, row: Any, slope: Any, step: Step, shape: Shape) -> None:
     """Move each feature of a row, whose gradient is `slope` times the step's directions."""
     if not side.starts.size:
-        _move(side, row, slope, step, shape)
+        _adagrad_step(side, row, slope, step, shape)
         return
     for at in range(uint64(side.starts[row]), uint64(side.stops[row])):
-        _move(side, uint32(side.indices[at]), slope * side.weights[at], step, shape)
+        _adagrad_step(side, uint32(side.indices[at]), slope * side.weights[at], step, shape)
 
 
 @helper
-def _move(side: Rows, feature: Any, pull: Any, step: Step, shape: Shape) -> None:
+def _adagrad_step(side: Rows, feature: Any, gradient: Any, step: Step, shape: Shape) -> None:
     """Adagrad (Duchi et al. 2011), with one accumulator for a whole embedding: of its gradient's mean square.
 
     Accumulators grow before the move is made, which bounds it whatever the weights are.
     """
     values, end = floats_at(address_of(side, feature)), len(shape) * LANES
     if not values[end + ACCUMULATOR] > 0:
-        _begin(values, step.dim, mix(step.seed + feature), shape)
-    bias_pull = pull * step.bias_direction
-    accumulated = min(values[end + ACCUMULATOR] + pull * pull * step.mean_square, FULL)
-    bias_accumulated = values[end + BIAS_ACCUMULATOR] + bias_pull * bias_pull
+        _initialise(values, step.dim, mix(step.seed + feature), shape)
+    bias_gradient = gradient * step.bias_direction
+    accumulated = min(values[end + ACCUMULATOR] + gradient * gradient * step.mean_square, LARGEST_ACCUMULATOR)
+    bias_accumulated = values[end + BIAS_ACCUMULATOR] + bias_gradient * bias_gradient
     values[end + ACCUMULATOR], values[end + BIAS_ACCUMULATOR] = accumulated, bias_accumulated
     rate = step.learning_rate / float32(math.sqrt(accumulated))
     bias_rate = step.learning_rate / float32(math.sqrt(bias_accumulated))
     if step.l2 > 0:
-        store(values, blend(max(ONE - rate * step.l2, ZERO), load(shape, values), ZERO, zeros(shape)))
+        store(values, weighted_sum(max(ONE - rate * step.l2, ZERO), load(shape, values), ZERO, zeros(shape)))
         values[end + BIAS] *= max(ONE - bias_rate * step.l2, ZERO)
-    store(values, blend(ONE, load(shape, values), rate * pull, step.direction))
-    values[end + BIAS] += bias_rate * bias_pull
+    store(values, weighted_sum(ONE, load(shape, values), rate * gradient, step.direction))
+    values[end + BIAS] += bias_rate * bias_gradient
 
 
 @helper
-def _begin(values: Any, dim: int, bits: Any, shape: Shape) -> None:
+def _initialise(values: Any, dim: int, bits: Any, shape: Shape) -> None:
     """Give a fresh row its random start."""
     for at in range(dim):
         bits = mix(bits + uint64(1))

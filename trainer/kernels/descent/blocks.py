@@ -40,7 +40,7 @@ def make_blocks(
     bounds = bounds[: _cut(users, bounds)].copy()
     bloom = np.zeros(64 + sum(len(rows) for rows, _ in known) // PAIRS_PER_WORD, np.uint64)
     for known_users, known_items in known:
-        _remember(bloom, plain(known_users, np.int32), plain(known_items, np.int32))
+        _add_to_bloom(bloom, plain(known_users, np.int32), plain(known_items, np.int32))
     listed, count = (
         (candidates, len(candidates)) if isinstance(candidates, np.ndarray) else (None, candidates)
     )
@@ -82,7 +82,7 @@ def _fingerprint(known: Array, user: Any, item: Any) -> tuple[Any, Any]:
 
 
 @bare_kernel
-def _remember(known: Array, users: Array, items: Array) -> None:
+def _add_to_bloom(known: Array, users: Array, items: Array) -> None:
     for at in range(users.size):
         word, mask = _fingerprint(known, users[at], items[at])
         known[word] |= mask
@@ -116,7 +116,7 @@ def draw(blocks: Blocks, block: Any, each: int, spare: int, seed: Any, items: Ar
 
 
 @helper
-def screen(known: Array, user: Any, items: Array, count: Any, total: Any, usable: Array) -> None:
+def mark_usable(known: Array, user: Any, items: Array, count: Any, total: Any, usable: Array) -> None:
     """Set `usable` to 0 for each drawn item that the user knows, and to 1 for the other drawn ones."""
     for at in range(count, total):
         word, mask = _fingerprint(known, user, items[at])

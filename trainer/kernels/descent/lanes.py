@@ -46,7 +46,7 @@ def _addresses(builder: Any, row: Any, groups: int) -> list[Any]:
     return [builder.gep(start, [ir.IntType(64)(group)], source_etype=_GROUP) for group in range(groups)]
 
 
-def _spread(builder: Any, number: Any) -> Any:
+def _broadcast(builder: Any, number: Any) -> Any:
     first = builder.insert_element(_GROUP(None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
@@ -72,7 +72,7 @@ def _store(_typing: Any, row: Any, vector: Any) -> Any:
     return types.void(row, vector), generate
 
 
-def _claim(_typing: Any, shape: Any, row: Any) -> Any:
+def _prefetch_for_write(_typing: Any, shape: Any, row: Any) -> Any:
     """Ask for an embedding's cache lines, and the one after it, in order to write to them."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
@@ -90,7 +90,7 @@ def _above(_typing: Any, array: Any, _start: Any, _limit: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
-        limit, word = _spread(builder, arguments[2]), ir.IntType(64)
+        limit, word = _broadcast(builder, arguments[2]), ir.IntType(64)
         groups = [builder.load(at, align=4, typ=_GROUP) for at in _addresses(builder, start, 2)]
         flags = [
             builder.bitcast(builder.fcmp_ordered(">", group, limit), ir.IntType(LANES)) for group in groups
@@ -101,11 +101,11 @@ def _above(_typing: Any, array: Any, _start: Any, _limit: Any) -> Any:
     return types.uint64(array, types.uint64, types.float32), generate
 
 
-def _blend(_typing: Any, _keep: Any, vector: Any, _scale: Any, other: Any) -> Any:
+def _weighted_sum(_typing: Any, _keep: Any, vector: Any, _scale: Any, other: Any) -> Any:
     """keep * vector + scale * other"""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        keep, scale = _spread(builder, arguments[0]), _spread(builder, arguments[2])
+        keep, scale = _broadcast(builder, arguments[0]), _broadcast(builder, arguments[2])
         pairs = zip(*(cgutils.unpack_tuple(builder, arguments[at]) for at in (1, 3)), strict=True)
         terms = [
             (builder.fmul(keep, a, flags=_FLAGS), builder.fmul(scale, b, flags=_FLAGS)) for a, b in pairs
@@ -129,5 +129,7 @@ def _dot(_typing: Any, vector: Any, other: Any) -> Any:
     return types.float32(vector, other), generate
 
 
-floats_at, zeros, load, store, claim = map(intrinsic, (_floats_at, _zeros, _load, _store, _claim))
-above, blend, dot = map(intrinsic, (_above, _blend, _dot))
+floats_at, zeros, load, store, prefetch_for_write = map(
+    intrinsic, (_floats_at, _zeros, _load, _store, _prefetch_for_write)
+)
+above, weighted_sum, dot = map(intrinsic, (_above, _weighted_sum, _dot))

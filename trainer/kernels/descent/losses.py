@@ -1,6 +1,6 @@
-"""Each loss turns a block's scores into slopes: how fast the objective rises with each score.
+"""Each loss turns a block's scores into slopes: the objective's derivative with respect to each score.
 
-The first `len(weights)` terms are the block's interactions, and the rest are drawn items.
+The first `len(weights)` scores are of the block's interactions, and the rest are of sampled negatives.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ WARP_STRIDE = 2  # between one interaction's first try and the next one's
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
 
 
-class Terms(NamedTuple):
+class BlockScratch(NamedTuple):
     """Scratch space with a place for each item of a block, and 16 more that `above` may read."""
 
     scores: Array
@@ -48,7 +48,7 @@ def warp_weights(candidates: int) -> Array:
 
 
 @helper
-def _doubt(margin: Any) -> Any:
+def _sigmoid_neg(margin: Any) -> Any:
     """sigmoid(-margin) to within 0.0001. Calling `exp` would empty the vector registers."""
     small = min(max(margin, float32(-30)), float32(30)) / float32(64)
     power = ONE + small * (ONE + small * HALF)
@@ -58,41 +58,43 @@ def _doubt(margin: Any) -> Any:
 
 
 @helper
-def logistic(weights: Array, negatives: int, terms: Terms) -> None:
+def logistic(weights: Array, negatives: int, scratch: BlockScratch) -> None:
     """The paper's likelihood. A drawn negative weighs as much as the positive that it was drawn for."""
     count = uint64(weights.size)
     for at in range(count):
         sign = ONE if weights[at] > 0 else -ONE
-        terms.slopes[at] = weights[at] * _doubt(sign * terms.scores[at])
+        scratch.slopes[at] = weights[at] * _sigmoid_neg(sign * scratch.scores[at])
     for negative in range(uint64(negatives)):
         for at in range(count):
             drawn = count + negative * count + at
-            terms.slopes[drawn] = -max(weights[at], ZERO) * terms.usable[drawn] * _doubt(-terms.scores[drawn])
+            scratch.slopes[drawn] = (
+                -max(weights[at], ZERO) * scratch.usable[drawn] * _sigmoid_neg(-scratch.scores[drawn])
+            )
 
 
 @helper
-def bpr(weights: Array, terms: Terms) -> None:
+def bpr(weights: Array, scratch: BlockScratch) -> None:
     """Rendle et al. 2009. A negative interaction should rank below the drawn item instead of above."""
     count = uint64(weights.size)
     for at in range(count):
         sign = ONE if weights[at] > 0 else -ONE
-        doubt = _doubt(sign * (terms.scores[at] - terms.scores[count + at]))
-        terms.slopes[at] = weights[at] * terms.usable[count + at] * doubt
-        terms.slopes[count + at] = -terms.slopes[at]
+        error = _sigmoid_neg(sign * (scratch.scores[at] - scratch.scores[count + at]))
+        scratch.slopes[at] = weights[at] * scratch.usable[count + at] * error
+        scratch.slopes[count + at] = -scratch.slopes[at]
 
 
 @helper
-def warp(weights: Array, total: Any, rank_weights: Array, terms: Terms) -> None:
+def warp(weights: Array, total: Any, rank_weights: Array, scratch: BlockScratch) -> None:
     """Weston et al. 2011, mirrored for negative interactions. A block's tries overlap, to share scores."""
     count = uint64(weights.size)
     for at in range(count, total):
-        terms.slopes[at] = ZERO
+        scratch.slopes[at] = ZERO
     for at in range(count):
         sign = ONE if weights[at] > 0 else -ONE
         first = count + at * uint64(WARP_STRIDE)
-        too_close = above(terms.scores, first, terms.scores[at] - sign) ^ (uint64(0) - uint64(sign < 0))
-        found = trailing_zeros(too_close & above(terms.usable, first, ZERO) | uint64(1 << WARP_TRIES))
-        terms.slopes[at], terms.places[at] = weights[at] * rank_weights[found], first + found
-    # Apart, because a store whose address comes late holds up every load behind it.
+        too_close = above(scratch.scores, first, scratch.scores[at] - sign) ^ (uint64(0) - uint64(sign < 0))
+        found = trailing_zeros(too_close & above(scratch.usable, first, ZERO) | uint64(1 << WARP_TRIES))
+        scratch.slopes[at], scratch.places[at] = weights[at] * rank_weights[found], first + found
+    # This is a second loop because a store whose address is computed late stalls every load behind it.
     for at in range(count):
-        terms.slopes[terms.places[at]] -= terms.slopes[at]
+        scratch.slopes[scratch.places[at]] -= scratch.slopes[at]

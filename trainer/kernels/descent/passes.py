@@ -7,9 +7,9 @@ import numpy as np
 
 from foldin.arrays import Array
 from foldin.trainer.kernels.descent.blocks import BLOCK, Blocks, make_blocks
-from foldin.trainer.kernels.descent.losses import LOSSES, Terms, draws, warp_weights
-from foldin.trainer.kernels.descent.sharing import Share, busy_features, timetable
-from foldin.trainer.kernels.descent.steps import Rule, Work, descend, merge_all
+from foldin.trainer.kernels.descent.losses import LOSSES, BlockScratch, draws, warp_weights
+from foldin.trainer.kernels.descent.sharing import ThreadView, hot_features, merge_schedule
+from foldin.trainer.kernels.descent.steps import StepConfig, ThreadState, merge_all, run_epoch
 from foldin.trainer.kernels.descent.tables import Side, new_table, shape_of
 
 # Adagrad bounds a step, but one huge weight would still fill the accumulators and freeze the rows for good.
@@ -66,23 +66,29 @@ class Descent:
         weights = np.clip(weights, -MAX_WEIGHT, MAX_WEIGHT)
         self._blocks = make_blocks(user_rows, item_rows, weights, candidates, pairs)
         ranks = warp_weights(self._blocks.candidate_count)
-        self._rule = Rule(LOSSES[loss], dim, each, spare, np.float32(learning_rate), np.float32(l2), ranks)
+        self._config = StepConfig(
+            LOSSES[loss], dim, each, spare, np.float32(learning_rate), np.float32(l2), ranks
+        )
 
         threads = max(1, min(threads, len(weights) // MIN_PER_THREAD))
         visits = self._visits(users) if threads > 1 else (None, None)
-        busy, counts = zip(*map(busy_features, (users, items), visits, (threads, threads)), strict=True)
-        turns = timetable(np.concatenate(counts))
+        hot, counts = zip(*map(hot_features, (users, items), visits, (threads, threads)), strict=True)
+        schedule = merge_schedule(np.concatenate(counts))
         cuts = np.searchsorted(self._blocks.bounds, np.linspace(0, len(weights), threads + 1))
         self._threads = [
             _Thread(
-                Share(users, busy[0]), Share(items, busy[1]), turns, range(*cuts[at : at + 2]), at / threads
+                ThreadView(users, hot[0]),
+                ThreadView(items, hot[1]),
+                schedule,
+                range(*cuts[at : at + 2]),
+                at / threads,
             )
             for at in range(threads if len(weights) else 0)
         ]
 
     def epoch(self, seed: int) -> None:
         """Learn from every interaction once. On one thread, the same seed and tables give the same result."""
-        task = self._blocks, self._rule, np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
+        task = self._blocks, self._config, np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
         with ThreadPoolExecutor(len(self._threads) + 1) as pool:
             others = [pool.submit(thread.run, *task) for thread in self._threads[1:]]
             for thread in self._threads[:1]:
@@ -96,33 +102,35 @@ class Descent:
         own = 7 * np.bincount(
             blocks.items[::7], minlength=0 if len(blocks.candidates) else blocks.candidate_count
         )
-        drawn = self._rule.draws_each * len(blocks.items) / blocks.candidate_count
+        drawn = self._config.draws_each * len(blocks.items) / blocks.candidate_count
         # Threads take separate users, who have nothing in common unless they have features.
         return None if users.features is None else np.bincount(blocks.users), own + drawn
 
 
 class _Thread:
-    def __init__(self, users: Share, items: Share, turns: Array, blocks: range, phase: float) -> None:
+    def __init__(
+        self, users: ThreadView, items: ThreadView, schedule: Array, blocks: range, phase: float
+    ) -> None:
         self._users, self._items, self._blocks = users, items, blocks
         merges = np.concatenate([users.merges, items.merges])
         # Each thread starts at another place, so that two seldom merge the same row at once.
-        self._during = merges.take(np.roll(turns, int(phase * len(turns))), 0)
+        self._during = merges.take(np.roll(schedule, int(phase * len(schedule))), 0)
         self._closing = np.roll(merges, int(phase * len(merges)), 0)
         self._started = False
 
-    def run(self, blocks: Blocks, rule: Rule, seed: np.uint64) -> None:
-        size, shape = BLOCK * (1 + rule.draws_each) + rule.draws_spare + 16, shape_of(rule.dim)
-        work = Work(
+    def run(self, blocks: Blocks, config: StepConfig, seed: np.uint64) -> None:
+        size, shape = BLOCK * (1 + config.draws_each) + config.draws_spare + 16, shape_of(config.dim)
+        state = ThreadState(
             self._users.rows,
             self._items.rows,
             np.arange(self._blocks.start, self._blocks.stop, dtype=np.uint32),
             self._during,
             np.zeros((2, size), np.uint32),
-            new_table(size, rule.dim),
-            Terms._make((*np.zeros((3, size), np.float32), np.zeros(size, np.uint32))),
+            new_table(size, config.dim),
+            BlockScratch._make((*np.zeros((3, size), np.float32), np.zeros(size, np.uint32))),
         )
         if not self._started:
             merge_all(self._closing, shape)  # fills the copies
             self._started = True
-        descend(work, blocks, rule, seed, shape)
+        run_epoch(state, blocks, config, seed, shape)
         merge_all(self._closing, shape)

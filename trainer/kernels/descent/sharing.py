@@ -1,4 +1,4 @@
-"""How threads share a table. They take no locks (Hogwild), and update the busiest rows privately.
+"""How threads share a table. They take no locks (Hogwild), and update the most used rows privately.
 
 Threads that write to one tag's row spend their time passing its cache lines around. So each keeps its own
 copy of such rows, and merges its progress into the table every hundred or so updates.
@@ -11,14 +11,23 @@ from numpy import uint64
 
 from foldin.arrays import Array, grown, spans
 from foldin.arrays.jit import helper
-from foldin.trainer.kernels.descent.lanes import LANES, Shape, blend, claim, floats_at, load, store
+from foldin.trainer.kernels.descent.lanes import (
+    LANES,
+    Shape,
+    floats_at,
+    load,
+    prefetch_for_write,
+    store,
+    weighted_sum,
+)
 from foldin.trainer.kernels.descent.losses import ONE
 from foldin.trainer.kernels.descent.tables import EXTRAS, Side, plain
 
-# Updates of one row, by all threads together, between a thread's merges. Many more would overshoot.
+# A thread merges its copy of a row after all threads together have updated the row this many times.
+# With many more, the summed updates would overshoot.
 UNMERGED = 256
-# Copying a row pays from this many updates by each thread in an epoch.
-BUSY = 16
+# A row is worth copying if each thread updates it this many times in an epoch.
+HOT_UPDATES = 16
 MAX_COPIED_BYTES = 16 << 20
 
 
@@ -33,17 +42,17 @@ class Rows(NamedTuple):
     addresses: Array  # where this thread keeps each feature's row; empty: all in the table
 
 
-class Share:
-    """One thread's view of a side, with copies of the `busy` features' rows."""
+class ThreadView:
+    """One thread's view of a side, with copies of the `hot` features' rows."""
 
-    def __init__(self, side: Side, busy: Array) -> None:
+    def __init__(self, side: Side, hot: Array) -> None:
         starts, stops, indices, weights = side.features or (None,) * 4
-        self._copies = grown(np.zeros((0, side.table.shape[1]), np.float32), 2 * len(busy))
-        addresses = _addresses(side.table if len(busy) else side.table[:0])
-        # For each busy feature: its shared row, its copy, and the copy as it was last merged.
-        self.merges = np.column_stack([addresses[busy], *_addresses(self._copies).reshape(2, -1)])
-        addresses[busy] = self.merges[:, 1]
-        whole = len(busy) == len(side.table)
+        self._copies = grown(np.zeros((0, side.table.shape[1]), np.float32), 2 * len(hot))
+        addresses = _addresses(side.table if len(hot) else side.table[:0])
+        # For each hot feature: its shared row, its copy, and the copy as it was last merged.
+        self.merges = np.column_stack([addresses[hot], *_addresses(self._copies).reshape(2, -1)])
+        addresses[hot] = self.merges[:, 1]
+        whole = len(hot) == len(side.table)
         self._table = side.table  # kernels hold only its address
         self.rows = Rows(
             self._copies if whole else side.table,
@@ -59,7 +68,7 @@ def _addresses(table: Array) -> Array:
     return np.arange(len(table), dtype=np.uint64) * table.strides[0] + table.ctypes.data
 
 
-def busy_features(side: Side, visits: Array | None, threads: int) -> tuple[Array, Array]:
+def hot_features(side: Side, visits: Array | None, threads: int) -> tuple[Array, Array]:
     """The features worth copying, and how often a thread should merge each during an epoch.
 
     `visits` says how often each row is updated in an epoch; None, that threads have no row in common.
@@ -72,15 +81,18 @@ def busy_features(side: Side, visits: Array | None, threads: int) -> tuple[Array
         starts, stops = side.features.starts[: len(visits)], side.features.stops[: len(visits)]
         features = side.features.indices[spans(starts, stops)]
         uses = np.bincount(features, np.repeat(visits, stops - starts), len(side.table))
-    busy, room = np.flatnonzero(uses >= BUSY * threads), MAX_COPIED_BYTES // (2 * side.table.shape[1] * 4)
-    if len(uses) <= min(room, 2 * len(busy)):
-        busy = np.arange(len(uses))  # with the whole table copied, no address has to be looked up
-    elif len(busy) > room:
-        busy = np.sort(busy[np.argpartition(-uses[busy], room)[:room]])
-    return busy, (uses[busy] // max(UNMERGED, 8 * threads)).astype(np.intp)
+    hot, room = (
+        np.flatnonzero(uses >= HOT_UPDATES * threads),
+        MAX_COPIED_BYTES // (2 * side.table.shape[1] * 4),
+    )
+    if len(uses) <= min(room, 2 * len(hot)):
+        hot = np.arange(len(uses))  # with the whole table copied, no address has to be looked up
+    elif len(hot) > room:
+        hot = np.sort(hot[np.argpartition(-uses[hot], room)[:room]])
+    return hot, (uses[hot] // max(UNMERGED, 8 * threads)).astype(np.intp)
 
 
-def timetable(counts: Array) -> Array:
+def merge_schedule(counts: Array) -> Array:
     """Each position of `counts` that many times, evenly spread."""
     positions = np.repeat(np.arange(len(counts)), counts)
     offsets = positions * 0.618 % 1  # or those with the same count would all fall due together
@@ -101,10 +113,10 @@ def merge(merges: Array, first: int, stop: int, shape: Shape) -> None:
     end = len(shape) * LANES
     for at in range(first, stop):
         for column in range(3):
-            claim(shape, floats_at(merges[min(at + 2, len(merges) - 1), column]))
+            prefetch_for_write(shape, floats_at(merges[min(at + 2, len(merges) - 1), column]))
         shared, copy, before = floats_at(merges[at, 0]), floats_at(merges[at, 1]), floats_at(merges[at, 2])
-        progress = blend(ONE, load(shape, copy), -ONE, load(shape, before))
-        merged = blend(ONE, load(shape, shared), ONE, progress)
+        progress = weighted_sum(ONE, load(shape, copy), -ONE, load(shape, before))
+        merged = weighted_sum(ONE, load(shape, shared), ONE, progress)
         store(shared, merged)
         store(copy, merged)
         store(before, merged)

@@ -8,14 +8,23 @@ from numpy import float32, uint32, uint64
 from foldin.arrays import Array
 from foldin.arrays.jit import bare_kernel, helper
 from foldin.arrays.simd import prefetch
-from foldin.trainer.kernels.descent.adagrad import Step, anticipate, represent, update
-from foldin.trainer.kernels.descent.blocks import Blocks, draw, mix, screen, shuffle
-from foldin.trainer.kernels.descent.lanes import Shape, above, blend, dot, floats_at, load, store, zeros
-from foldin.trainer.kernels.descent.losses import BPR, LOGISTIC, ONE, ZERO, Terms, bpr, logistic, warp
+from foldin.trainer.kernels.descent.adagrad import Step, prefetch_features, sum_features, update
+from foldin.trainer.kernels.descent.blocks import Blocks, draw, mark_usable, mix, shuffle
+from foldin.trainer.kernels.descent.lanes import (
+    Shape,
+    above,
+    dot,
+    floats_at,
+    load,
+    store,
+    weighted_sum,
+    zeros,
+)
+from foldin.trainer.kernels.descent.losses import BPR, LOGISTIC, ONE, ZERO, BlockScratch, bpr, logistic, warp
 from foldin.trainer.kernels.descent.sharing import Rows, merge
 
 
-class Rule(NamedTuple):
+class StepConfig(NamedTuple):
     loss: int
     dim: int
     draws_each: int
@@ -25,7 +34,7 @@ class Rule(NamedTuple):
     rank_weights: Array
 
 
-class Work(NamedTuple):
+class ThreadState(NamedTuple):
     """What one thread has to itself."""
 
     users: Rows
@@ -34,48 +43,48 @@ class Work(NamedTuple):
     merges: Array  # to spread over the epoch
     rows: Array  # two lines: the items of this block and of the next
     sums: Array  # the vectors of this block's items
-    terms: Terms
+    scratch: BlockScratch
 
 
 @helper
-def _sum_of(work: Work, term: Any) -> Any:
-    return floats_at(uint64(work.sums.ctypes.data) + uint64(term) * uint64(work.sums.strides[0]))
+def _sum_of(state: ThreadState, term: Any) -> Any:
+    return floats_at(uint64(state.sums.ctypes.data) + uint64(term) * uint64(state.sums.strides[0]))
 
 
 @helper
-def _slopes(rule: Rule, weights: Array, total: Any, terms: Terms) -> Any:
+def _slopes(config: StepConfig, weights: Array, total: Any, scratch: BlockScratch) -> Any:
     """Apply the loss. Return the slope of the user's bias, which cancels where items are compared."""
     bias_slope = ZERO
-    if rule.loss == LOGISTIC:
-        logistic(weights, rule.draws_each, terms)
+    if config.loss == LOGISTIC:
+        logistic(weights, config.draws_each, scratch)
         for at in range(total):
-            bias_slope += terms.slopes[at]
-    elif rule.loss == BPR:
-        bpr(weights, terms)
+            bias_slope += scratch.slopes[at]
+    elif config.loss == BPR:
+        bpr(weights, scratch)
     else:
-        warp(weights, total, rule.rank_weights, terms)
+        warp(weights, total, config.rank_weights, scratch)
     return bias_slope
 
 
 @helper
-def _moving(terms: Terms, total: Any) -> Any:
-    """List the terms that have a slope in `terms.places`, and return how many. Under WARP, few do."""
+def _nonzero_slopes(scratch: BlockScratch, total: Any) -> Any:
+    """List the items that have a slope in `scratch.places`, and return how many. Under WARP, few do."""
     count, one = uint64(0), uint64(1)
     for first in range(uint64(0), total, uint64(16)):
-        flags = above(terms.slopes, first, ZERO) | ~above(terms.slopes, first, float32(-1e-30))
+        flags = above(scratch.slopes, first, ZERO) | ~above(scratch.slopes, first, float32(-1e-30))
         flags &= (one << min(total - first, uint64(16))) - one
         while flags:
-            terms.places[count] = first + trailing_zeros(flags)
+            scratch.places[count] = first + trailing_zeros(flags)
             count, flags = count + one, flags & (flags - one)
     return count
 
 
 @helper
 def _learn(
-    work: Work,
-    rule: Rule,
+    state: ThreadState,
+    config: StepConfig,
     user: Any,
-    taste: Any,
+    user_vector: Any,
     rows: Array,
     weights: Array,
     total: Any,
@@ -83,31 +92,39 @@ def _learn(
     shape: Shape,
 ) -> None:
     """Update a scored block's items and user."""
-    terms, dim = work.terms, float32(rule.dim)
-    bias_slope = _slopes(rule, weights, total, terms)
-    moving = _moving(terms, total)
+    scratch, dim = state.scratch, float32(config.dim)
+    bias_slope = _slopes(config, weights, total, scratch)
+    moving = _nonzero_slopes(scratch, total)
     if not moving:
         return
-    step = Step(taste, dot(taste, taste) / dim, ONE, rule.learning_rate, rule.l2, rule.dim, seed)
+    step = Step(
+        user_vector,
+        dot(user_vector, user_vector) / dim,
+        ONE,
+        config.learning_rate,
+        config.l2,
+        config.dim,
+        seed,
+    )
     for at in range(moving):
-        update(work.items, rows[terms.places[at]], terms.slopes[terms.places[at]], step, shape)
+        update(state.items, rows[scratch.places[at]], scratch.slopes[scratch.places[at]], step, shape)
     gradient = zeros(shape)
     for at in range(moving):
-        term = terms.places[at]
-        gradient = blend(ONE, gradient, terms.slopes[term], load(shape, _sum_of(work, term)))
-    # A block's pairs pull the user much the same way, so they accumulate as that many equal steps would.
-    # Counted as one large step, they slow WARP to half its progress in an epoch.
+        term = scratch.places[at]
+        gradient = weighted_sum(ONE, gradient, scratch.slopes[term], load(shape, _sum_of(state, term)))
+    # A block's pairs pull the user much the same way, so Adagrad counts them as that many equal steps.
+    # Counting them as one large step would halve WARP's progress in an epoch.
     count = float32(weights.size)
-    steps = ONE if rule.loss == LOGISTIC else count
-    mean_square, l2 = dot(gradient, gradient) / (dim * steps), rule.l2 * count
-    step = Step(gradient, mean_square, bias_slope, rule.learning_rate, l2, rule.dim, ~seed)
-    update(work.users, user, ONE, step, shape)
+    steps = ONE if config.loss == LOGISTIC else count
+    mean_square, l2 = dot(gradient, gradient) / (dim * steps), config.l2 * count
+    step = Step(gradient, mean_square, bias_slope, config.learning_rate, l2, config.dim, ~seed)
+    update(state.users, user, ONE, step, shape)
 
 
 @bare_kernel
-def descend(work: Work, blocks: Blocks, rule: Rule, seed: Any, shape: Shape) -> None:
+def run_epoch(state: ThreadState, blocks: Blocks, config: StepConfig, seed: Any, shape: Shape) -> None:
     """Shuffle the thread's blocks and take a step on each. Updates the tables in place."""
-    order, last, pace = work.order, work.order.size - 1, len(work.merges) / work.order.size
+    order, last, pace = state.order, state.order.size - 1, len(state.merges) / state.order.size
     shuffle(order, mix(seed + order[0]))
     coming, merged = (uint64(0), uint64(0)), 0
     for position in range(-1, order.size):
@@ -118,27 +135,29 @@ def descend(work: Work, blocks: Blocks, rule: Rule, seed: Any, shape: Shape) -> 
         prefetch(blocks.items, blocks.bounds[near])
         prefetch(blocks.weights, blocks.bounds[near])
         following = uint64(order[uint64(min(position + 1, last))])
-        rows, next_rows = work.rows[uint64(position & 1)], work.rows[uint64(~position & 1)]
+        rows, next_rows = state.rows[uint64(position & 1)], state.rows[uint64(~position & 1)]
         count, total = coming
-        coming = draw(blocks, following, rule.draws_each, rule.draws_spare, mix(seed), next_rows)
-        anticipate(work.users, uint32(blocks.users[following]), shape)
+        coming = draw(blocks, following, config.draws_each, config.draws_spare, mix(seed), next_rows)
+        prefetch_features(state.users, uint32(blocks.users[following]), shape)
         if position < 0:
             continue
 
         block = order[uint64(position)]
         user, start = uint32(blocks.users[block]), uint64(blocks.bounds[block])
-        screen(blocks.known, user, rows, count, total, work.terms.usable)
-        taste, user_bias = represent(work.users, user, shape)
+        mark_usable(blocks.known, user, rows, count, total, state.scratch.usable)
+        user_vector, user_bias = sum_features(state.users, user, shape)
         for at in range(total):
-            anticipate(work.items, next_rows[at], shape)
-            vector, bias = represent(work.items, rows[at], shape)
-            store(_sum_of(work, at), vector)
-            work.terms.scores[at] = dot(taste, vector) + user_bias + bias
-        _learn(work, rule, user, taste, rows, blocks.weights[start : start + count], total, seed, shape)
+            prefetch_features(state.items, next_rows[at], shape)
+            vector, bias = sum_features(state.items, rows[at], shape)
+            store(_sum_of(state, at), vector)
+            state.scratch.scores[at] = dot(user_vector, vector) + user_bias + bias
+        _learn(
+            state, config, user, user_vector, rows, blocks.weights[start : start + count], total, seed, shape
+        )
 
         due = int(position * pace)
         if due >= merged + 8:
-            merge(work.merges, merged, due, shape)
+            merge(state.merges, merged, due, shape)
             merged = due
 
 

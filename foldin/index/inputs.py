@@ -10,7 +10,7 @@ from foldin.index.checks import Metric, as_floats, as_rows, check_count, check_m
 
 
 @dataclass
-class Source:
+class BuildInput:
     vectors: Array
     metric: Metric
     biases: Array | None
@@ -21,7 +21,7 @@ class Source:
     seed: int
 
     @classmethod
-    def checked(
+    def validate(
         cls,
         vectors: ArrayLike,
         metric: Metric,
@@ -30,21 +30,21 @@ class Source:
         rows: ArrayLike | None,
         threads: int,
         seed: int,
-    ) -> "Source":
+    ) -> "BuildInput":
         check_metric(metric, biases)
         check_count("threads", threads, 1)
         check_count("seed", seed, 0)
         table = as_floats("vectors", vectors, None, None)
         count, dim = table.shape
-        lifts = None if biases is None else as_floats("biases", biases, count)
+        row_biases = None if biases is None else as_floats("biases", biases, count)
         held = np.arange(count, dtype=np.int32) if rows is None else np.unique(as_rows("rows", rows, count))
         samples = table[:0] if queries is None else as_floats("queries", queries, None, dim)
         samples = samples[samples.any(axis=1)]
         lengths = np.linalg.norm(samples if len(samples) else table[held[:: len(held) // 1000 + 1]], axis=1)
         length = float(np.median(lengths[lengths > 0])) if metric == "dot" and lengths.any() else 1.0
-        return cls(table, metric, lifts, samples if len(samples) else None, length, held, threads, seed)
+        return cls(table, metric, row_biases, samples if len(samples) else None, length, held, threads, seed)
 
-    def without_rows(self) -> "Source":
+    def without_rows(self) -> "BuildInput":
         return replace(self, vectors=self.vectors[:0], rows=self.rows[:0])
 
     def scores(self, queries: Array, rows: Array) -> Array:

@@ -7,12 +7,22 @@ import numpy as np
 
 from foldin.arrays import Array, grown, spans
 from foldin.index.exact import run_in_threads
-from foldin.index.nodes import BUILT, LATE, LEAF_LIMIT, Nodes, Slots, describe, no_nodes, no_slots, reserve
+from foldin.index.nodes import (
+    BUILT,
+    LATE,
+    LEAF_LIMIT,
+    Nodes,
+    Slots,
+    encode_means,
+    no_nodes,
+    no_slots,
+    reserve,
+)
 from foldin.index.splits import Points, divide
 
 LEAF_SIZE = 48
 FAN_OUT = 8
-TOP_ROUNDS = 8  # of settling, for the division into trees: the extra ones save up to a third of a search
+TOP_KMEANS_ROUNDS = 8  # of the division into trees; more than the usual 3 save a third of a search
 MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
 LATE_NODES = 3  # the late root, with one tree of one leaf
 FIRST_NODE = LATE + LATE_NODES
@@ -20,11 +30,15 @@ FIRST_NODE = LATE + LATE_NODES
 Levels = list[list[int]]  # for each level of one tree, from its top, the number of rows under each node
 
 
-def plant(points_of: Points, rows: Array, dim: int, threads: int, seed: int) -> tuple[Slots, Nodes]:
+def build_trees(points_of: Points, rows: Array, dim: int, threads: int, seed: int) -> tuple[Slots, Nodes]:
     """Trees over `rows` with all leaves at one depth. The result does not depend on `threads`."""
     sizes = _part_sizes(len(rows))
     random, run = np.random.default_rng(seed), partial(run_in_threads, threads=threads)
-    trees = divide(points_of, rows, sizes[0], 3 * int(sizes[0]), random, TOP_ROUNDS, run) if len(rows) else []
+    trees = (
+        divide(points_of, rows, sizes[0], 3 * int(sizes[0]), random, TOP_KMEANS_ROUNDS, run)
+        if len(rows)
+        else []
+    )
     shapes: list[Levels] = [[] for _ in trees]
 
     def grow(tree: int) -> None:
@@ -46,9 +60,9 @@ def plant(points_of: Points, rows: Array, dim: int, threads: int, seed: int) -> 
         points, mean = points_of(trees[tree]), np.empty(dim + 1, np.float32)
         for first, counts in zip(firsts[tree], shapes[tree], strict=True):
             level = slice(first, first + len(counts))
-            describe(slots, nodes.slots[level], points, np.cumsum([0, *counts]), mean)
+            encode_means(slots, nodes.slots[level], points, np.cumsum([0, *counts]), mean)
         targets = spans(nodes.starts[level], nodes.starts[level] + nodes.sizes[level]).astype(np.int32)
-        describe(slots, targets, points, np.arange(len(points) + 1), mean)
+        encode_means(slots, targets, points, np.arange(len(points) + 1), mean)
         slots.children[targets] = trees[tree]
 
     run(encode, range(len(trees)))
@@ -86,14 +100,14 @@ def _lay_out(levels: list[Array], dim: int) -> tuple[Slots, Nodes]:
     nodes.sizes[:] = np.concatenate([[len(levels[0]), 1, 1, 0], *fan_outs, levels[-1]])
     heights = np.repeat(np.arange(len(levels))[::-1], [len(level) for level in levels])
     nodes.heights[:] = np.concatenate([[len(levels), 2, 1, 0], heights])
-    rooms = nodes.sizes + nodes.sizes // 8 + 2  # a tenth more rows then splits few leaves
-    rooms = np.where(nodes.heights == 0, np.minimum(rooms, LEAF_LIMIT), rooms)
+    capacities = nodes.sizes + nodes.sizes // 8 + 2  # so that 10% more rows split few leaves
+    capacities = np.where(nodes.heights == 0, np.minimum(capacities, LEAF_LIMIT), capacities)
     # Branches come first and stay together: every search reads many of them.
-    slots = reserve(no_slots(dim), nodes, np.arange(len(rooms)), rooms)
+    slots = reserve(no_slots(dim), nodes, np.arange(len(capacities)), capacities)
     parents = np.flatnonzero(nodes.heights)
     parents = np.concatenate([parents[1:LATE_NODES], [BUILT], parents[LATE_NODES:]])
     links = spans(nodes.starts[parents], nodes.starts[parents] + nodes.sizes[parents])
-    slots.children[links] = np.arange(LATE + 1, len(rooms))
+    slots.children[links] = np.arange(LATE + 1, len(capacities))
     nodes.slots[:] = np.concatenate([[-1, -1], links])
-    slots.spreads[nodes.slots[LATE + 1 : FIRST_NODE]] = 1e18  # always read, until a split gives them a mean
+    slots.radii[nodes.slots[LATE + 1 : FIRST_NODE]] = 1e18  # always read, until a split gives them a mean
     return slots, nodes
