@@ -21,7 +21,8 @@ def _slot(slots: Array, keys: Array, key: int) -> int:
 
 
 @kernel
-def _find_one(slots: Array, keys: Array, key: int) -> int:
+def find_row(slots: Array, keys: Array, key: int) -> int:
+    """The key's row, or MISSING. Other kernels may call this with a KeyTable's arrays."""
     return int(slots[_slot(slots, keys, key)])
 
 
@@ -49,7 +50,7 @@ class KeyTable:
 
     def row(self, key: int) -> int:
         """The key's row, or MISSING."""
-        return _find_one(self.slots, self.keys, key)
+        return find_row(self.slots, self.keys, key)
 
     def find(self, keys: Array) -> Array:
         """Each key's row as int32, or MISSING."""
