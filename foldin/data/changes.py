@@ -10,19 +10,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array
-from foldin.arrays.keys import ITEMS
+from foldin.arrays import Array, empty
+from foldin.arrays.keys import ITEMS, Namespace
 from foldin.schemas.records import Record
 
 # An entry is applied between two requests, so each is kept to a few milliseconds' work.
 INTERACTIONS_PER_ENTRY = 2_000
 RECORDS_PER_ENTRY = 100
+ORDERS = Namespace("order")
+NO_ORDER = 0
 
 
 def factorised(texts: Sequence[str]) -> tuple[list[str], Array]:
     """The distinct texts in order of appearance, and each text's position among them."""
     codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
     return list(codes), np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))
+
+
+def order_keys(order_ids: list[str], codes: Array) -> Array:
+    """The key of each row's order, where row k has the id `order_ids[codes[k]]` and "" means no order."""
+    keys = ORDERS.keys(order_ids)
+    if "" in order_ids:
+        keys[order_ids.index("")] = NO_ORDER
+    by_row: Array = keys[codes]
+    return by_row
 
 
 def _used(texts: list[str], codes: Array) -> tuple[list[str], Array]:
@@ -32,7 +43,10 @@ def _used(texts: list[str], codes: Array) -> tuple[list[str], Array]:
 
 @dataclass
 class NewInteractions:
-    """Columns, one row an interaction. Its item is `item_ids[item_codes[k]]`, and its type likewise."""
+    """Interactions as columns. Row k's item is `item_ids[item_codes[k]]`, and its type is coded likewise.
+
+    A guest has no user id, so each guest's order stands as a user whose key is the order's key.
+    """
 
     user_keys: Array  # int64
     item_ids: list[str]
@@ -41,6 +55,9 @@ class NewInteractions:
     type_codes: Array  # int32
     weights: Array  # float32
     times: Array  # float64, epoch seconds
+    # Each of these is empty if no row has a value, which keeps entries of plain clicks small.
+    quantities: Array = field(default_factory=empty(np.float32))  # as sent; NaN for none
+    order_keys: Array = field(default_factory=empty(np.int64))  # NO_ORDER for none
 
     def __len__(self) -> int:
         return len(self.user_keys)
@@ -57,7 +74,15 @@ class NewInteractions:
             *_used(self.types, self.type_codes[rows]),
             self.weights[rows],
             self.times[rows],
+            *(column[rows] if len(column) else column for column in (self.quantities, self.order_keys)),
         )
+
+
+@dataclass
+class DeleteInteractions:
+    """Interactions that were deleted on request. They leave the served histories at once."""
+
+    interactions: NewInteractions
 
 
 @dataclass
@@ -111,6 +136,7 @@ class Expired:
 
 Change = (
     NewInteractions
+    | DeleteInteractions
     | PutItems
     | DeleteItems
     | PutUsers
@@ -139,6 +165,8 @@ def size(change: Change) -> int:
     match change:
         case NewInteractions():
             return len(change)
+        case DeleteInteractions(interactions):
+            return len(interactions)
         case PutItems(records) | PutUsers(_, records):
             return len(records)
         case DeleteItems(ids):
@@ -152,7 +180,11 @@ def size(change: Change) -> int:
 
 def pieces(change: Change) -> Iterator[Change]:
     """The change, cut into entries."""
-    step = INTERACTIONS_PER_ENTRY if isinstance(change, NewInteractions) else RECORDS_PER_ENTRY
+    step = (
+        INTERACTIONS_PER_ENTRY
+        if isinstance(change, NewInteractions | DeleteInteractions)
+        else RECORDS_PER_ENTRY
+    )
     if size(change) <= step or isinstance(change, Expired):
         yield change
         return
@@ -161,6 +193,8 @@ def pieces(change: Change) -> Iterator[Change]:
         match change:
             case NewInteractions():
                 yield change.only(span)
+            case DeleteInteractions(interactions):
+                yield DeleteInteractions(interactions.only(span))
             case PutItems(records):
                 yield PutItems(records[span])
             case DeleteItems(ids):
@@ -174,6 +208,8 @@ def without_users(change: Change, user_keys: Array) -> Change:
     match change:
         case NewInteractions():
             return change.only(~np.isin(change.user_keys, user_keys))
+        case DeleteInteractions(interactions):
+            return DeleteInteractions(interactions.only(~np.isin(interactions.user_keys, user_keys)))
         case PutUsers(keys, records):
             kept = np.flatnonzero(~np.isin(keys, user_keys))
             return PutUsers(keys[kept], [records[at] for at in kept])

@@ -20,7 +20,7 @@ from foldin.data.changes import (
     PutUsers,
     factorised,
 )
-from foldin.data.features import Encoder
+from foldin.data.features import GROUP_FIELD, Encoder, description
 from foldin.data.histories import Histories, Touches
 from foldin.schemas.records import Record
 from foldin.schemas.weights import type_name
@@ -29,10 +29,6 @@ from foldin.schemas.weights import type_name
 NAMED, AVAILABLE, UNAVAILABLE, DELETED = range(4)  # NAMED: by interactions alone, with no record
 TYPE_BITS = 64  # further types share the last bit
 DESCRIPTIONS = Namespace("description")
-
-
-def _description(record: Record) -> str:
-    return orjson.dumps([record.get(part) for part in ("features", "text", "vector")]).decode()
 
 
 @dataclass
@@ -48,6 +44,8 @@ class Corpus:
     # Each item's `vector`, or zeros. Has no columns until a vector is sent.
     item_dense: Array = field(default_factory=empty(np.float32, 0))
     item_descriptions: Array = field(default_factory=empty(np.int64))  # hashes, to skip edits of stock alone
+    # The row in `features` that stands for each item's group, or MISSING. Variants have the same row.
+    item_groups: Array = field(default_factory=empty(np.int32))
     item_status: Array = field(default_factory=empty(np.uint8))
     eligible: Array = field(default_factory=empty(np.uint8))  # 1 where the item may be recommended
     listed: bool = False  # whether any item record was ever sent
@@ -56,6 +54,7 @@ class Corpus:
     user_owners: Array = field(default_factory=empty(np.int32))  # the user's own row, unless merged away
     user_features: Ragged = field(default_factory=Ragged)
     user_recorded: Array = field(default_factory=empty(np.bool_))
+    user_is_guest: Array = field(default_factory=empty(np.bool_))  # the row is one guest's order
     histories: Histories = field(default_factory=Histories)
     types: list[str] = field(default_factory=list)  # by bit
     _type_bits: dict[str, int] = field(default_factory=dict, init=False)
@@ -97,8 +96,8 @@ class Corpus:
         return int(np.count_nonzero((status != DELETED) & ((status != NAMED) | (not self.listed))))
 
     def count_users(self) -> int:
-        """Users with a record or an interaction. A merged pair counts once."""
-        present = self.user_recorded | (self.histories.stops > self.histories.starts)
+        """Users with a record or an interaction. A merged pair counts once, and guests do not count."""
+        present = self.user_recorded | (self.histories.stops > self.histories.starts) & ~self.user_is_guest
         return int(np.count_nonzero(present & (self.user_owners == np.arange(len(self.users)))))
 
     def rows_of(self, change: NewInteractions) -> tuple[Array, Array]:
@@ -139,6 +138,7 @@ class Corpus:
             self.item_features.grow(count)
             self.item_dense = grown(self.item_dense, count)
             self.item_descriptions = grown(self.item_descriptions, count)
+            self.item_groups = grown(self.item_groups, count, MISSING)
             self.item_status = grown(self.item_status, count, NAMED)
             self.eligible = grown(self.eligible, count, not self.listed)
             self.histories.grow(len(self.users), count)
@@ -151,11 +151,14 @@ class Corpus:
             self.user_owners = appended(self.user_owners, rows[firsts])
             self.user_features.grow(count)
             self.user_recorded = grown(self.user_recorded, count)
+            self.user_is_guest = grown(self.user_is_guest, count)
             self.histories.grow(count, len(self.items))
         return rows
 
     def _add_interactions(self, change: NewInteractions) -> None:
         users, items = self.rows_of(change)
+        if len(change.order_keys):
+            self.user_is_guest[users[change.user_keys == change.order_keys]] = True
         names = [type_name(word) for word in change.types]
         self.types += [name for name in dict.fromkeys(names) if name not in self._type_bits]
         self._index_types()
@@ -168,13 +171,15 @@ class Corpus:
         rows = self._add_items([record["id"] for record in records])
         available = np.array([record.get("available") is not False for record in records], np.bool_)
         self.item_status[rows], self.eligible[rows] = np.where(available, AVAILABLE, UNAVAILABLE), available
-        descriptions = DESCRIPTIONS.keys(map(_description, records))
+        descriptions = DESCRIPTIONS.keys(orjson.dumps(description(record)).decode() for record in records)
         edited = np.flatnonzero(descriptions != self.item_descriptions[rows])
         self.item_descriptions[rows] = descriptions
         rows, records = rows[edited], [records[at] for at in edited.tolist()]
         self._describe(self.item_features, rows, records, self.item_encoder, ITEM_FEATURES)
-        self.item_dense[rows] = 0
+        self.item_dense[rows], self.item_groups[rows] = 0, MISSING
         for row, record in zip(rows.tolist(), records, strict=True):
+            if group := record.get("group"):
+                self.item_groups[row] = self.features.row(ITEM_FEATURES.key(f"{GROUP_FIELD}:{group}"))
             if vector := record.get("vector"):
                 if len(vector) != self.item_dense.shape[1]:  # the store holds one length at a time
                     self.item_dense = np.zeros((len(self.items), len(vector)), np.float32)
@@ -183,7 +188,7 @@ class Corpus:
 
     def _delete_items(self, ids: list[str]) -> Array:
         rows = self._add_items(ids)
-        self.item_status[rows] = DELETED
+        self.item_status[rows], self.item_groups[rows] = DELETED, MISSING
         self.eligible[rows] = self.item_descriptions[rows] = self.item_dense[rows] = 0
         self._clear(self.item_features, rows)
         return rows
@@ -216,7 +221,8 @@ class Corpus:
     def _merge_users(self, keys: Array, into: int) -> None:
         rows = self._add_users(np.append(keys, into))
         rows, owner = rows[:-1], rows[-1]
-        self.user_owners[rows] = owner
+        self.user_owners[rows], self.user_recorded[rows] = owner, False
+        self._clear(self.user_features, rows)
         for row in rows.tolist():
             moved = self.histories.remove(row)
             self.histories.add(np.full(len(moved.items), owner), moved)

@@ -13,6 +13,7 @@ import numpy as np
 from foldin.schemas.records import Record
 
 TEXT_FIELD = "text"
+GROUP_FIELD = "group"
 BUCKETS = 10
 WORDS_PER_TEXT = 256
 # Chinese and Japanese put no space between words, so each of their characters stands alone.
@@ -23,6 +24,11 @@ def words(text: str) -> list[str]:
     """The text's first distinct words, whatever their case."""
     found = WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     return list(dict.fromkeys(found))[:WORDS_PER_TEXT]
+
+
+def description(record: Record) -> list[object]:
+    """The parts of a record that are learned from."""
+    return [record.get(part) for part in ("features", TEXT_FIELD, GROUP_FIELD, "vector")]
 
 
 def label(value: str | bool | float) -> str:
@@ -82,4 +88,6 @@ class Encoder:
                 found[f"{name}:{self.bucket(name, value) if _is_number(value) else label(value)}"] = 1.0
         if text := record.get("text"):
             found.update((f"{TEXT_FIELD}:{word}", 1.0) for word in words(text))
+        if group := record.get("group"):
+            found[f"{GROUP_FIELD}:{group}"] = 1.0
         return found

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, get_args, get_type_hints
 
 from pydantic import (
     AfterValidator,
@@ -20,6 +20,7 @@ from pydantic import (
     ValidationError,
     with_config,
 )
+from pydantic_core import PydanticCustomError
 from typing_extensions import TypedDict
 
 from foldin import limits
@@ -34,6 +35,9 @@ UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 FIRST_MILLISECONDS = 1e11
 LAST_SECOND = datetime.max.replace(tzinfo=UTC).timestamp()  # databases write the last day for "never"
 FIRST_SECOND = datetime(1, 1, 2, tzinfo=UTC).timestamp()
+# Each finer unit starts where the calendar ends in the unit before it, which is the year 1978 in its own.
+FIRST_MICROSECONDS = LAST_SECOND * 1e3 + 1
+FIRST_NANOSECONDS = LAST_SECOND * 1e6 + 1e3
 
 
 def _text(value: str, longest: int = limits.TEXT_LENGTH) -> str:
@@ -139,9 +143,11 @@ def epoch_seconds(value: object) -> float:
         seconds = _iso_seconds(value)
     else:
         number = _number(float(value) if isinstance(value, str) else value)
-        seconds = number / 1000 if abs(number) >= FIRST_MILLISECONDS else number
+        size = abs(number)
+        steps = (size >= FIRST_MILLISECONDS) + (size >= FIRST_MICROSECONDS) + (size >= FIRST_NANOSECONDS)
+        seconds = number / 1000**steps
     if not FIRST_SECOND <= seconds <= LAST_SECOND:
-        raise ValueError("is not from 0001-01-02 to 9999-12-31, nor so as epoch seconds or milliseconds")
+        raise ValueError("is not from 0001-01-02 to 9999-12-31")
     return math.floor(seconds * 1e6 + 0.5) / 1e6
 
 
@@ -156,6 +162,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, AfterValidator(_text)]
 Type = Annotated[str, AfterValidator(_type)]
 Weight = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-limits.WEIGHT, le=limits.WEIGHT)]
+Amount = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-limits.NUMBER, le=limits.NUMBER)]
 Timestamp = Annotated[float, BeforeValidator(epoch_seconds, json_schema_input_type=str | float)]
 Vector = Annotated[list[Weight], Field(max_length=limits.VECTOR_LENGTH, fail_fast=True)]
 Features = Annotated[
@@ -182,6 +189,7 @@ class UserDescription(TypedDict, total=False):
 class ItemDescription(UserDescription, total=False):
     """What is known of an item. One that is given inline needs no id."""
 
+    group: Id | None
     vector: Vector | None
     attributes: Attributes | None
     available: StrictBool | None
@@ -196,24 +204,47 @@ class User(UserDescription):
 
 @with_config(CLOSED)
 class ItemRecord(ItemDescription):
-    """An item. `features`, `text` and `vector` are learned from; `attributes` are not."""
+    """An item. `features`, `text`, `group` and `vector` are learned from; `attributes` are not."""
 
     id: Id  # type: ignore[misc]
 
 
 @with_config(CLOSED)
-class Interaction(TypedDict):
-    """Something a user did with an item. Give it an `id` to make retries safe."""
+class InteractionRecord(TypedDict):
+    """Something a user did with an item. Give it an `id` to make retries safe.
 
-    user_id: Id
+    A guest's order has an `order_id` and no `user_id`. A negative `quantity` is a return.
+    """
+
+    user_id: NotRequired[Id | None]
     item_id: Id
     type: NotRequired[Type | None]
     weight: NotRequired[Weight | None]
     rating: NotRequired[Weight | None]
     timestamp: NotRequired[Timestamp | None]
     id: NotRequired[Id | None]
+    quantity: NotRequired[Amount | None]
+    price: NotRequired[Amount | None]
+    order_id: NotRequired[Id | None]
+    ranking_id: NotRequired[Id | None]
 
 
+def _user_or_order(interaction: Any) -> Any:
+    if interaction.get("user_id") is None and interaction.get("order_id") is None:
+        fault = PydanticCustomError("missing", "Field required, unless there is an order_id")
+        raise ValidationError.from_exception_data(
+            "Interaction", [{"type": fault, "loc": ("user_id",), "input": interaction}]
+        )
+    return interaction
+
+
+# The one list of an interaction's fields. Storage, histories, imports and exports all follow it.
+INTERACTION_FIELDS: dict[str, Literal["text", "number", "time"]] = {
+    name: "time" if name == "timestamp" else "number" if float in get_args(hint) else "text"
+    for name, hint in get_type_hints(InteractionRecord).items()
+}
+
+Interaction = Annotated[InteractionRecord, AfterValidator(_user_or_order)]
 Item = Annotated[ItemRecord, AfterValidator(_one_role_each)]
 InlineItem = Annotated[ItemDescription, AfterValidator(_one_role_each)]
 ITEM: TypeAdapter[Any] = TypeAdapter(Item)

@@ -1,10 +1,10 @@
 """New interactions, from HTTP and from files. One with an `id` is stored once."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import isnan, nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -13,177 +13,189 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
-from foldin.data.changes import NewInteractions, factorised
+from foldin.data.changes import NewInteractions, factorised, order_keys
 from foldin.errors import Conflict, InvalidInput
-from foldin.schemas.records import Record
+from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.schemas.weights import Weights
 from foldin.store import copying, log
-from foldin.store.database import one, run
-from foldin.store.history import POSTGRES_EPOCH
+from foldin.store.clock import CLOCK, NO_TIME, POSTGRES_EPOCH, microseconds
+from foldin.store.database import run
 
-NO_TIME = -(2**62)
+__all__ = ["CLOCK", "NO_TIME", "microseconds"]
+
 TABLE = "foldin.interactions"
+TEXT_FIELDS = [name for name, kind in INTERACTION_FIELDS.items() if kind == "text"]
+NUMBER_FIELDS = [name for name, kind in INTERACTION_FIELDS.items() if kind == "number"]
+# What a retry must repeat, apart from the timestamp.
+CONTENT_FIELDS = [name for name in INTERACTION_FIELDS if name not in ("id", "timestamp")]
 
 
-class Content(NamedTuple):
-    """What was sent. Times are microseconds since 1970."""
+class Coded(NamedTuple):
+    """A column of texts, in which row k holds `values[codes[k]]`. The empty text stands for no value."""
 
-    user_id: str
-    item_id: str
-    type: str
-    weight: float | None
-    rating: float | None
-    sent_at: int
+    values: list[str]  # distinct, except in the column `id`
+    codes: Array
+
+
+def user_keys(user_ids: Coded | None, order_ids: Coded | None) -> Array:
+    """The key that each row is stored under: its user's, or for a guest its order's."""
+    if user_ids is None:
+        assert order_ids is not None
+        return order_keys(*order_ids)
+    keys: Array = USERS.keys(user_ids.values)[user_ids.codes]
+    if order_ids is not None and "" in user_ids.values:
+        return np.where(user_ids.codes == user_ids.values.index(""), order_keys(*order_ids), keys)
+    return keys
 
 
 @dataclass
-class Batch:
-    """Interactions in columns: those of the log's entry, and those that only the table keeps."""
+class InteractionBatch:
+    """Interactions as columns. `texts` and `numbers` may leave out a field for which no row has a value."""
 
-    entry: NewInteractions
-    user_ids: list[str]
-    user_codes: Array
-    weights: Array  # as sent: float64, NaN for none
-    ratings: Array
-    sent_at: Array  # int64 microseconds, or NO_TIME
-    happened_at: Array
-    ids: list[str]  # "" for none
+    texts: dict[str, Coded]
+    numbers: dict[str, Array]  # float64, NaN for none
+    sent_at: Array  # the timestamps as sent: int64 microseconds, or NO_TIME
+    happened_at: Array  # from `CLOCK.happened_at`
+    user_keys: Array  # from `user_keys`
+    counts_as: Array  # float32, from `Weights.of`
+    import_number: int | None = None
 
-    def content(self, row: int) -> Content:
-        weight, rating = self.weights.item(row), self.ratings.item(row)
-        return Content(
-            self.user_ids[self.user_codes[row]],
-            self.entry.item_ids[self.entry.item_codes[row]],
-            self.entry.types[self.entry.type_codes[row]],
-            None if isnan(weight) else weight,
-            None if isnan(rating) else rating,
-            self.sent_at.item(row),
+    @cached_property
+    def ids(self) -> list[str]:
+        """Each row's id, or "". The list is empty if no row has one."""
+        column = self.texts.get("id")
+        return (
+            [column.values[code] for code in column.codes.tolist()] if column and any(column.values) else []
+        )
+
+    def value(self, field: str, row: int) -> str | float | None:
+        if column := self.texts.get(field):
+            return column.values[column.codes.item(row)] or None
+        number = self.numbers[field].item(row) if field in self.numbers else nan
+        return None if isnan(number) else number
+
+    def log_entry(self) -> NewInteractions:
+        types = self.texts.get("type") or Coded([""], np.zeros(len(self.sent_at), np.int32))
+        entry = NewInteractions(
+            self.user_keys, *self.texts["item_id"], *types, self.counts_as, self.happened_at / 1e6
+        )
+        if "quantity" in self.numbers and not np.isnan(self.numbers["quantity"]).all():
+            entry.quantities = self.numbers["quantity"].astype(np.float32)
+        if "order_id" in self.texts and any(self.texts["order_id"].values):
+            entry.order_keys = order_keys(*self.texts["order_id"])
+        return entry
+
+    def copy_table(self) -> copying.Table:
+        epoch, number = POSTGRES_EPOCH * 10**6, self.import_number
+        return copying.table(
+            {
+                "user_key": self.user_keys,
+                "happened_at": self.happened_at - epoch,
+                "sent_at": copying.numbers(self.sent_at - epoch, self.sent_at == NO_TIME),
+                "counts_as": self.counts_as,
+                "import_number": None if number is None else np.full(len(self.sent_at), number, np.int32),
+                **{name: copying.texts(*column) for name, column in self.texts.items()},
+                **{name: copying.numbers(values, np.isnan(values)) for name, values in self.numbers.items()},
+            }
         )
 
 
-class _Clock:
-    """Times of arrival in microseconds, by the database, since the clocks of two hosts differ.
-
-    No two of one process are equal, so the later of two opinions in a batch is known.
-    """
-
-    def __init__(self) -> None:
-        self._next, self._lock = 0, threading.Lock()
-
-    def happened_at(self, conn: Connection, sent_at: Array) -> Array:
-        """The times as sent, with the time of arrival for those that are missing or in the future."""
-        now = one(conn, f"SELECT {microseconds('clock_timestamp()')}")
-        unusable = np.flatnonzero((sent_at == NO_TIME) | (sent_at > now))
-        with self._lock:
-            start = max(now, self._next)
-            self._next = start + len(unusable)
-        times = sent_at.copy()
-        times[unusable] = np.arange(start, start + len(unusable))
-        # A large batch's times run ahead of the clock. A rerun import looks no later than the time as sent.
-        return np.where(sent_at == NO_TIME, times, np.minimum(times, sent_at))
+class Batch(InteractionBatch):
+    def __init__(self, entry: NewInteractions, *columns: Any) -> None:
+        user_ids, user_codes, weights, ratings, sent_at, happened_at, ids = columns
+        texts = {
+            "user_id": Coded(user_ids, user_codes),
+            "item_id": Coded(entry.item_ids, entry.item_codes),
+            "type": Coded(entry.types, entry.type_codes),
+            "id": Coded(ids, np.arange(len(ids))),
+        }
+        numbers = {"weight": weights, "rating": ratings}
+        super().__init__(texts, numbers, sent_at, happened_at, entry.user_keys, entry.weights)
 
 
-CLOCK = _Clock()
+def _content(batch: InteractionBatch, row: int) -> tuple[Any, ...]:
+    """A row's CONTENT_FIELDS, followed by its time as sent and its time as stored."""
+    values = [batch.value(field, row) for field in CONTENT_FIELDS]
+    return *values, batch.sent_at.item(row), batch.happened_at.item(row)
 
 
-def microseconds(column: str) -> str:
-    """SQL for a timestamp column as a Batch has it."""
-    return f"coalesce((extract(epoch FROM {column}) * 1000000)::bigint, {NO_TIME})"
-
-
-def _stored(conn: Connection, ids: list[str]) -> dict[str, tuple[Content, int]]:
+def _stored_contents(conn: Connection, ids: list[str]) -> dict[str, tuple[Any, ...]]:
     # LIMIT keeps this to one index probe an id, whatever the planner believes of the table.
     rows = run(
         conn,
-        f"""SELECT sent, user_id, item_id, coalesce(type, ''), weight, rating,
-                   {microseconds("sent_at")}, {microseconds("happened_at")}
+        f"""SELECT sent, {", ".join(CONTENT_FIELDS)}, {microseconds("sent_at")}, {microseconds("happened_at")}
             FROM json_array_elements_text(%(ids)s::json) sent,
                  LATERAL (SELECT * FROM foldin.interactions WHERE id = sent LIMIT 1) stored""",
         ids=orjson.dumps(ids).decode(),
     )
-    return {row[0]: (Content(*row[1:7]), row[7]) for row in rows.fetchall()}
+    return {row[0]: row[1:] for row in rows.fetchall()}
 
 
-def _difference(sent: Content, earlier: Content, happened_at: int) -> str | None:
+def _differing_field(sent: tuple[Any, ...], earlier: tuple[Any, ...]) -> str | None:
+    if sent[:-2] != earlier[:-2]:
+        return next(field for field, a, b in zip(CONTENT_FIELDS, sent, earlier, strict=False) if a != b)
     # The time that the server filled in also matches, since histories and exports show that one.
-    if sent == earlier or sent == earlier._replace(sent_at=happened_at):
-        return None
-    name = next(name for name, a, b in zip(Content._fields, sent, earlier, strict=True) if a != b)
-    return "timestamp" if name == "sent_at" else name
+    return None if sent[-2] in earlier[-2:] else "timestamp"
 
 
-def compare_ids(conn: Connection, batch: Batch) -> tuple[Array, dict[int, str]]:
+def compare_ids(conn: Connection, batch: InteractionBatch) -> tuple[Array, dict[int, str]]:
     """Which rows are new, and for each row that reuses an id for other content, the cause."""
-    new, conflicts = np.ones(len(batch.ids), bool), {}
-    known = _stored(conn, list(filter(None, batch.ids)))
+    new, conflicts = np.ones(len(batch.sent_at), bool), {}
+    known = _stored_contents(conn, list(filter(None, batch.ids))) if batch.ids else {}
     first: dict[str, int] = {}
     for row, id in enumerate(batch.ids):
         if id in known:
             earlier = known[id]
         elif id and (at := first.setdefault(id, row)) != row:
-            earlier = batch.content(at), batch.happened_at.item(at)
+            earlier = _content(batch, at)
         else:
             continue
         new[row] = False
-        if field := _difference(batch.content(row), *earlier):
+        if field := _differing_field(_content(batch, row), earlier):
             conflicts[row] = f'"{id}" already names an interaction with another {field}; give each its own id'
     return new, conflicts
 
 
-def _table(batch: Batch) -> copying.Table:
-    entry, epoch = batch.entry, POSTGRES_EPOCH * 10**6
-    return copying.table(
-        {
-            "user_key": entry.user_keys,
-            "happened_at": batch.happened_at - epoch,
-            "sent_at": copying.numbers(batch.sent_at - epoch, batch.sent_at == NO_TIME),
-            "counts_as": entry.weights,
-            "user_id": copying.texts(batch.user_ids, batch.user_codes),
-            "item_id": copying.texts(entry.item_ids, entry.item_codes),
-            "type": copying.texts(entry.types, entry.type_codes),
-            "weight": copying.numbers(batch.weights, np.isnan(batch.weights)),
-            "rating": copying.numbers(batch.ratings, np.isnan(batch.ratings)),
-            "id": copying.texts(batch.ids),
-        }
-    )
-
-
-def _new_ids(conn: Connection, batch: Batch) -> Array:
+def _new_rows(conn: Connection, batch: InteractionBatch) -> Array:
     new, conflicts = compare_ids(conn, batch)
     for row, cause in conflicts.items():
         raise Conflict(f"[{row}].id: {cause}", f"[{row}].id")
     return new
 
 
-def _copy_once(conn: Connection, batch: Batch, new: Array) -> Array:
-    table = _table(batch)
+def _copy_once(conn: Connection, batch: InteractionBatch, new: Array) -> Array:
+    table = batch.copy_table()
     run(conn, "SAVEPOINT new_interactions")
-    # In id order, so that two batches that wait for each other's ids cannot deadlock.
+    # Rows go in id order, so that two batches that wait for each other's ids cannot deadlock.
     while rows := sorted(np.flatnonzero(new).tolist(), key=batch.ids.__getitem__):
         try:
             copying.copy(conn, TABLE, table, rows)
             break
         except UniqueViolation:  # another writer has committed one of these ids meanwhile
             run(conn, "ROLLBACK TO new_interactions")
-            new = new & _new_ids(conn, batch)
+            new = new & _new_rows(conn, batch)
     return new
 
 
-def record_batch(conn: Connection, batch: Batch, new: Array) -> Array:
+def record_batch(conn: Connection, batch: InteractionBatch, new: Array) -> Array:
     """Store and log the rows that were found to be `new`, and return which still were."""
     if not new.any():
         return new
-    if any(batch.ids):
+    if batch.ids:
         new = _copy_once(conn, batch, new)
     else:
-        copying.copy(conn, TABLE, _table(batch), new)
+        copying.copy(conn, TABLE, batch.copy_table(), new)
     if new.any():
-        log.append(conn, batch.entry if new.all() else batch.entry.only(new))
+        entry = batch.log_entry()
+        log.append(conn, entry if new.all() else entry.only(new))
     return new
 
 
 def _counts_as(records: Sequence[Record], weights: Weights) -> Array:
-    sent = [(record.get("type"), record.get("weight"), record.get("rating")) for record in records]
+    sent = [
+        (record.get("type"), record.get("weight"), record.get("rating"), (record.get("quantity") or 0) < 0)
+        for record in records
+    ]
     found = {}
     for values in dict.fromkeys(sent):
         try:
@@ -194,29 +206,27 @@ def _counts_as(records: Sequence[Record], weights: Weights) -> Array:
     return np.array([found[values] for values in sent], np.float32)
 
 
-def _batch(conn: Connection, records: Sequence[Record], weights: Weights) -> Batch:
-    def numbers(name: str) -> Array:
+def _batch_of(conn: Connection, records: Sequence[Record], weights: Weights) -> InteractionBatch:
+    def column(name: str) -> Array:
         return np.array([nan if (value := record.get(name)) is None else value for record in records], float)
 
-    user_ids, user_codes = factorised([record["user_id"] for record in records])
-    seconds = numbers("timestamp")
+    present = set().union(*records)
+    texts = {
+        name: Coded(*factorised([record.get(name) or "" for record in records]))
+        for name in TEXT_FIELDS
+        if name in present
+    }
+    numbers = {name: column(name) for name in NUMBER_FIELDS if name in present}
+    seconds = column("timestamp")
     sent_at = np.where(np.isnan(seconds), NO_TIME, np.rint(seconds * 1e6)).astype(np.int64)
-    happened_at = CLOCK.happened_at(conn, sent_at)
-    entry = NewInteractions(
-        USERS.keys(user_ids)[user_codes],
-        *factorised([record["item_id"] for record in records]),
-        *factorised([record.get("type") or "" for record in records]),
-        _counts_as(records, weights),
-        happened_at / 1e6,
-    )
-    ids = [record.get("id") or "" for record in records]
-    return Batch(entry, user_ids, user_codes, numbers("weight"), numbers("rating"), sent_at, happened_at, ids)
+    keys = user_keys(texts.get("user_id"), texts.get("order_id"))
+    counts_as = _counts_as(records, weights)
+    return InteractionBatch(texts, numbers, sent_at, CLOCK.happened_at(conn, sent_at), keys, counts_as)
 
 
 def record_interactions(conn: Connection, records: Sequence[Record], weights: Weights) -> Array:
     """Store validated records, and return which were new. Call it once, last in its transaction."""
     if not records:
         return np.zeros(0, bool)
-    batch = _batch(conn, records, weights)
-    new = _new_ids(conn, batch) if any(batch.ids) else np.ones(len(records), bool)
-    return record_batch(conn, batch, new)
+    batch = _batch_of(conn, records, weights)
+    return record_batch(conn, batch, _new_rows(conn, batch))

@@ -6,39 +6,86 @@ import orjson
 from sqlalchemy import Connection
 
 from foldin.data.changes import DeleteItems, PutItems
+from foldin.data.features import description
 from foldin.errors import InvalidInput, NotFound
 from foldin.schemas import records
 from foldin.schemas.records import Record
 from foldin.store import log
 from foldin.store.database import one, run, stream
-from foldin.store.documents import RECORDS_PER_READ, canonical, parsed
+from foldin.store.documents import RECORDS_PER_READ, Merge, Written, changed_texts, json_array, parsed
 
 
-def put_items(conn: Connection, items: Sequence[Record]) -> int:
-    """Replace validated records by id. Returns how many changed; the others cause no write at all."""
-    batch = canonical(items)
-    # In id order, so that two batches cannot deadlock. The row locks last to the commit, so two
-    # writes of one item reach the table and the log in the same order.
+def _read_versions(conn: Connection, ids: list[str]) -> tuple[dict[str, str | None], dict[str, str]]:
+    """The stored text of each id that has a row, which is None for a deleted item; and the row's version."""
+    # LIMIT keeps this to one index probe an id, whatever the planner believes of the table.
     rows = run(
         conn,
-        """WITH sent AS MATERIALIZED (
-               SELECT record ->> 'id' AS id, record FROM json_array_elements(%(batch)s::json) record)
-           INSERT INTO foldin.items (id, record, listed, vector_length)
-           SELECT id, record, true, nullif(json_array_length(record -> 'vector'), 0) FROM sent
-           WHERE record::text IS DISTINCT FROM (SELECT record::text FROM foldin.items WHERE id = sent.id)
+        """SELECT sent, text, version FROM json_array_elements_text(%(ids)s::json) sent, LATERAL (
+               SELECT record::text AS text, xmin::text AS version FROM foldin.items WHERE id = sent LIMIT 1
+           ) stored""",
+        ids=orjson.dumps(ids).decode(),
+    ).fetchall()
+    return {id: text for id, text, _ in rows}, {id: version for id, _, version in rows}
+
+
+def _write_versions(conn: Connection, texts: dict[str, str], versions: dict[str, str]) -> set[str]:
+    """Write the records whose rows are still at `versions`, and return their ids. All the rows get locked."""
+    # Rows are locked in id order, so that two batches cannot deadlock. The locks last until the commit,
+    # so two writes of one item reach the table and the log in the same order.
+    rows = run(
+        conn,
+        """INSERT INTO foldin.items (id, record, listed, vector_length)
+           SELECT id, record, true, nullif(json_array_length(record -> 'vector'), 0)
+           FROM ROWS FROM (json_array_elements_text(%(ids)s::json), json_array_elements(%(batch)s::json))
+               AS sent (id, record)
            ORDER BY id COLLATE "C"
            ON CONFLICT (id) DO UPDATE
            SET record = excluded.record, listed = true, vector_length = excluded.vector_length
+           WHERE items.xmin::text = %(versions)s::jsonb ->> items.id
            RETURNING id""",
-        batch=batch,
+        ids=orjson.dumps(list(texts)).decode(),
+        batch=json_array(texts.values()),
+        versions=orjson.dumps({id: versions[id] for id in texts.keys() & versions}).decode(),
     )
-    changed = {item_id for (item_id,) in rows}
-    if changed:
-        written = [record for record in orjson.loads(batch) if record["id"] in changed]
-        log.append(conn, PutItems(written))
-        if any(record.get("vector") for record in written):
+    return {id for (id,) in rows.fetchall()}
+
+
+def write_items(
+    conn: Connection, items: Sequence[Record], merge: Merge | None = None, *, dry_run: bool = False
+) -> Written:
+    """Replace validated records by id, or combine each with the stored one by `merge`.
+
+    A record that ends up as it was causes no write and takes no lock.
+    """
+    written: dict[str, str] = {}
+    before: dict[str, str | None] = {}
+    ids = list(dict.fromkeys(item["id"] for item in items))
+    pending = ids
+    # If another writer changes a row after it was read, that row is read and merged again. By then
+    # this transaction holds its lock, so a second round is the last.
+    while pending:
+        stored, versions = _read_versions(conn, pending)
+        before |= stored
+        texts = changed_texts(items, set(pending), stored, merge)
+        done = set(texts) if dry_run or not texts else _write_versions(conn, texts, versions)
+        written |= {id: text for id, text in texts.items() if id in done}
+        pending = [id for id in texts if id not in done]
+    if written and not dry_run:
+        changed = orjson.loads(json_array(written.values()))
+        described = sum(
+            not (text := before.get(record["id"])) or description(orjson.loads(text)) != description(record)
+            for record in changed
+        )
+        log.append(conn, PutItems(changed), described=described)
+        if any(record.get("vector") for record in changed):
             _check_vector_lengths(conn)  # under the log's lock, so no other writer can slip past
-    return len(changed)
+    return Written.counted(len(ids), written, before)
+
+
+def put_items(conn: Connection, items: Sequence[Record]) -> int:
+    """Replace validated records by id, and return how many were written."""
+    written = write_items(conn, items)
+    return sum(written) - written.unchanged
 
 
 def _check_vector_lengths(conn: Connection) -> None:
@@ -51,22 +98,34 @@ def _check_vector_lengths(conn: Connection) -> None:
         )
 
 
-def get_item(conn: Connection, item_id: str, *, for_update: bool = False) -> Record:
-    text = one(
-        conn,
-        f"SELECT record::text FROM foldin.items WHERE id = %(id)s {'FOR UPDATE' if for_update else ''}",
-        id=item_id,
-    )
+def _unknown(item_id: str) -> NotFound:
+    return NotFound(f'item "{item_id}" is unknown; create it first with POST /items', "id")
+
+
+def get_item(conn: Connection, item_id: str) -> Record:
+    text = one(conn, "SELECT record::text FROM foldin.items WHERE id = %(id)s", id=item_id)
     if text is None:
-        raise NotFound(f'item "{item_id}" is unknown; create it first with POST /items', "id")
+        raise _unknown(item_id)
     record: Record = orjson.loads(text)
     return record
 
 
+def patch_items(conn: Connection, patches: Sequence[Record]) -> Written:
+    """Apply JSON merge patches in order. Each has a validated `id`, which must name a stored item."""
+
+    def merge(stored: Record | None, patch: Record) -> Record:
+        if stored is None:
+            raise _unknown(patch["id"])
+        return records.patched(records.ITEM, stored, patch)
+
+    return write_items(conn, patches, merge)
+
+
 def patch_item(conn: Connection, item_id: str, patch: object) -> Record:
     """Apply a JSON merge patch, and return the new record."""
-    item = records.patched(records.ITEM, get_item(conn, item_id, for_update=True), patch)
-    put_items(conn, [item])
+    run(conn, "SELECT FROM foldin.items WHERE id = %(id)s FOR UPDATE", id=item_id)
+    item = records.patched(records.ITEM, get_item(conn, item_id), patch)
+    write_items(conn, [item])
     return item
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
+from foldin.store.clock import POSTGRES_EPOCH
 from foldin.store.database import one, run
-from foldin.store.history import POSTGRES_EPOCH, count_pages
+from foldin.store.history import count_pages
 
 TIMED_PAGES = 8_192  # some 600,000 interactions
 USER_PAGES = 512
@@ -43,4 +44,5 @@ def sample_times(conn: Connection) -> tuple[Array, int]:
 
 def sample_user_ids(conn: Connection) -> list[str]:
     """Some users who have interactions; the busier, the likelier."""
-    return _from_pages(conn, "user_id", "array_agg(DISTINCT value)", USER_PAGES)[0] or []
+    users = "array_agg(DISTINCT value) FILTER (WHERE value IS NOT NULL)"
+    return _from_pages(conn, "user_id", users, USER_PAGES)[0] or []

@@ -1,46 +1,80 @@
 """User records, merges and erasure. These writes take turns, by the PEOPLE lock."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import orjson
 from sqlalchemy import Connection
 
 from foldin.arrays.keys import USERS
-from foldin.data.changes import DeleteUser, Expired, MergeUsers, PutUsers
+from foldin.data.changes import Change, DeleteUser, Expired, MergeUsers, PutUsers
 from foldin.errors import Conflict, NotFound
 from foldin.schemas import records
 from foldin.schemas.records import Record
 from foldin.store import generations, log
-from foldin.store.database import Lock, lock, one, run, stream
-from foldin.store.documents import RECORDS_PER_READ, canonical, parsed
+from foldin.store.database import Lock, array_text, lock, one, run, stream
+from foldin.store.documents import (
+    RECORDS_PER_READ,
+    Merge,
+    Written,
+    canonical_text,
+    changed_texts,
+    json_array,
+    parsed,
+)
+
+# A visitor's own record has no meaning once the visitor is merged.
+NOT_MERGED = "NOT EXISTS (SELECT FROM foldin.aliases WHERE aliases.key = users.key)"
 
 
-def _write(conn: Connection, users: Sequence[Record]) -> list[PutUsers]:
-    batch = canonical(users)
-    distinct = orjson.loads(batch)
-    keys = USERS.keys(record["id"] for record in distinct)
+def _look_up(conn: Connection, table: str, value: str, ids: list[str]) -> dict[str, str | None]:
+    """The SQL expression `value`, for each of these ids that has a row in `table`."""
+    # LIMIT keeps this to one index probe an id, whatever the planner believes of the table.
     rows = run(
+        conn,
+        f"""SELECT place, value FROM unnest(%(keys)s::bigint[]) WITH ORDINALITY sent (wanted, place),
+                LATERAL (SELECT {value} AS value FROM foldin.{table} WHERE key = wanted LIMIT 1) stored""",
+        keys=array_text(USERS.keys(ids)),
+    )
+    return {ids[place - 1]: found for place, found in rows.fetchall()}
+
+
+def _write(conn: Connection, texts: dict[str, str]) -> PutUsers:
+    keys, batch = USERS.keys(texts), json_array(texts.values())
+    run(
         conn,
         """INSERT INTO foldin.users (key, record)
            SELECT * FROM ROWS FROM (unnest(%(keys)s::bigint[]), json_array_elements(%(batch)s::json))
-               AS sent (key, record)
-           WHERE record::text IS DISTINCT FROM (SELECT record::text FROM foldin.users WHERE key = sent.key)
-           ON CONFLICT (key) DO UPDATE SET record = excluded.record
-           RETURNING key""",
-        keys=keys.tolist(),
+           ON CONFLICT (key) DO UPDATE SET record = excluded.record""",
+        keys=array_text(keys),
         batch=batch,
     )
-    changed = np.flatnonzero(np.isin(keys, np.array([key for (key,) in rows], np.int64)))
-    return [PutUsers(keys[changed], [distinct[at] for at in changed])] if len(changed) else []
+    return PutUsers(keys, orjson.loads(batch))
+
+
+def write_users(
+    conn: Connection, users: Sequence[Record], merge: Merge | None = None, *, dry_run: bool = False
+) -> Written:
+    """Replace validated records by id, or combine each with the stored one by `merge`.
+
+    An id that was merged into a user stands for that user. A record that ends up as it was causes no write.
+    """
+    lock(conn, Lock.PEOPLE, idle_seconds=60)
+    if owners := _look_up(conn, "aliases", "into_id", [user["id"] for user in users]):
+        users = [user | {"id": owners.get(user["id"], user["id"])} for user in users]
+    ids = {user["id"] for user in users}
+    stored = _look_up(conn, "users", "record::text", list(ids))
+    texts = changed_texts(users, ids, stored, merge)
+    if texts and not dry_run:
+        log.append(conn, _write(conn, texts), described=len(texts))
+    return Written.counted(len(ids), texts, stored)
 
 
 def put_users(conn: Connection, users: Sequence[Record]) -> int:
-    """Replace validated records by id. Returns how many changed; the others cause no write at all."""
-    lock(conn, Lock.PEOPLE)
-    if written := _write(conn, users):
-        log.append(conn, *written)
-    return sum(len(change.records) for change in written)
+    """Replace validated records by id, and return how many were written."""
+    written = write_users(conn, users)
+    return sum(written) - written.unchanged
 
 
 def owner(conn: Connection, user_id: str) -> str:
@@ -80,23 +114,32 @@ def get_user(conn: Connection, user_id: str) -> Record:
     raise NotFound(f'user "{user_id}" is unknown; create it first with POST /users', "id")
 
 
+def patch_users(conn: Connection, patches: Sequence[Record], *, create: bool = False) -> Written:
+    """Apply JSON merge patches in order. Each has a validated `id`, which must be known unless `create`."""
+
+    def merge(stored: Record | None, patch: Record) -> Record:
+        stored = stored or ({"id": patch["id"]} if create else get_user(conn, patch["id"]))
+        return records.patched(records.USER, stored, patch)
+
+    return write_users(conn, patches, merge)
+
+
 def patch_user(conn: Connection, user_id: str, patch: object) -> Record:
     """Apply a JSON merge patch, and return the new record."""
     lock(conn, Lock.PEOPLE)
-    user = records.patched(records.USER, get_user(conn, user_id), patch)
-    put_users(conn, [user])
+    stored = get_user(conn, user_id)
+    if isinstance(patch, dict) and patch.get("id") == user_id:
+        patch = patch | {"id": stored["id"]}
+    user = records.patched(records.USER, stored, patch)
+    write_users(conn, [user])
     return user
 
 
-def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
-    """Make the visitor an alias, and return of whom. Its record is kept if the user has none.
-
-    Interactions are not rewritten, so one that arrives late, or during the merge, follows by itself.
-    """
-    lock(conn, Lock.PEOPLE)
+def _merge(conn: Connection, visitor_id: str, into_id: str) -> list[Change]:
+    """Make the visitor an alias, and return what is to be logged. The caller holds the PEOPLE lock."""
     into_id, current = owner(conn, into_id), owner(conn, visitor_id)
     if current == into_id:
-        return into_id
+        return []
     if current != visitor_id:
         raise Conflict(
             f'"{visitor_id}" is already merged into another user; give a visitor a new id on logging out',
@@ -115,9 +158,26 @@ def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
         into_id=into_id,
     )
     inherited = None if _record(conn, into_id) else _record(conn, visitor_id)
-    written = _write(conn, [inherited | {"id": into_id}]) if inherited else []
-    log.append(conn, *written, MergeUsers(np.array(keys, np.int64), into_key))
-    return into_id
+    written = [_write(conn, {into_id: canonical_text(inherited | {"id": into_id})})] if inherited else []
+    return [*written, MergeUsers(np.array(keys, np.int64), into_key)]
+
+
+def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
+    """Make the visitor an alias, and return of whom. The user inherits its record if they have none.
+
+    Interactions are not rewritten, so one that arrives late, or during the merge, follows by itself.
+    """
+    put_merges(conn, [(visitor_id, into_id)])
+    return owner(conn, into_id)
+
+
+def put_merges(conn: Connection, pairs: Sequence[tuple[str, str]]) -> int:
+    """Merge each pair's first id into its second, and return how many were not merged already."""
+    lock(conn, Lock.PEOPLE)
+    merges = [changes for pair in pairs if (changes := _merge(conn, *pair))]
+    if merges:
+        log.append(conn, *chain.from_iterable(merges))
+    return len(merges)
 
 
 def delete_user(conn: Connection, user_id: str) -> None:
@@ -145,7 +205,8 @@ def delete_user(conn: Connection, user_id: str) -> None:
 
 
 def read_users(conn: Connection) -> Iterator[list[Record]]:
-    return map(parsed, stream(conn, "SELECT record::text FROM foldin.users", RECORDS_PER_READ))
+    query = f"SELECT record::text FROM foldin.users WHERE {NOT_MERGED}"
+    return map(parsed, stream(conn, query, RECORDS_PER_READ))
 
 
 def sample_users(conn: Connection, count: int) -> list[Record]:
@@ -162,9 +223,15 @@ def read_merges(conn: Connection) -> Iterator[MergeUsers]:
         yield from (MergeUsers(np.array(keys, np.int64), into) for keys, into in rows)
 
 
+def read_merged_ids(conn: Connection) -> Iterator[list[tuple[str, str]]]:
+    """Each merged id, with the user that it now stands for. `put_merges` takes these pairs in any order."""
+    return stream(conn, "SELECT id, into_id FROM foldin.aliases ORDER BY into_id, id", RECORDS_PER_READ)
+
+
 def read_user_ids(conn: Connection) -> Iterator[list[str]]:
     """Everyone with a record or an interaction, in order of id. Aliases count as their owners."""
     query = """SELECT DISTINCT coalesce(into_id, known.id) FROM (
-                   SELECT user_id FROM foldin.interactions UNION SELECT record ->> 'id' FROM foldin.users
+                   SELECT user_id FROM foldin.interactions WHERE user_id IS NOT NULL
+                   UNION SELECT record ->> 'id' FROM foldin.users
                ) known (id) LEFT JOIN foldin.aliases USING (id) ORDER BY 1"""
     return ([user_id for (user_id,) in rows] for rows in stream(conn, query, RECORDS_PER_READ))

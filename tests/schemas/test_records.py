@@ -23,8 +23,10 @@ def test_every_iso_spelling_gives_one_time(spelling):
     assert validated(INTERACTION, CLICK | {"timestamp": spelling})["timestamp"] == MARCH_FIRST
 
 
-@pytest.mark.parametrize("epoch", [MARCH_FIRST, MARCH_FIRST * 1000, str(MARCH_FIRST), f"{MARCH_FIRST}000.0"])
-def test_epoch_seconds_and_milliseconds_give_one_time(epoch):
+@pytest.mark.parametrize(
+    "epoch", [spell(MARCH_FIRST * 1000**k) for k in range(4) for spell in (int, float, str, "{}.0".format)]
+)
+def test_every_unit_of_epoch_time_gives_one_time(epoch):
     assert validated(INTERACTION, CLICK | {"timestamp": epoch})["timestamp"] == MARCH_FIRST
 
 
@@ -53,7 +55,7 @@ def test_an_integer_id_means_its_digits_and_text_stays_as_it_is():
         (INTERACTION, CLICK | {"weight": 1e30}, "weight"),
         (INTERACTION, CLICK | {"weight": True}, "weight"),
         (INTERACTION, CLICK | {"timestamp": "01/02/2024"}, "timestamp"),
-        (INTERACTION, CLICK | {"timestamp": 1e18}, "timestamp"),
+        (INTERACTION, CLICK | {"timestamp": 1e21}, "timestamp"),
     ],
 )
 def test_bad_input_is_refused_by_field(adapter, record, field):

@@ -6,10 +6,14 @@ import pytest
 from foldin.arrays.keys import USERS
 from foldin.data.changes import Position
 from foldin.errors import Conflict, InvalidInput
-from foldin.schemas.records import epoch_seconds
+from foldin.schemas.records import INTERACTION, INTERACTION_FIELDS, epoch_seconds, validated
 from foldin.schemas.weights import Weights
-from foldin.store import history, log, transaction
-from foldin.store.interactions import CLOCK, record_interactions
+from foldin.store import clock, history, log, transaction, users
+from foldin.store.interactions import record_interactions
+from foldin.trainer.daemon.sources import read_corpus
+from tests.store.writing import replayed, sql, write
+
+YEAR = 365 * 86_400
 
 
 def event(**fields):
@@ -33,6 +37,8 @@ def logged(engine):
 
 def test_an_interaction_is_stored_and_logged_as_sent(engine):
     sent = event(item_id="A/B 1:é", type="Like", weight=0.1, rating=0.0, id="e1")
+    sent |= {"quantity": 2.5, "price": 19.99, "order_id": "o-1", "ranking_id": "r-1"}
+    assert {*sent, "timestamp"} == {*INTERACTION_FIELDS}
 
     assert record(engine, sent | {"timestamp": 1_700_000_000.000001}) == [True]
 
@@ -52,7 +58,8 @@ def test_an_id_counts_once_and_interactions_without_one_always_count(engine):
 
 
 @pytest.mark.parametrize(
-    "change", [{"user_id": "bo"}, {"item_id": "cap"}, {"type": "like"}, {"weight": 1.0}, {"timestamp": 5.0}]
+    "change",
+    [{name: "like" if kind == "text" else 5.0} for name, kind in INTERACTION_FIELDS.items() if name != "id"],
 )
 def test_an_id_with_other_content_is_a_conflict_and_stores_nothing(engine, change):
     record(engine, event(id="a"))
@@ -106,8 +113,8 @@ def test_the_time_of_arrival_does_not_depend_on_the_clock_of_the_host(engine, mo
 
 
 def test_no_interaction_is_stored_as_later_than_it_was_sent(engine, monkeypatch):
-    soon = int(time.time()) + 600
-    monkeypatch.setattr(CLOCK, "_next", (soon + 600) * 10**6)
+    soon = int(time.time()) + 30
+    monkeypatch.setattr(clock.CLOCK, "_next", (soon + 20) * 10**6)
 
     record(engine, event(timestamp=soon))
 
@@ -119,3 +126,45 @@ def test_the_last_day_of_the_calendar_counts_as_the_time_of_arrival(engine):
 
     assert record(engine, never) + record(engine, never) == [True, False]
     assert epoch_seconds(stored(engine)[0]["timestamp"]) <= time.time()
+
+
+@pytest.mark.parametrize("host_leaps_too", [False, True])
+def test_a_clock_that_leaps_a_year_ahead_for_a_while_misdates_nothing_later(
+    engine, monkeypatch, host_leaps_too
+):
+    record(engine, event(item_id="before"))
+    with monkeypatch.context() as leap:
+        ahead = time.time_ns() + YEAR * 10**9
+        leap.setattr(clock, "database_time", lambda _: ahead // 1000)
+        if host_leaps_too:
+            leap.setattr(time, "time_ns", lambda: ahead)
+        record(engine, event(item_id="during"))
+    record(engine, event(item_id="after"))
+
+    misdated = [
+        found["item_id"] for found in stored(engine) if epoch_seconds(found["timestamp"]) > time.time()
+    ]
+    assert misdated == ["during"] * host_leaps_too
+    assert read_corpus(engine).histories.pool.times.max() <= time.time()
+
+
+def test_a_guests_order_is_kept_but_is_no_user(engine):
+    lines = [
+        {"item_id": item, "order_id": "o-1", "type": "purchase", "id": item} for item in ("bun", "sausage")
+    ]
+
+    assert record(engine, *lines, event(order_id="o-2")) == [True] * 3
+    assert record(engine, *lines) == [False] * 2
+
+    assert sql(engine, "SELECT count(*) FROM foldin.interactions WHERE user_id IS NULL") == [(2,)]
+    assert write(engine, lambda conn: list(users.read_user_ids(conn))) == [["ann"]]
+    for corpus in replayed(engine), read_corpus(engine):
+        (guest,) = corpus.user_is_guest.nonzero()[0]
+        assert corpus.item_ids.take(corpus.histories.of(guest).items) == ["bun", "sausage"]
+        assert corpus.count_users() == 1
+
+
+def test_an_interaction_needs_a_user_or_an_order():
+    with pytest.raises(InvalidInput, match="unless there is an order_id") as raised:
+        validated(INTERACTION, {"item_id": "hat", "user_id": None})
+    assert raised.value.field == "user_id"

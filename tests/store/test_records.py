@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -8,9 +10,11 @@ from foldin.arrays.keys import USERS
 from foldin.data.corpus import Corpus
 from foldin.errors import Conflict, InvalidInput, NotFound
 from foldin.store import history as stored_history
-from foldin.store import items, log, users
+from foldin.store import items, log, transaction, users
+from foldin.store.documents import Written
 from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import eligible, history, logged, record, replayed, sql, write
+from tests.waiting import wait_for
 
 
 def clicks(user_id, *item_ids):
@@ -141,7 +145,7 @@ def test_following_the_log_agrees_with_reading_the_tables(engine, writes):
 
 
 @pytest.mark.parametrize("ids", ["ab", "ba"])
-@pytest.mark.parametrize("types", [("purchase", "refund"), ("refund", "purchase")])
+@pytest.mark.parametrize("types", [("purchase", "dislike"), ("dislike", "purchase")])
 def test_opinions_with_one_timestamp_end_the_same_in_the_log_and_the_table(engine, ids, types):
     same = {"user_id": "u", "item_id": "hat", "timestamp": "2026-03-01"}
     record(engine, [same | {"id": id, "type": type} for id, type in zip(ids, types, strict=True)])
@@ -183,3 +187,73 @@ def test_types_past_the_last_bit_share_it(engine):
 
     assert masks == [2**5, 2**63, 2**63, 0]
     assert corpus.histories.of(0).types.tolist()[-2:] == [2**63, 2**5]
+
+
+def test_a_write_tells_new_changed_restored_and_unchanged_records_apart(engine):
+    write(engine, items.put_items, [{"id": id} for id in "abc"])
+    write(engine, items.delete_items, ["c"])
+    batch = [{"id": "a"}, {"id": "b", "text": "edited"}, {"id": "c"}, {"id": "d"}, {"id": "e"}]
+
+    assert write(engine, items.write_items, batch, dry_run=True) == Written(2, 1, 1, 1)
+    assert write(engine, items.write_items, batch) == Written(2, 1, 1, 1)
+    assert write(engine, items.write_items, batch) == Written(unchanged=5)
+
+
+@pytest.mark.parametrize("kind", ["item", "user"])
+def test_a_batch_of_patches_is_applied_in_order_and_whole_or_not_at_all(engine, kind):
+    module = items if kind == "item" else users
+    put, patch, get = (getattr(module, name.format(kind)) for name in ("put_{}s", "patch_{}s", "get_{}"))
+    write(engine, put, [{"id": "a", "text": "kept", "features": {"x": 1}}, {"id": "b"}])
+    patches = [{"id": "a", "features": {"x": None, "y": 1}}, {"id": "b"}, {"id": "a", "features": {"z": 2}}]
+
+    assert write(engine, patch, patches) == Written(changed=1, unchanged=1)
+    entries = len(logged(engine))
+    assert write(engine, patch, patches) == Written(unchanged=2)
+    for bad, error, field in (
+        ({"id": "c"}, NotFound, "[1].id"),
+        ({"id": "b", "text": 1}, InvalidInput, "[1].text"),
+    ):
+        with pytest.raises(error) as raised:
+            write(engine, patch, [{"id": "a", "text": "lost"}, bad])
+        assert raised.value.field == field
+
+    assert write(engine, get, "a") == {"id": "a", "text": "kept", "features": {"y": 1, "z": 2}}
+    assert len(logged(engine)) == entries
+
+
+@pytest.mark.parametrize("existed", [True, False])
+def test_two_writers_that_merge_into_one_item_lose_neither_edit(engine, existed):
+    def merge(stored, sent):
+        return (stored or {}) | sent
+
+    write(engine, items.put_items, [{"id": "a"}] * existed)
+    with ThreadPoolExecutor(1) as pool, transaction(engine) as conn:
+        items.write_items(conn, [{"id": "a", "text": "first"}], merge)
+        pool.submit(write, engine, items.write_items, [{"id": "a", "group": "second"}], merge)
+        wait_for(lambda: sql(engine, "SELECT pid FROM pg_locks WHERE NOT granted"))
+
+    assert write(engine, items.get_item, "a") == {"id": "a", "text": "first", "group": "second"}
+
+
+def test_a_record_for_a_merged_id_is_the_users_record(engine):
+    write(engine, users.put_users, [{"id": "v", "text": "visitor"}])
+    write(engine, users.merge_users, "v", "u")
+
+    write(engine, users.put_users, [{"id": "v", "features": {"city": "Oslo"}}])
+    write(engine, users.patch_users, [{"id": "v", "text": "member"}])
+
+    expected = {"id": "u", "features": {"city": "Oslo"}, "text": "member"}
+    assert write(engine, lambda conn: list(users.read_users(conn))) == [[expected]]
+    for corpus in replayed(engine), read_corpus(engine):
+        assert len(corpus.user_features.row(corpus.user_row("v"))[0]) == corpus.feature_counts.sum() == 2
+
+
+def test_variants_share_their_group_as_a_feature(engine):
+    groups = {"s": "shirt", "m": "shirt", "cap": "hat", "sock": None}
+    write(engine, items.put_items, [{"id": id, "group": group} for id, group in groups.items()])
+    write(engine, items.patch_item, "cap", {"group": None})
+
+    corpus = replayed(engine)
+    small, medium, *others = corpus.item_groups[corpus.item_rows(groups)]
+    assert (corpus.feature_names[small], medium, others) == ("group:shirt", small, [-1, -1])
+    assert corpus.item_features.row(corpus.item_row("m"))[0].tolist() == [small]

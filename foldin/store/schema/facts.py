@@ -6,6 +6,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Double,
+    Identity,
     Index,
     Integer,
     Table,
@@ -41,19 +42,40 @@ Table(
     Index("aliases_by_owner", "into_key"),
 )
 Table(
+    "imports",
+    metadata,
+    Column("number", Integer, Identity(), primary_key=True),
+    Column("started_at", Moment, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("source", Text, nullable=False),  # the names of the files
+)
+Table(
     "interactions",
     metadata,
-    Column("user_key", BigInteger, nullable=False),  # of `user_id`; aliases are resolved on reading
+    # The key of `user_id`, or for a guest that of `order_id`. Aliases are resolved on reading.
+    Column("user_key", BigInteger, nullable=False),
     Column("happened_at", Moment, nullable=False),
     Column("sent_at", Moment),  # the timestamp as sent, by which a retry is recognised
     Column("counts_as", REAL, nullable=False),  # the weight that is learned from
-    Column("user_id", Id, nullable=False),
+    Column("user_id", Id),
     Column("item_id", Id, nullable=False),
     Column("type", Text),
     Column("weight", Double),
     Column("rating", Double),
     Column("id", Id),
+    Column("quantity", Double),
+    Column("price", Double),
+    Column("order_id", Id),
+    Column("ranking_id", Id),
+    Column("import_number", Integer),  # not a foreign key, whose check would slow every imported row
     Index("interactions_by_user", "user_key", "happened_at"),
     Index("interactions_sent_ahead", "user_key", postgresql_where=text("sent_at > happened_at")),
+    Index("interactions_from_rankings", "happened_at", postgresql_where=text("ranking_id IS NOT NULL")),
+    # A refund may name only its order. Imported rows are left out, so that imports do not pay for this.
+    Index(
+        "interactions_by_order",
+        "order_id",
+        postgresql_where=text("order_id IS NOT NULL AND import_number IS NULL"),
+    ),
     Index("interactions_by_id", "id", unique=True, postgresql_where=text("id IS NOT NULL")),
 )
