@@ -19,6 +19,7 @@ KINDS: dict[str, type[Change]] = {
     "interactions": changes.NewInteractions,
     "items": changes.PutItems,
     "delete items": changes.DeleteItems,
+    "delete interactions": changes.DeleteInteractions,
     "users": changes.PutUsers,
     "delete user": changes.DeleteUser,
     "merge": changes.MergeUsers,
@@ -70,7 +71,7 @@ def _totals(change: Change, payload: bytes) -> Totals:
     match change:
         case changes.NewInteractions():
             return Totals(arrived=size, bytes=len(payload))
-        case changes.Expired():
+        case changes.Expired() | changes.DeleteInteractions():
             return Totals(removed=size, bytes=len(payload))
     return Totals(edits=size, erasures=int(isinstance(change, changes.DeleteUser)), bytes=len(payload))
 
@@ -179,7 +180,7 @@ def erase(conn: Connection, user_keys: Array, after: int) -> int:
     rows = run(
         conn,
         """SELECT seq, format, kind, payload FROM foldin.changes
-           WHERE seq > %(after)s AND kind IN ('interactions', 'users', 'learned')
+           WHERE seq > %(after)s AND kind IN ('interactions', 'delete interactions', 'users', 'learned')
              AND EXISTS (SELECT FROM unnest(%(keys)s::bytea[]) key WHERE position(key IN payload) > 0)
            ORDER BY seq FOR UPDATE""",
         after=after,

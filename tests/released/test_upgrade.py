@@ -32,7 +32,8 @@ def restored(new_database, version):
 
 
 def rows(engine, table):
-    return [row for (row,) in sql(engine, f"SELECT to_jsonb(t) FROM foldin.{table} t ORDER BY ctid")]
+    """Without `counts_as`, which is derived from the rest."""
+    return [row for (row,) in sql(engine, f"SELECT to_jsonb(t) - 'counts_as' FROM foldin.{table} t")]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -44,7 +45,8 @@ def test_every_stored_fact_survives_the_migrations(new_database, version):
 
     for table, old in before.items():
         assert old
-        assert [{name: row[name] for name in old[0]} for row in rows(engine, table)] == old
+        new = [{name: row[name] for name in old[0]} for row in rows(engine, table)]
+        assert sorted(new, key=str) == sorted(old, key=str)
     engine.dispose()
 
 
