@@ -24,7 +24,7 @@ DATASETS = {
     "Quantum": cache(datasets.stackexchange_quantum),
 }
 MODELS = ("LSI-LR", "LSI-UP", "MF", "LightFM (tags)", "LightFM (tags + ids)", "LightFM (tags + about)")
-LOSSES = ("logistic", "bpr", "warp", "softmax")
+LOSSES = ("logistic", "bpr", "warp", "warp-kos", "climf", "softmax")
 MOST_EPOCHS = 100
 
 

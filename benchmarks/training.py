@@ -24,7 +24,7 @@ from foldin.trainer import Model
 from foldin.trainer.matrix.checks import Matrix, entry_rows
 from foldin.trainer.matrix.stopping import Pairs, mean_auc
 
-LOSSES = ("logistic", "bpr", "warp")
+LOSSES = ("logistic", "bpr", "warp", "warp-kos")
 TOLERANCE = 0.002
 LEARNING_RATE = 0.05
 

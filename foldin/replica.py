@@ -31,9 +31,7 @@ def _opened(path: Path) -> BinaryIO:
 def keep(folder: Path, snapshot: str, extents: Iterable[packing.Extent]) -> None:
     """Leave a snapshot that was built here where it would be fetched to. It is checked like any other."""
     with suppress(OSError), _opened(_path(folder, snapshot)) as file:
-        for offset, data in extents:
-            file.seek(offset)
-            file.write(data)
+        packing.write_extents(file, extents)
 
 
 def _fetch(conn: Connection, manifest: snapshots.Manifest, path: Path) -> None:

@@ -11,10 +11,12 @@ import numpy as np
 
 from foldin.arrays import Array, appended, grown
 from foldin.errors import InvalidInput
+from foldin.index import top_n
 from foldin.progress import Progress, quiet
 from foldin.trainer.kernels import softmax_passes
 from foldin.trainer.kernels.descent import LOSSES, Descent, Objective, row_width, vectors
-from foldin.trainer.matrix.checks import Matrix, checked, checked_features, checked_rows, entry_rows
+from foldin.trainer.matrix.checks import Matrix, checked, checked_features, entry_rows, fitted_to
+from foldin.trainer.matrix.evaluation import ranking_metrics
 from foldin.trainer.matrix.feature_table import FeatureTable
 from foldin.trainer.matrix.softmax import softmax_epoch, softmax_vectors
 from foldin.trainer.matrix.stopping import Pairs, mean_auc, validation_pairs
@@ -39,7 +41,8 @@ def _check_number(name: str, value: Any, kind: type, low: float, high: float) ->
 class Model:
     """Learns embeddings of features from interactions, by Adagrad on `threads` Hogwild threads.
 
-    `loss` is "logistic", "bpr", "warp" or "softmax". `l2` shrinks a feature each time that it is updated.
+    `loss` is "logistic", "bpr", "warp", "warp-kos", "climf" or "softmax".
+    `l2` shrinks a feature each time that it is updated.
     `negatives` is how many unseen items the logistic loss draws for each positive: by default 3 when nearly
     all interactions are positive, and otherwise none. On one thread, a `seed` always gives the same model.
     """
@@ -133,6 +136,61 @@ class Model:
             checked_features(item_features, "item_features"),
         )
         return self._scores((user_rows, item_rows), features)
+
+    def recommend(
+        self,
+        user_rows: Any,
+        n: int = 10,
+        exclude: Matrix | None = None,
+        item_features: Matrix | None = None,
+        user_features: Matrix | None = None,
+    ) -> tuple[Array, Array]:
+        """Each user's `n` best item rows and their scores, best first. Both have shape `user_rows` by `n`.
+
+        `exclude` is users by items, such as the training matrix: an item with a value there is left out.
+        If fewer than `n` items remain, the rest of the list is row -1 with the score -inf.
+        """
+        _check_number("n", n, Integral, 0, np.inf)
+        given, items = (
+            checked_features(user_features, "user_features"),
+            self.item_representations(item_features),
+        )
+        rows = self._learned[0].known_rows(user_rows, given)
+        users, excluded = self._represent(0, given, rows.ravel()), None
+        if exclude is not None:
+            seen = fitted_to(exclude, "exclude", self._learned[0].count(given), len(items.biases))[
+                rows.ravel()
+            ]
+            excluded = seen.indptr, seen.indices
+        best, scores = top_n(
+            users.embeddings,
+            items.embeddings,
+            n,
+            biases=items.biases,
+            excluded=excluded,
+            threads=self.threads,
+        )
+        return best.reshape(*rows.shape, n), (scores + users.biases[:, None]).reshape(*rows.shape, n)
+
+    def evaluate(
+        self,
+        test: Matrix,
+        train: Matrix | None = None,
+        n: int = 10,
+        item_features: Matrix | None = None,
+        user_features: Matrix | None = None,
+    ) -> dict[str, float]:
+        """Mean precision, recall and NDCG at `n`, MRR and AUC, over the users with a positive in `test`.
+
+        Each user's ranking has all the items but those that they have in `train`.
+        """
+        _check_number("n", n, Integral, 1, np.inf)
+        users, items = self.user_representations(user_features), self.item_representations(item_features)
+        shape = len(users.biases), len(items.biases)
+        seen = None if train is None else fitted_to(train, "train", *shape)
+        return ranking_metrics(
+            users.embeddings, *items, fitted_to(test, "test", *shape), seen, n, self.threads
+        )
 
     def user_representations(self, user_features: Matrix | None = None) -> Representations:
         """For each row of `user_features`. An identity matrix gives those of the features themselves."""
@@ -231,10 +289,8 @@ class Model:
     def _scores(self, rows: tuple[Any, Any], features: tuple[Matrix, Matrix]) -> Array:
         sides, places = [], []
         for side, (learned, given, wanted) in enumerate(zip(self._learned, features, rows, strict=True)):
-            learned.check(given)
-            count = len(learned.table) if given is None else given.shape[0]
-            wanted = checked_rows(wanted, f"{learned.noun}_rows", count)
-            few = wanted.size < count
+            wanted = learned.known_rows(wanted, given)
+            few = wanted.size < learned.count(given)
             sides.append(self._represent(side, given, wanted.ravel() if few else None))
             places.append(np.arange(wanted.size).reshape(wanted.shape) if few else wanted)
         try:

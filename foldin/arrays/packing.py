@@ -9,10 +9,11 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_origin, get_type_hints
+from typing import Any, BinaryIO, NamedTuple, TypeVar, get_origin, get_type_hints
+from uuid import uuid4
 
 import cattrs
 import numpy as np
@@ -24,6 +25,7 @@ T = TypeVar("T")
 Read = Callable[[np.dtype[Any], tuple[int, ...], int], Array]
 
 LENGTH_BYTES = 8
+CACHE_LINE = 64
 PAGE = 2**16  # a multiple of every platform's mapping granularity
 # A mapping holds a file descriptor, and sharing a small array between workers gains nothing.
 SMALLEST_MAPPED = 2**18
@@ -119,12 +121,45 @@ def dumps(value: object) -> bytes:
 
 
 def loads(kind: type[T], packed: bytes | memoryview) -> T:
+    return _unpack(kind, packed, 8, copy=True)
+
+
+def _unpack(kind: type[T], packed: bytes | memoryview, alignment: int, copy: bool) -> T:
     end = LENGTH_BYTES + int.from_bytes(packed[:LENGTH_BYTES], "little")
 
     def read(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> Array:
-        return np.frombuffer(packed, dtype, math.prod(shape), _rounded(end, 8) + offset).reshape(shape).copy()
+        array = np.frombuffer(packed, dtype, math.prod(shape), _rounded(end, alignment) + offset).reshape(
+            shape
+        )
+        return array.copy() if copy else array
 
     return _build(kind, packed[LENGTH_BYTES:end], read)
+
+
+def write_extents(file: BinaryIO, extents: Iterable[Extent]) -> None:
+    for offset, data in extents:
+        file.seek(offset)
+        file.write(data)
+
+
+def save(value: object, path: Path) -> None:
+    """Write a compact file for `load`. It is renamed into place, since an older one may be mapped."""
+    extents, size = _lay_out(value, CACHE_LINE, int)
+    partial = path.with_name(f".{path.name}.{uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.truncate(size)
+            write_extents(file, extents)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load(kind: type[T], path: Path) -> T:
+    """Map a file that `save` wrote. Its arrays have no room to grow."""
+    with path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return _unpack(kind, memoryview(memory), CACHE_LINE, copy=False)
 
 
 def file_layout(value: object) -> tuple[list[Extent], int]:

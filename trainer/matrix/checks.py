@@ -70,6 +70,15 @@ def checked_features(matrix: Matrix | None, name: str, rows: int = 0) -> Matrix 
     return matrix
 
 
+def fitted_to(matrix: Matrix, name: str, users: int, items: int) -> Matrix:
+    """A matrix of users by items, padded with empty rows and columns for those that are newer than it."""
+    matrix = checked(matrix, name)
+    if matrix.shape[0] > users or matrix.shape[1] > items:
+        raise InvalidInput(f"{name} has shape {matrix.shape}, but there are {users} users and {items} items")
+    indptr = np.pad(matrix.indptr, (0, users - matrix.shape[0]), "edge")
+    return sparse.csr_array((matrix.data, matrix.indices, indptr), shape=(users, items))
+
+
 def checked_rows(rows: Any, name: str, count: int) -> Array:
     """Positions below `count`, in the shape that they came in."""
     positions = np.asarray(rows)

@@ -1,13 +1,14 @@
 """One side of a `Model`, and how a caller's feature matrix has to match it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from foldin.arrays import Array
 from foldin.errors import InvalidInput
 from foldin.trainer.kernels.descent import Features, Side
-from foldin.trainer.matrix.checks import Matrix
+from foldin.trainer.matrix.checks import Matrix, checked_rows
 
 
 @dataclass
@@ -26,6 +27,14 @@ class FeatureTable:
             raise InvalidInput(
                 f"{name} has {features.shape[1]} columns, but the model knows {known} features"
             )
+
+    def count(self, features: Matrix | None) -> int:
+        """How many users or items there are."""
+        return len(self.table) if features is None else int(features.shape[0])
+
+    def known_rows(self, rows: Any, features: Matrix | None) -> Array:
+        self.check(features)
+        return checked_rows(rows, f"{self.noun}_rows", self.count(features))
 
     def width(self, features: Matrix | None, rows: int) -> int:
         """How many features there are once training resumes with these."""

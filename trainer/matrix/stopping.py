@@ -28,8 +28,8 @@ def mean_auc(pairs: Pairs, scores: Array) -> float:
     counts, positives = np.bincount(users), np.bincount(users, positive)
     ranks = middles[np.cumsum(changes) - 1] - (np.cumsum(counts) - counts)[users]
     wins = np.bincount(users, ranks * positive) - positives * (positives + 1) / 2
-    contests = positives * (counts - positives)
-    return float(np.mean(wins[contests > 0] / contests[contests > 0]))
+    pair_counts = positives * (counts - positives)
+    return float(np.mean(wins[pair_counts > 0] / pair_counts[pair_counts > 0]))
 
 
 def _comparable(pairs: Pairs) -> bool:
@@ -45,8 +45,8 @@ def validation_pairs(validation: Matrix, interactions: Matrix, seed: int) -> Pai
         raise InvalidInput("validation holds no positive interaction")
     if pairs.positive.mean() <= 0.95 and _comparable(pairs):
         return pairs
-    askers = pairs.users[pairs.positive]
-    users = np.repeat(askers, np.clip(WANTED_NEGATIVES // len(askers), 1, 100))
+    test_users = pairs.users[pairs.positive]
+    users = np.repeat(test_users, np.clip(WANTED_NEGATIVES // len(test_users), 1, 100))
     items = np.random.default_rng(seed).integers(validation.shape[1], size=len(users))
     unseen = (validation[users, items] == 0) & (interactions[users, items] == 0)
     drawn = users[unseen], items[unseen], np.zeros(unseen.sum(), bool)

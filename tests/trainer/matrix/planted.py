@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 DIM = 12  # each new multiple of 8 is compiled anew
-LOSSES = ["logistic", "bpr", "warp", "softmax"]
+LOSSES = ["logistic", "bpr", "warp", "warp-kos", "climf", "softmax"]
 
 
 def tastes(users=80, items=60, share=0.4, seed=0):

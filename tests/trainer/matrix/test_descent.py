@@ -104,7 +104,7 @@ def test_warp_weighs_a_pair_by_the_tries_it_took_to_find():
         weights = rng.choice([-1, 1, 2], 8).astype(np.float32)
         scores, usable = rng.normal(size=64).astype(np.float32), (rng.random(64) < 0.8).astype(np.float32)
         scores[:8] += 2 * np.sign(weights)
-        terms = losses.BlockScratch(scores, usable, np.zeros(64, np.float32), np.zeros(64, np.uint32))
+        terms = losses.BlockScratch(scores, usable, np.zeros(64, np.float32), np.zeros(64, np.uint32), scores)
         expected = np.zeros(64)
         for at, weight in enumerate(weights):
             for tries, drawn in enumerate(range(8 + each * at, 18 + each * at), 1):
@@ -115,6 +115,40 @@ def test_warp_weighs_a_pair_by_the_tries_it_took_to_find():
         apply(weights, np.uint64(total), losses.warp_weights(1000), terms)
 
         np.testing.assert_allclose(terms.slopes, expected, atol=1e-4)
+
+
+def block_scratch(scores):
+    padded = np.pad(np.float32(scores), (0, 32))
+    return losses.BlockScratch(
+        padded, np.ones_like(padded), 0 * padded, np.zeros(len(padded), "u4"), 0 * padded
+    )
+
+
+def test_kos_weighs_each_positive_by_how_often_sampling_would_pick_it():
+    apply = numba.njit(lambda weights, table, scratch: losses.weigh_by_order(weights, table, scratch))
+    rng = np.random.default_rng(0)
+    scores, weights = rng.normal(size=8), np.float32([1, 1, -2, 1, 1, 1, 1, 1])
+    samples = rng.choice(np.flatnonzero(weights > 0), (50_000, 7))
+    fourth_best = np.take_along_axis(samples, np.argsort(-scores[samples]), 1)[:, 3]
+    expected = np.where(weights > 0, 7 * np.bincount(fourth_best, minlength=8) / len(samples), weights)
+
+    apply(weights, losses.kos_weights(8), scratch := block_scratch(scores))
+
+    np.testing.assert_allclose(scratch.weights[:8], expected, atol=0.04)
+
+
+def test_climf_follows_the_gradient_of_its_bound():
+    def bound(scores):
+        own, drawn = scores[:5], scores[5:]
+        return np.log(expit(own - drawn)).sum() + np.log(expit(own[:, None] - own)).sum() / 5
+
+    scores = np.random.default_rng(0).normal(size=10)
+    scratch = block_scratch(scores)
+
+    numba.njit(lambda weights, scratch: losses.climf(weights, scratch))(np.ones(5, np.float32), scratch)
+
+    expected = [(bound(scores + step) - bound(scores - step)) / 2e-5 for step in 1e-5 * np.eye(10)]
+    np.testing.assert_allclose(scratch.slopes[:10], expected, atol=1e-3)
 
 
 def test_exactly_the_rows_of_a_shared_table_that_take_part_change():

@@ -7,7 +7,7 @@ from foldin.trainer.matrix.stopping import Pairs, mean_auc
 from tests.trainer.matrix.planted import DIM, LOSSES, all_scores, auc, kinds, tastes
 
 every_loss = pytest.mark.parametrize("loss", LOSSES)
-papers_losses = pytest.mark.parametrize("loss", LOSSES[:3])
+papers_losses = pytest.mark.parametrize("loss", LOSSES[:-1])
 
 
 @every_loss

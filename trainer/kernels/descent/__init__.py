@@ -1,4 +1,4 @@
-"""The paper's model (Kula 2015, §2.2) under the logistic, BPR and WARP losses, on tables that callers own."""
+"""The paper's model (Kula 2015, §2.2) under five losses, on tables that callers own."""
 
 from foldin.trainer.kernels.descent.losses import LOSSES
 from foldin.trainer.kernels.descent.passes import MAX_WEIGHT, Descent, Objective

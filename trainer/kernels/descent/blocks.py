@@ -29,12 +29,20 @@ class Blocks(NamedTuple):
 
 
 def make_blocks(
-    users: Array, items: Array, weights: Array, candidates: int | Array, known: list[tuple[Array, Array]]
+    users: Array,
+    items: Array,
+    weights: Array,
+    candidates: int | Array,
+    known: list[tuple[Array, Array]],
+    shuffled: bool,
 ) -> Blocks:
-    """Group interactions by user, keeping each user's in their order."""
+    """Group interactions by user, keeping each user's in their order unless `shuffled`."""
     users, items, weights = plain(users, np.int32), plain(items, np.int32), plain(weights, np.float32)
-    if (users[1:] < users[:-1]).any():
-        order = np.argsort(users, kind="stable")
+    if shuffled or (users[1:] < users[:-1]).any():
+        within = (
+            np.random.default_rng(0).integers(2**31, size=len(users)) if shuffled else np.arange(len(users))
+        )
+        order = np.argsort(users.astype(np.int64) << 32 | within)
         users, items, weights = users[order], items[order], weights[order]
     bounds = np.empty(len(users) + 1, np.int64)
     bounds = bounds[: _cut(users, bounds)].copy()

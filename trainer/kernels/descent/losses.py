@@ -3,6 +3,7 @@
 The first `len(weights)` scores are of the block's interactions, and the rest are of sampled negatives.
 """
 
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,10 @@ from foldin.arrays import Array
 from foldin.arrays.jit import helper
 from foldin.trainer.kernels.descent.lanes import above
 
-LOGISTIC, BPR, WARP = range(3)
-LOSSES = {"logistic": LOGISTIC, "bpr": BPR, "warp": WARP}
+LOGISTIC, BPR, WARP, WARP_KOS, CLIMF = range(5)
+LOSSES = {"logistic": LOGISTIC, "bpr": BPR, "warp": WARP, "warp-kos": WARP_KOS, "climf": CLIMF}
+# These compare a user's positives with each other, so a block has to be a fair sample of them.
+LISTWISE = ("warp-kos", "climf")
 WARP_TRIES = 10
 WARP_STRIDE = 2  # between one interaction's first try and the next one's
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
@@ -27,13 +30,14 @@ class BlockScratch(NamedTuple):
     usable: Array
     slopes: Array
     places: Array
+    weights: Array
 
 
 def draws(loss: str, negatives: int | None, weights: Array) -> tuple[int, int]:
     """How many items a block draws for each interaction, and how many more."""
-    if loss == "warp":
+    if loss in ("warp", "warp-kos"):
         return WARP_STRIDE, WARP_TRIES - WARP_STRIDE
-    if loss == "bpr":
+    if loss in ("bpr", "climf"):
         return 1, 0
     if negatives is None:
         # A stray dislike among the positives is not enough to learn from.
@@ -45,6 +49,22 @@ def warp_weights(candidates: int) -> Array:
     """The log of the rank that each number of tries implies; last, 0 for when all tries fail."""
     ranks = np.maximum((candidates - 1) // np.arange(1, WARP_TRIES + 1), 2)
     return np.append(np.log(ranks), 0).astype(np.float32)
+
+
+def kos_weights(most: int) -> Array:
+    """At [m, r]: m times the chance that the r-th best of m positives is the median of m draws from them.
+
+    LightFM's default is a median too: the 5th best of 10 draws.
+    """
+
+    def chance_within(share: float, count: int) -> float:
+        k, n = (count + 1) // 2, count
+        return sum(comb(n, hits) * share**hits * (1 - share) ** (n - hits) for hits in range(k, n + 1))
+
+    table = np.zeros((most + 1, most), np.float32)
+    for count in range(1, most + 1):
+        table[count, :count] = count * np.diff([chance_within(r / count, count) for r in range(count + 1)])
+    return table
 
 
 @helper
@@ -98,3 +118,38 @@ def warp(weights: Array, total: Any, rank_weights: Array, scratch: BlockScratch)
     # This is a second loop because a store whose address is computed late stalls every load behind it.
     for at in range(count):
         scratch.slopes[scratch.places[at]] -= scratch.slopes[at]
+
+
+@helper
+def weigh_by_order(weights: Array, order_weights: Array, scratch: BlockScratch) -> None:
+    """The k-order statistic (Weston et al. 2013), as weights for WARP in `scratch.weights`.
+
+    The paper draws one positive by its rank among the user's positives. Here each positive of the block is
+    weighted by its chance of being that one, which has the same expected gradient and wastes no score.
+    """
+    count, positives = uint64(weights.size), 0
+    for at in range(count):
+        positives += weights[at] > 0
+    for at in range(count):
+        rank, score = 0, scratch.scores[at]
+        for other in range(count):
+            better = (scratch.scores[other] > score) | ((scratch.scores[other] == score) & (other < at))
+            rank += better & (weights[other] > 0)
+        scratch.weights[at] = weights[at] * (order_weights[positives, rank] if weights[at] > 0 else ONE)
+
+
+@helper
+def climf(weights: Array, scratch: BlockScratch) -> None:
+    """Shi et al. 2012: a bound on the reciprocal rank, log sigmoid(f_j) + sum_k log sigmoid(f_j - f_k).
+
+    The paper's first term lets all scores rise together. Here it is taken against a drawn item, as in BPR.
+    The sum over the user's other positives is a mean over the block's.
+    """
+    bpr(weights, scratch)
+    count = uint64(weights.size)
+    for at in range(count):
+        for other in range(at):
+            share = max(min(weights[at], weights[other]), ZERO) / float32(count)
+            slope = share * (float32(2) * _sigmoid_neg(scratch.scores[at] - scratch.scores[other]) - ONE)
+            scratch.slopes[at] += slope
+            scratch.slopes[other] -= slope

@@ -7,7 +7,14 @@ import numpy as np
 
 from foldin.arrays import Array
 from foldin.trainer.kernels.descent.blocks import BLOCK, Blocks, make_blocks
-from foldin.trainer.kernels.descent.losses import LOSSES, BlockScratch, draws, warp_weights
+from foldin.trainer.kernels.descent.losses import (
+    LISTWISE,
+    LOSSES,
+    BlockScratch,
+    draws,
+    kos_weights,
+    warp_weights,
+)
 from foldin.trainer.kernels.descent.sharing import ThreadView, hot_features, merge_schedule
 from foldin.trainer.kernels.descent.steps import StepConfig, ThreadState, merge_all, run_epoch
 from foldin.trainer.kernels.descent.tables import Side, new_table, shape_of
@@ -16,6 +23,7 @@ from foldin.trainer.kernels.descent.tables import Side, new_table, shape_of
 MAX_WEIGHT = 100.0
 # Fewer interactions than this are done before a thread has paid for its start.
 MIN_PER_THREAD = 10_000
+ORDER_WEIGHTS = kos_weights(BLOCK)
 
 
 class Objective(NamedTuple):
@@ -64,11 +72,10 @@ class Descent:
         each, spare = draws(loss, negatives, weights)
         pairs = [(user_rows, item_rows), *([known] if known else [])] if each else []
         weights = np.clip(weights, -MAX_WEIGHT, MAX_WEIGHT)
-        self._blocks = make_blocks(user_rows, item_rows, weights, candidates, pairs)
+        self._blocks = make_blocks(user_rows, item_rows, weights, candidates, pairs, loss in LISTWISE)
         ranks = warp_weights(self._blocks.candidate_count)
-        self._config = StepConfig(
-            LOSSES[loss], dim, each, spare, np.float32(learning_rate), np.float32(l2), ranks
-        )
+        rates = np.float32(learning_rate), np.float32(l2)
+        self._config = StepConfig(LOSSES[loss], dim, each, spare, *rates, ranks, ORDER_WEIGHTS)
 
         threads = max(1, min(threads, len(weights) // MIN_PER_THREAD))
         visits = self._visits(users) if threads > 1 else (None, None)
@@ -127,7 +134,7 @@ class _Thread:
             self._during,
             np.zeros((2, size), np.uint32),
             new_table(size, config.dim),
-            BlockScratch._make((*np.zeros((3, size), np.float32), np.zeros(size, np.uint32))),
+            BlockScratch(*(np.zeros(size, kind) for kind in ("f4", "f4", "f4", "u4", "f4"))),
         )
         if not self._started:
             merge_all(self._closing, shape)  # fills the copies

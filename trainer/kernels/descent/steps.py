@@ -8,6 +8,7 @@ from numpy import float32, uint32, uint64
 from foldin.arrays import Array
 from foldin.arrays.jit import bare_kernel, helper
 from foldin.arrays.simd import prefetch
+from foldin.trainer.kernels.descent import losses
 from foldin.trainer.kernels.descent.adagrad import Step, prefetch_features, sum_features, update
 from foldin.trainer.kernels.descent.blocks import Blocks, draw, mark_usable, mix, shuffle
 from foldin.trainer.kernels.descent.lanes import (
@@ -20,7 +21,7 @@ from foldin.trainer.kernels.descent.lanes import (
     weighted_sum,
     zeros,
 )
-from foldin.trainer.kernels.descent.losses import BPR, LOGISTIC, ONE, ZERO, BlockScratch, bpr, logistic, warp
+from foldin.trainer.kernels.descent.losses import LOGISTIC, ONE, ZERO, BlockScratch
 from foldin.trainer.kernels.descent.sharing import Rows, merge
 
 
@@ -32,6 +33,7 @@ class StepConfig(NamedTuple):
     learning_rate: float32
     l2: float32
     rank_weights: Array
+    order_weights: Array
 
 
 class ThreadState(NamedTuple):
@@ -56,13 +58,18 @@ def _slopes(config: StepConfig, weights: Array, total: Any, scratch: BlockScratc
     """Apply the loss. Return the slope of the user's bias, which cancels where items are compared."""
     bias_slope = ZERO
     if config.loss == LOGISTIC:
-        logistic(weights, config.draws_each, scratch)
+        losses.logistic(weights, config.draws_each, scratch)
         for at in range(total):
             bias_slope += scratch.slopes[at]
-    elif config.loss == BPR:
-        bpr(weights, scratch)
+    elif config.loss == losses.BPR:
+        losses.bpr(weights, scratch)
+    elif config.loss == losses.CLIMF:
+        losses.climf(weights, scratch)
     else:
-        warp(weights, total, config.rank_weights, scratch)
+        if config.loss == losses.WARP_KOS:
+            losses.weigh_by_order(weights, config.order_weights, scratch)
+            weights = scratch.weights[: weights.size]
+        losses.warp(weights, total, config.rank_weights, scratch)
     return bias_slope
 
 
