@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import structlog
@@ -24,7 +24,7 @@ from foldin.service.state.recall import RecallSampler
 from foldin.service.state.worker_group import WorkerGroup
 from foldin.service.writes.batches import Kind, RecordBatch
 from foldin.service.writes.bulk import BulkWriter
-from foldin.service.writes.group_commit import GroupCommit
+from foldin.service.writes.group_commit import B, GroupCommit
 from foldin.settings import Settings
 
 T = TypeVar("T")
@@ -49,25 +49,19 @@ class Service:
         assert settings.database_url
         self._shut_down = shut_down
         self.settings, self._weights = settings, settings.weights
-        self.access, self.metrics, self.worker_group = (
-            Access(settings),
-            Metrics(),
-            WorkerGroup(settings.workers),
-        )
+        self.access, self.metrics = Access(settings), Metrics()
+        self.worker_group = WorkerGroup(settings.workers)
         self.database = Database(settings.database_url)
         self.live = Live(self.database, settings.snapshot_dir, settings.threads)
         self.recall = RecallSampler(self.live, self.metrics)
-        self._groups = GroupCommit(self.database, self.live, self._weights)
-        self._bulk = BulkWriter(self.database, settings)
+        self._groups = GroupCommit(self.database, self.live, RecordBatch.store_together)
+        self._bulk = BulkWriter(self.database, settings.database_url, settings.threads)
         self.ready = asyncio.Event()
         self._waiting_for = "the database"
 
     async def rank(self, query: ItemQuery | FeatureQuery) -> Ranking:
-        snapshot, self._groups.rankings_came = self.live.snapshot, True
-        if answers.is_slow(snapshot, query):
-            ranking = await self.live.read(lambda snapshot: answers.rank(snapshot, query))
-        else:
-            ranking = answers.rank(snapshot, query)
+        slow = answers.is_slow(self.live.snapshot, query)
+        ranking = await self.live.read(lambda snapshot: answers.rank(snapshot, query), slow=slow)
         self.metrics.rankings[ranking["source"]].inc()
         if ranking["source"] == "model" and isinstance(query, ItemQuery) and not query.exact:
             self.recall.latest = query
@@ -80,14 +74,16 @@ class Service:
         return result
 
     async def store(self, kind: Kind, body: bytes) -> Any:
+        parse = partial(RecordBatch, kind, self._weights)
+        return await self._store(parse, body, self._groups if kind == "interactions" else None)
+
+    async def _store(self, parse: Callable[[bytes], B], body: bytes, groups: GroupCommit[B] | None) -> Any:
         if len(body) > SMALL_BYTES:
-            answer = await self._bulk.store(kind, body)
+            answer = await self._bulk.store(parse, body)
             await self.live.catch_up()
             return answer
-        batch = RecordBatch(kind, body)
-        if kind == "interactions":
-            return await self._groups.record(batch)
-        return await self.write(lambda conn: batch.store(conn, self._weights))
+        batch = parse(body)
+        return await (self.write(batch.store) if groups is None else groups.store(batch))
 
     def not_ready(self) -> Unavailable:
         return Unavailable(f"foldin is starting: {self.live.error or f'it waits for {self._waiting_for}'}")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, Field, with_config
+from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from foldin import limits
@@ -25,6 +25,13 @@ class Page(BaseModel):
 Merge = TypedDict("Merge", {"from": Id, "into": Id})
 Merge.__doc__ = "The id that a visitor had, and the user who they turned out to be."
 with_config(CLOSED)(Merge)
+
+
+@with_config(ConfigDict(extra="allow"))
+class Patch(TypedDict):
+    """A JSON merge patch of the record with this id: objects merge, `null` removes, and the rest replaces."""
+
+    id: Id
 
 
 class Accepted(TypedDict):
@@ -50,6 +57,10 @@ class StoredInteraction(TypedDict):
     weight: NotRequired[float]
     rating: NotRequired[float]
     id: NotRequired[str]
+    quantity: NotRequired[float]
+    price: NotRequired[float]
+    order_id: NotRequired[str]
+    ranking_id: NotRequired[str]
 
 
 class History(TypedDict):

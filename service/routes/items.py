@@ -4,11 +4,11 @@ from typing import Annotated, cast
 
 from fastapi import Body
 
-from foldin.schemas.messages import Accepted
+from foldin.schemas.messages import Accepted, Patch
 from foldin.schemas.records import Id, Item, ItemRecord, Record
 from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router, described_as
-from foldin.service.writes.batches import Items
+from foldin.service.writes.batches import Items, Patches
 from foldin.store import items
 
 router, batches = Router("items"), Router("items", fast=True)
@@ -29,6 +29,20 @@ async def post_items(
     Of two with one id, the last wins. A new item can be ranked at once, from its features.
     """
     answer: Accepted = await service.store("items", body)
+    return answer
+
+
+@batches.patch(
+    "/items", openapi_extra=documented([{"id": "sku-1", "attributes": {"stock": 0}}], {"accepted": 1}, [404])
+)
+async def patch_items(
+    service: CurrentService, body: Annotated[bytes, Body(), described_as(Patch | Patches)]
+) -> Accepted:
+    """Change parts of many items, all or none.
+
+    The body is an array of JSON merge patches, each with its item's `id`. An unknown id is a 404.
+    """
+    answer: Accepted = await service.store("item patches", body)
     return answer
 
 

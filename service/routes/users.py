@@ -5,12 +5,12 @@ from typing import Annotated, cast
 from fastapi import Body, Query
 from sqlalchemy import Connection
 
-from foldin.schemas.messages import Accepted, History, Merge, Page, StoredInteraction
+from foldin.schemas.messages import Accepted, History, Merge, Page, Patch, StoredInteraction
 from foldin.schemas.records import Id, Record, User
 from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.routes.interactions import PURCHASE
-from foldin.service.writes.batches import Users
+from foldin.service.writes.batches import Patches, Users
 from foldin.store import history, users
 
 router, batches = Router("users"), Router("users", fast=True)
@@ -27,6 +27,20 @@ async def post_users(
     It is optional: a user who only has interactions needs no record.
     """
     answer: Accepted = await service.store("users", body)
+    return answer
+
+
+@batches.patch(
+    "/users", openapi_extra=documented([{"id": "u1", "features": {"country": "SE"}}], {"accepted": 1}, [404])
+)
+async def patch_users(
+    service: CurrentService, body: Annotated[bytes, Body(), described_as(Patch | Patches)]
+) -> Accepted:
+    """Change parts of many users' records, all or none.
+
+    The body is an array of JSON merge patches, each with its user's `id`. An unknown id is a 404.
+    """
+    answer: Accepted = await service.store("user patches", body)
     return answer
 
 

@@ -85,6 +85,7 @@ class Live:
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
         self.loaded = asyncio.Event()
         self.error: str | None = None  # why this process is behind
+        self.queries = 0  # how many `read` has run
 
     @property
     def snapshot(self) -> Snapshot:
@@ -94,6 +95,7 @@ class Live:
     async def read(self, query: Callable[[Snapshot], T], *, slow: bool = True) -> T:
         """A slow query runs in a thread, while the snapshot stands still."""
         serving = self._serving
+        self.queries += 1
         if not slow:
             return query(serving.snapshot)
         async with serving.lock.reading():

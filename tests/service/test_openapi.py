@@ -1,5 +1,7 @@
 """The OpenAPI document says what the service really takes and gives."""
 
+import re
+
 import hypothesis
 import jsonschema_rs
 import pytest
@@ -13,6 +15,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+ORDER = {"put": 0, "delete": 2}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def test_every_route_has_examples_that_fit_its_schemas_and_work(shared, document
     shared.store("/items", {"id": "sku-1", "features": {"tags": ["linen"]}})
     shared.store("/users", {"id": "u1"})
 
-    for method, path, operation in sorted(operations(document), key=lambda found: found[0] == "delete"):
+    for method, path, operation in sorted(operations(document), key=lambda found: ORDER.get(found[0], 1)):
         status, success = next(iter(operation["responses"].items()))
         sent = operation.get("requestBody", {}).get("content", {}).get("application/json")
         for content in filter(None, [sent, *success.get("content", {}).values()]):
@@ -40,7 +43,7 @@ def test_every_route_has_examples_that_fit_its_schemas_and_work(shared, document
         given = {
             part["name"]: part["example"] for part in operation.get("parameters", []) if "example" in part
         }
-        url = path.format(id=given.pop("id", None))
+        url = path.format(**{name: given.pop(name) for name in re.findall(r"{(\w+)}", path)})
         response = shared.request(method, url, params=given, json=sent and sent["example"])
         assert operation["summary"]
         assert response.status_code == (409 if path == "/model/rollback" else int(status)), response.text

@@ -39,6 +39,36 @@ def test_a_patch_merges_removes_and_is_validated(shared):
 
 
 @SIZES
+@pytest.mark.parametrize("kind", ["items", "users"])
+def test_a_batch_of_patches_changes_only_what_it_names_or_nothing(shared, kind, count):
+    ids = [f"patched-{count}-{k}" for k in range(count)]
+    shared.store(f"/{kind}", [{"id": id, "features": {"size": "M", "old": 1}, "text": "kept"} for id in ids])
+    patches = [{"id": id, "features": {"size": "L", "old": None}} for id in ids]
+
+    problem(shared.patch(f"/{kind}", json=[*patches, {"id": "nothing"}]), 404, f"[{count}].id")
+    problem(shared.patch(f"/{kind}", json=[*patches, {"id": ids[0], "text": 1}]), 422, f"[{count}].text")
+    problem(shared.patch(f"/{kind}", json=[*patches, {"text": "no id"}]), 422, f"[{count}].id")
+    assert shared.get(f"/{kind}/{ids[0]}").json()["features"] == {"size": "M", "old": 1}
+
+    assert shared.patch(f"/{kind}", json=patches).json() == {"accepted": count}
+    assert shared.get(f"/{kind}/{ids[-1]}").json() == {
+        "id": ids[-1],
+        "features": {"size": "L"},
+        "text": "kept",
+    }
+
+
+def test_an_order_line_comes_back_as_it_was_sent_and_a_guest_needs_no_user(shared):
+    line = {"item_id": "mug", "type": "purchase", "quantity": 2, "price": 4.5, "order_id": "o-1"}
+    sent = line | {"user_id": "buyer", "ranking_id": "r-1", "timestamp": "2026-03-01T10:00:00Z"}
+
+    assert shared.store("/interactions", [sent, line | {"order_id": "o-2"}])["accepted"] == 2
+
+    assert shared.get("/users/buyer/interactions").json()["interactions"] == [sent]
+    problem(shared.post("/interactions", json={"item_id": "mug"}), 422, "user_id")
+
+
+@SIZES
 def test_a_batch_that_is_sent_again_counts_once(shared, count):
     batch = clicks(count, f"again{count}")
 
@@ -128,7 +158,6 @@ def test_an_integer_id_of_any_size_means_its_digits(shared):
 def test_a_dead_bulk_process_is_replaced(shared):
     shared.store("/interactions", clicks(3_000, "before"))
     (child,) = shared.service._bulk._children
-    child._process.kill()
-    child._process.wait()
+    child.start()[0].kill()
 
     assert shared.store("/interactions", clicks(3_000, "after"))["accepted"] == 3_000
