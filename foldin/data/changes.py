@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 
 from foldin.arrays import Array, empty
 from foldin.arrays.keys import ITEMS, Namespace
@@ -17,6 +18,7 @@ from foldin.schemas.records import Record
 # An entry is applied between two requests, so each is kept to a few milliseconds' work.
 INTERACTIONS_PER_ENTRY = 2_000
 RECORDS_PER_ENTRY = 100
+RECORD_BYTES_PER_ENTRY = 2**17  # an entry ends with the record that takes it past this
 ORDERS = Namespace("order")
 NO_ORDER = 0
 
@@ -178,29 +180,36 @@ def size(change: Change) -> int:
     return 0
 
 
-def pieces(change: Change) -> Iterator[Change]:
+def _spans(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _record_spans(records: list[Record]) -> Iterator[slice]:
+    start = size = 0
+    for stop, record in enumerate(records, 1):
+        size += len(orjson.dumps(record))
+        if stop - start == RECORDS_PER_ENTRY or size > RECORD_BYTES_PER_ENTRY or stop == len(records):
+            yield slice(start, stop)
+            start, size = stop, 0
+
+
+def pieces(change: Change) -> list[Change]:
     """The change, cut into entries."""
-    step = (
-        INTERACTIONS_PER_ENTRY
-        if isinstance(change, NewInteractions | DeleteInteractions)
-        else RECORDS_PER_ENTRY
-    )
-    if size(change) <= step or isinstance(change, Expired):
-        yield change
-        return
-    for start in range(0, size(change), step):
-        span = slice(start, start + step)
-        match change:
-            case NewInteractions():
-                yield change.only(span)
-            case DeleteInteractions(interactions):
-                yield DeleteInteractions(interactions.only(span))
-            case PutItems(records):
-                yield PutItems(records[span])
-            case DeleteItems(ids):
-                yield DeleteItems(ids[span])
-            case PutUsers(user_keys, records):
-                yield PutUsers(user_keys[span], records[span])
+    match change:
+        case NewInteractions() if len(change) > INTERACTIONS_PER_ENTRY:
+            return [change.only(span) for span in _spans(len(change), INTERACTIONS_PER_ENTRY)]
+        case DeleteInteractions(deleted):
+            return [
+                DeleteInteractions(deleted.only(span))
+                for span in _spans(len(deleted), INTERACTIONS_PER_ENTRY)
+            ]
+        case PutItems(records) if records:
+            return [PutItems(records[span]) for span in _record_spans(records)]
+        case DeleteItems(ids):
+            return [DeleteItems(ids[span]) for span in _spans(len(ids), RECORDS_PER_ENTRY)]
+        case PutUsers(user_keys, records):
+            return [PutUsers(user_keys[span], records[span]) for span in _record_spans(records)]
+    return [change]
 
 
 def without_users(change: Change, user_keys: Array) -> Change:

@@ -1,7 +1,8 @@
 """The stored facts as arrays: who and what exists, their features, and who did what."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import orjson
@@ -12,6 +13,7 @@ from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Ragged, Texts
 from foldin.data.changes import (
     Change,
+    DeleteInteractions,
     DeleteItems,
     DeleteUser,
     MergeUsers,
@@ -21,13 +23,15 @@ from foldin.data.changes import (
     factorised,
 )
 from foldin.data.features import GROUP_FIELD, Encoder, description
-from foldin.data.histories import Histories, Touches
+from foldin.data.histories import FIRST_TYPES, SHARED_BIT, Histories
+from foldin.data.item_vectors import ItemVectors
+from foldin.data.sequences import Events, Sequences
 from foldin.schemas.records import Record
 from foldin.schemas.weights import type_name
 
 # An item's status.
 NAMED, AVAILABLE, UNAVAILABLE, DELETED = range(4)  # NAMED: by interactions alone, with no record
-TYPE_BITS = 64  # further types share the last bit
+LAST_TYPE = np.iinfo(np.uint16).max  # the code that all further types share
 DESCRIPTIONS = Namespace("description")
 
 
@@ -41,8 +45,7 @@ class Corpus:
     items: KeyTable = field(default_factory=KeyTable)
     item_ids: Texts = field(default_factory=Texts)
     item_features: Ragged = field(default_factory=Ragged)
-    # Each item's `vector`, or zeros. Has no columns until a vector is sent.
-    item_dense: Array = field(default_factory=empty(np.float32, 0))
+    item_vectors: ItemVectors = field(default_factory=ItemVectors)
     item_descriptions: Array = field(default_factory=empty(np.int64))  # hashes, to skip edits of stock alone
     # The row in `features` that stands for each item's group, or MISSING. Variants have the same row.
     item_groups: Array = field(default_factory=empty(np.int32))
@@ -55,16 +58,22 @@ class Corpus:
     user_features: Ragged = field(default_factory=Ragged)
     user_recorded: Array = field(default_factory=empty(np.bool_))
     user_is_guest: Array = field(default_factory=empty(np.bool_))  # the row is one guest's order
+    sequences: Sequences = field(default_factory=Sequences)
     histories: Histories = field(default_factory=Histories)
-    types: list[str] = field(default_factory=list)  # by bit
-    _type_bits: dict[str, int] = field(default_factory=dict, init=False)
+    newest: float = -np.inf  # the time of the latest event
+    types: list[str] = field(default_factory=FIRST_TYPES.copy)  # by code
+    _type_codes: dict[str, int] = field(default_factory=dict, init=False)
 
     features: KeyTable = field(default_factory=KeyTable)  # of items and of users
     feature_names: Texts = field(default_factory=Texts)  # "" for a user's, which may be personal
     feature_counts: Array = field(default_factory=empty(np.int32))  # the records that carry each
 
     def __post_init__(self) -> None:
-        self._index_types()
+        self._type_codes = {name: min(code, LAST_TYPE) for code, name in enumerate(self.types)}
+
+    @property
+    def item_dense(self) -> Array:
+        return self.item_vectors.of(np.arange(len(self.items)))
 
     def item_row(self, item_id: str) -> int:
         """MISSING for an unknown or deleted item."""
@@ -82,13 +91,12 @@ class Corpus:
         row = self.users.row(USERS.key(user_id))
         return MISSING if row == MISSING else int(self.user_owners[row])
 
-    def type_mask(self, types: Iterable[str]) -> int:
-        """The bits of `Touches.types` that stand for these types."""
-        return sum({self._type_bits.get(type_name(word), 0) for word in types})
+    def type_codes(self, types: Iterable[str]) -> list[int]:
+        """The distinct codes of those of these types that are known."""
+        return list({self._type_codes[name] for name in map(type_name, types) if name in self._type_codes})
 
-    def _index_types(self) -> None:
-        for at in range(len(self._type_bits), len(self.types)):
-            self._type_bits[self.types[at]] = 1 << min(at, TYPE_BITS - 1)
+    def type_mask(self, types: Iterable[str]) -> int:
+        return sum({1 << min(code, SHARED_BIT) for code in self.type_codes(types)})
 
     def count_items(self) -> int:
         """Items with a record; until there is one, those that interactions name."""
@@ -99,6 +107,20 @@ class Corpus:
         """Users with a record or an interaction. A merged pair counts once, and guests do not count."""
         present = self.user_recorded | (self.histories.stops > self.histories.starts) & ~self.user_is_guest
         return int(np.count_nonzero(present & (self.user_owners == np.arange(len(self.users)))))
+
+    def compact(self) -> None:
+        """Drop the room that the users' lists have for growing."""
+        self.sequences.compact()
+        self.histories.compact()
+
+    def with_events(self, kept: Array) -> "Corpus":
+        """A corpus for reading, with only the events that the mask `kept` marks in the pool of sequences."""
+        sequences, added = self.sequences.only(kept)
+        histories = Histories()
+        histories.grow(len(self.users), len(self.items))
+        histories.update(sequences, added)
+        histories.compact()
+        return replace(self, sequences=sequences, histories=histories, newest=sequences.newest_time())
 
     def rows_of(self, change: NewInteractions) -> tuple[Array, Array]:
         """The user and item rows of interactions, made if need be."""
@@ -112,6 +134,8 @@ class Corpus:
         match change:
             case NewInteractions():
                 self._add_interactions(change)
+            case DeleteInteractions(interactions):
+                self._delete_interactions(interactions)
             case PutItems(records):
                 described = self._put_items(records)
             case DeleteItems(ids):
@@ -136,7 +160,7 @@ class Corpus:
             count = len(self.items)
             self.item_ids.extend([ids[at] for at in firsts.tolist()])
             self.item_features.grow(count)
-            self.item_dense = grown(self.item_dense, count)
+            self.item_vectors.grow(count)
             self.item_descriptions = grown(self.item_descriptions, count)
             self.item_groups = grown(self.item_groups, count, MISSING)
             self.item_status = grown(self.item_status, count, NAMED)
@@ -152,18 +176,51 @@ class Corpus:
             self.user_features.grow(count)
             self.user_recorded = grown(self.user_recorded, count)
             self.user_is_guest = grown(self.user_is_guest, count)
+            self.sequences.add_users(count)
             self.histories.grow(count, len(self.items))
         return rows
+
+    def _add_type(self, word: str) -> int:
+        if (name := type_name(word)) not in self._type_codes:
+            self._type_codes[name] = min(len(self.types), LAST_TYPE)
+            self.types.append(name)
+        return self._type_codes[name]
+
+    def _events(self, change: NewInteractions, items: Array) -> Events:
+        return Events.from_change(change, items, np.array(list(map(self._add_type, change.types)), np.uint16))
+
+    def _add_events(self, users: Array, events: Events) -> None:
+        self.histories.update(self.sequences, self.sequences.add(users, events))
+
+    def _remove_events(self, users: Array) -> tuple[Array, Events]:
+        self.histories.remove(users)
+        return self.sequences.remove(users)
+
+    def _update_newest(self, deleted: Events) -> None:
+        if (deleted.times >= self.newest).any():
+            self.newest = self.sequences.newest_time()
 
     def _add_interactions(self, change: NewInteractions) -> None:
         users, items = self.rows_of(change)
         if len(change.order_keys):
             self.user_is_guest[users[change.user_keys == change.order_keys]] = True
-        names = [type_name(word) for word in change.types]
-        self.types += [name for name in dict.fromkeys(names) if name not in self._type_bits]
-        self._index_types()
-        bits = np.array([self._type_bits[name] for name in names], np.uint64)
-        self.histories.add(users, Touches(items, change.weights, change.times, bits[change.type_codes]))
+        self._add_events(users, self._events(change, items))
+        self.newest = float(change.times.max(initial=self.newest))
+
+    def _delete_interactions(self, change: NewInteractions) -> None:
+        """Take out one equal event for each interaction. Equal events from elsewhere stay."""
+        users, items = self.rows_of(change)
+        deleted = self._events(change, items)
+        unmatched = Counter(zip(users.tolist(), *(column.tolist() for column in deleted), strict=True))
+        owners, events = self._remove_events(np.unique(users))
+        kept = ~(np.isin(events.times, deleted.times) & np.isin(events.items, items))
+        suspects = np.flatnonzero(~kept)
+        columns = (column[suspects].tolist() for column in (owners, *events))
+        for at, event in zip(suspects.tolist(), zip(*columns, strict=True), strict=True):
+            unmatched[event] -= 1
+            kept[at] = unmatched[event] < 0
+        self._add_events(owners[kept], events.take(kept))
+        self._update_newest(deleted)
 
     def _put_items(self, records: list[Record]) -> Array:
         if not self.listed:
@@ -176,20 +233,18 @@ class Corpus:
         self.item_descriptions[rows] = descriptions
         rows, records = rows[edited], [records[at] for at in edited.tolist()]
         self._describe(self.item_features, rows, records, self.item_encoder, ITEM_FEATURES)
-        self.item_dense[rows], self.item_groups[rows] = 0, MISSING
+        self.item_groups[rows] = MISSING
         for row, record in zip(rows.tolist(), records, strict=True):
             if group := record.get("group"):
                 self.item_groups[row] = self.features.row(ITEM_FEATURES.key(f"{GROUP_FIELD}:{group}"))
-            if vector := record.get("vector"):
-                if len(vector) != self.item_dense.shape[1]:  # the store holds one length at a time
-                    self.item_dense = np.zeros((len(self.items), len(vector)), np.float32)
-                self.item_dense[row] = vector
+            self.item_vectors.put(row, record.get("vector"))
         return rows
 
     def _delete_items(self, ids: list[str]) -> Array:
         rows = self._add_items(ids)
-        self.item_status[rows], self.item_groups[rows] = DELETED, MISSING
-        self.eligible[rows] = self.item_descriptions[rows] = self.item_dense[rows] = 0
+        self.item_status[rows] = DELETED
+        self.item_groups[rows] = self.item_vectors.slots[rows] = MISSING
+        self.eligible[rows] = self.item_descriptions[rows] = 0
         self._clear(self.item_features, rows)
         return rows
 
@@ -213,8 +268,7 @@ class Corpus:
     def _delete_users(self, keys: Array) -> None:
         rows = self.users.find(keys)
         rows = rows[rows != MISSING]
-        for row in rows.tolist():
-            self.histories.remove(row)
+        self._update_newest(self._remove_events(rows)[1])
         self._clear(self.user_features, rows)
         self.user_recorded[rows], self.user_owners[rows] = False, rows
 
@@ -223,6 +277,5 @@ class Corpus:
         rows, owner = rows[:-1], rows[-1]
         self.user_owners[rows], self.user_recorded[rows] = owner, False
         self._clear(self.user_features, rows)
-        for row in rows.tolist():
-            moved = self.histories.remove(row)
-            self.histories.add(np.full(len(moved.items), owner), moved)
+        visitors, events = self._remove_events(rows)
+        self._add_events(np.full_like(visitors, owner), events)

@@ -1,6 +1,6 @@
 """New interactions, from HTTP and from files. One with an `id` is stored once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isnan, nan
@@ -131,15 +131,23 @@ def _stored_contents(conn: Connection, ids: list[str]) -> dict[str, tuple[Any, .
     return {row[0]: row[1:] for row in rows.fetchall()}
 
 
-def _differing_field(sent: tuple[Any, ...], earlier: tuple[Any, ...]) -> str | None:
-    if sent[:-2] != earlier[:-2]:
-        return next(field for field, a, b in zip(CONTENT_FIELDS, sent, earlier, strict=False) if a != b)
+def _differing_field(
+    sent: tuple[Any, ...], earlier: tuple[Any, ...], optional: Collection[str]
+) -> str | None:
+    for field, now, before in zip(CONTENT_FIELDS, sent, earlier, strict=False):
+        if now != before and not (before is None and field in optional):
+            return field
     # The time that the server filled in also matches, since histories and exports show that one.
     return None if sent[-2] in earlier[-2:] else "timestamp"
 
 
-def compare_ids(conn: Connection, batch: InteractionBatch) -> tuple[Array, dict[int, str]]:
-    """Which rows are new, and for each row that reuses an id for other content, the cause."""
+def compare_ids(
+    conn: Connection, batch: InteractionBatch, optional: Collection[str] = ()
+) -> tuple[Array, dict[int, str]]:
+    """Which rows are new, and for each row that reuses an id for other content, the cause.
+
+    A field in `optional` is not compared if the earlier interaction has no value for it.
+    """
     new, conflicts = np.ones(len(batch.sent_at), bool), {}
     known = _stored_contents(conn, list(filter(None, batch.ids))) if batch.ids else {}
     first: dict[str, int] = {}
@@ -151,7 +159,7 @@ def compare_ids(conn: Connection, batch: InteractionBatch) -> tuple[Array, dict[
         else:
             continue
         new[row] = False
-        if field := _differing_field(_content(batch, row), earlier):
+        if field := _differing_field(_content(batch, row), earlier, optional):
             conflicts[row] = f'"{id}" already names an interaction with another {field}; give each its own id'
     return new, conflicts
 

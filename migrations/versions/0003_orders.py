@@ -25,7 +25,14 @@ CREATE INDEX interactions_from_rankings ON foldin.interactions (happened_at) WHE
 CREATE INDEX interactions_by_order ON foldin.interactions (order_id)
     WHERE order_id IS NOT NULL AND import_number IS NULL;
 """
+# Returns and cart removals used to count as dislikes. Those that were sent with a weight or rating keep it.
+RETURNS = r"""
+UPDATE foldin.interactions SET counts_as = 0
+WHERE counts_as IN (-1, -3) AND weight IS NULL AND rating IS NULL
+  AND type ~* '^[\s-]*(refund|return|cancel|remove(_|[\s-]+)from(_|[\s-]+)cart)[\s-]*$'
+"""
 
 
 def upgrade() -> None:
     op.execute(ORDERS)
+    op.execute(RETURNS)

@@ -5,9 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from foldin.arrays import packing
 from foldin.arrays.keys import USERS
-from foldin.data.corpus import Corpus
 from foldin.errors import Conflict, InvalidInput, NotFound
 from foldin.store import history as stored_history
 from foldin.store import items, log, transaction, users
@@ -49,7 +47,7 @@ def test_vectors_of_two_lengths_are_refused_but_all_may_change_together(engine):
         write(engine, items.put_items, [{"id": "b", "vector": [1.0, 2.0, 3.0]}])
     write(engine, items.put_items, [{"id": "a", "vector": [1.0, 2.0, 3.0]}])
 
-    assert replayed(engine).item_dense.tolist() == [[1, 2, 3]]
+    assert replayed(engine).item_vectors.of(np.array([0])).tolist() == [[1, 2, 3]]
 
 
 def test_named_items_are_eligible_until_a_record_is_sent_and_deleted_ones_stay_gone(engine):
@@ -176,17 +174,6 @@ def test_erasing_a_user_whose_interactions_have_expired_still_reaches_running_pr
     for entry in write(engine, log.read, position):
         running.apply(entry.change)
     assert (history(running, "ann"), write(engine, log.head)[1].erasures) == ([], 1)
-
-
-def test_types_past_the_last_bit_share_it(engine):
-    record(engine, [{"user_id": "u", "item_id": str(k), "type": f"T{k}", "weight": 1} for k in range(70)])
-    record(engine, [{"user_id": "u", "item_id": "again", "type": "t5", "weight": 1}])
-    corpus = packing.loads(Corpus, packing.dumps(replayed(engine)))
-
-    masks = [corpus.type_mask([name]) for name in ("t5", "t63", "t69", "unknown")]
-
-    assert masks == [2**5, 2**63, 2**63, 0]
-    assert corpus.histories.of(0).types.tolist()[-2:] == [2**63, 2**5]
 
 
 def test_a_write_tells_new_changed_restored_and_unchanged_records_apart(engine):

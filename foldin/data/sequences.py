@@ -1,0 +1,180 @@
+"""Every user's interactions, one by one and in order of time."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from foldin.arrays import Array
+from foldin.arrays.jit import bare_helper, bare_kernel
+from foldin.data.changes import NO_ORDER, NewInteractions
+from foldin.data.segments import Segments
+from foldin.schemas.weights import Action, action_of
+
+# Kernels compare with plain integers.
+OTHER, IMPRESSION, CART, PURCHASE, REMOVAL, RETURN = map(int, Action)
+MIXER = 0x9E3779B97F4A7C15  # Knuth's multiplicative hash
+
+
+class Events(NamedTuple):
+    """Interactions as columns."""
+
+    items: Array  # int32 rows
+    weights: Array  # float32; never positive for a return or a removal
+    times: Array  # float64 epoch seconds
+    types: Array  # uint16 places in `Corpus.types`
+    actions: Array  # uint8 values of `Action`
+    quantities: Array  # float32 units, without a sign; 1 if none was sent
+    orders: Array  # int32, equal for the lines of one order of one user; NO_ORDER outside an order
+
+    @classmethod
+    def blank(cls) -> "Events":
+        dtypes = np.int32, np.float32, np.float64, np.uint16, np.uint8, np.float32, np.int32
+        return cls(*(np.zeros(0, dtype) for dtype in dtypes))
+
+    @classmethod
+    def from_change(cls, change: NewInteractions, items: Array, types: Array) -> "Events":
+        """`items` has each interaction's item row, and `types` the place of each of the change's types."""
+        quantities, orders = np.ones(len(change), np.float32), np.full(len(change), NO_ORDER, np.int32)
+        kinds = np.zeros(len(change), np.uint8)  # 1 with a quantity or an order, 2 with a negative quantity
+        if len(change.order_keys):
+            ordered = change.order_keys != NO_ORDER
+            orders[ordered], kinds[ordered] = change.order_keys[ordered].astype(np.int32) | 1, 1
+        if len(change.quantities):
+            sent = ~np.isnan(change.quantities)
+            quantities[sent], kinds[sent] = np.abs(change.quantities[sent]), 1 + (change.quantities[sent] < 0)
+        by_type = [
+            (action_of(type), action_of(type, ordered=True), action_of(type, negative=True))
+            for type in change.types
+        ]
+        actions = np.array(by_type, np.uint8).reshape(-1, 3)[change.type_codes, kinds]
+        times, weights = change.times.astype(np.float64), change.weights.astype(np.float32)
+        _complete(weights, times.view(np.uint64), actions, orders)
+        return cls(items, weights, times, types[change.type_codes], actions, quantities, orders)
+
+    def take(self, positions: Array | slice) -> "Events":
+        return Events(*(column[positions] for column in self))
+
+
+@bare_kernel
+def _complete(weights: Array, time_bits: Array, actions: Array, orders: Array) -> None:
+    """Settle, in place, the columns that depend on an event's action."""
+    for at in range(actions.size):
+        if actions[at] >= REMOVAL:
+            weights[at] = min(weights[at], 0)
+        elif actions[at] == IMPRESSION and weights[at] != 0:
+            actions[at] = OTHER
+        elif actions[at] == PURCHASE and orders[at] == NO_ORDER:
+            # Purchases with one timestamp are an order. Its number is even, and that of an order id is odd.
+            orders[at] = 2 + 2 * np.int64(time_bits[at] * np.uint64(MIXER) >> np.uint64(35))
+
+
+@bare_helper
+def _precedence(events: Events, at: int) -> float:
+    """Orders events that share a time: impressions, others by weight, what takes back, and last dislikes.
+
+    The table does not keep the order of arrival, so nothing that is derived from a tie may depend on it.
+    """
+    if events.weights[at] < 0:
+        return 2e30
+    if events.actions[at] >= REMOVAL:
+        return 1e30
+    return -1.0 if events.actions[at] == IMPRESSION else float(events.weights[at])
+
+
+@bare_kernel
+def _fill_precedences(events: Events, out: Array) -> None:
+    for at in range(out.size):
+        out[at] = _precedence(events, at)
+
+
+@bare_helper
+def _sort_key(events: Events, at: int) -> tuple[float, float, float]:
+    return events.times[at], _precedence(events, at), events.quantities[at]
+
+
+@bare_helper
+def _copy(source: Events, at: int, target: Events, to: int) -> None:
+    target.items[to] = source.items[at]
+    target.weights[to] = source.weights[at]
+    target.times[to] = source.times[at]
+    target.types[to] = source.types[at]
+    target.actions[to] = source.actions[at]
+    target.quantities[to] = source.quantities[at]
+    target.orders[to] = source.orders[at]
+
+
+class Added(NamedTuple):
+    """Where new events went. Those of `users[k]` are at `positions[bounds[k]:bounds[k + 1]]`, rising."""
+
+    users: Array
+    bounds: Array
+    positions: Array
+
+
+@bare_kernel
+def _insert(
+    pool: Events, starts: Array, stops: Array, targets: Array, new: Events, order: Array, added: Added
+) -> None:
+    """Merge `new[order]` into each user's sequence from its end, and fill in `added.positions`."""
+    for k in range(added.users.size):
+        user, first, last = added.users[k], added.bounds[k], added.bounds[k + 1]
+        start, old = starts[user], stops[user]
+        to = targets[k] + old - start + last - first
+        starts[user], stops[user] = targets[k], to
+        for at in range(last - 1, first - 1, -1):
+            while old > start and _sort_key(pool, old - 1) > _sort_key(new, order[at]):
+                old, to = old - 1, to - 1
+                _copy(pool, old, pool, to)
+            to -= 1
+            _copy(new, order[at], pool, to)
+            added.positions[at] = to
+        if targets[k] != start:
+            for at in range(old - start):
+                _copy(pool, start + at, pool, targets[k] + at)
+
+
+def _by_user(users: Array) -> Added:
+    """For sorted users, with the positions still to be filled in."""
+    bounds = np.flatnonzero(np.concatenate(([True], users[1:] != users[:-1], [len(users) > 0])))
+    return Added(users[bounds[:-1]].astype(np.int32), bounds, np.empty(len(users), np.int64))
+
+
+@dataclass
+class Sequences(Segments):
+    """Each user's events, oldest first. Events that share a time have no order of their own."""
+
+    pool: Events = field(default_factory=Events.blank)
+
+    def of(self, user: int) -> Events:
+        return self.pool.take(slice(self.starts[user], self.stops[user]))
+
+    def newest_time(self) -> float:
+        return float(self.pool.times[self.stops[self.stops > self.starts] - 1].max(initial=-np.inf))
+
+    def add(self, users: Array, new: Events) -> Added:
+        """Take in events in any order. One costs as many steps as its user has later events."""
+        precedences = np.empty(len(users), np.float32)
+        _fill_precedences(new, precedences)
+        order = np.lexsort((new.quantities, precedences, new.times, users))
+        added = _by_user(users[order])
+        lengths = self.stops[added.users] - self.starts[added.users] + np.diff(added.bounds)
+        targets = self._reserve(added.users, lengths)
+        _insert(self.pool, self.starts, self.stops, targets, new, order, added)
+        return added
+
+    def remove(self, users: Array) -> tuple[Array, Events]:
+        """Empty the sequences of distinct users, and return the events that they held with their users."""
+        positions, owners = self.positions(users)
+        self.stops[users] = self.starts[users]
+        return owners, self.pool.take(positions)
+
+    def only(self, kept: Array) -> tuple["Sequences", Added]:
+        """A compact copy with the events that the mask `kept` marks in the pool, all of them as added."""
+        positions, owners = self.positions(np.arange(len(self.starts), dtype=np.int32))
+        chosen = kept[positions]
+        positions, owners = positions[chosen], owners[chosen]
+        lengths = np.bincount(owners, minlength=len(self.starts))
+        stops = np.cumsum(lengths)
+        copy = Sequences(stops - lengths, stops, stops.copy(), self.pool.take(positions))
+        return copy, _by_user(owners)._replace(positions=np.arange(len(positions)))
