@@ -38,18 +38,34 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Rules(TypedDict, total=False):
-    """What both item rankings take."""
+    """What every item ranking takes."""
 
     n: int
     offset: int
     filter: Record | None
     exclude: Sequence[Id] | None
     candidates: Sequence[Id] | None
+    diversity: float
     max_per: Mapping[str, int] | None
     boost: Sequence[Record] | None
     fields: Sequence[str] | None
     exact: bool
     explain: bool
+
+
+class UserRules(Rules, total=False):
+    """What the rankings for a user take as well."""
+
+    exclude_seen: bool | Sequence[str] | None
+
+
+class WindowRules(UserRules, total=False):
+    """What `popular` and `trending` take as well."""
+
+    days: float | None
+    types: Sequence[str] | None
+    user_id: Id | None
+    item_ids: Sequence[Id] | None
 
 
 class RequestFailed(FoldinError):
@@ -179,6 +195,10 @@ class Client:
         """Merge `patch` into the item; None removes a field."""
         return cast("ItemRecord", self._request("PATCH", _path("items", id), _encode(patch)))
 
+    def patch_items(self, patches: Iterable[Record]) -> Accepted:
+        """Merge each patch into the item that its `id` names."""
+        return cast("Accepted", self._store("/items", patches, "PATCH", accepted=0))
+
     def delete_item(self, id: Id) -> None:
         self._request("DELETE", _path("items", id))
 
@@ -188,6 +208,10 @@ class Client:
     def patch_user(self, id: Id, patch: Record) -> User:
         """Merge `patch` into the user; None removes a field."""
         return cast("User", self._request("PATCH", _path("users", id), _encode(patch)))
+
+    def patch_users(self, patches: Iterable[Record]) -> Accepted:
+        """Merge each patch into the user that its `id` names."""
+        return cast("Accepted", self._store("/users", patches, "PATCH", accepted=0))
 
     def delete_user(self, id: Id) -> None:
         """Erase the user's interactions, metadata, merged ids and own weights."""
@@ -211,19 +235,41 @@ class Client:
         *,
         item_ids: Sequence[Id] | None = None,
         user: Record | None = None,
-        exclude_seen: bool | Sequence[str] = True,
-        **rules: Unpack[Rules],
+        **rules: Unpack[UserRules],
     ) -> Ranking:
         """The best items for a user, a session (oldest first) or a stranger who is known by metadata."""
-        query = _given(user_id=user_id, item_ids=item_ids, user=user, exclude_seen=exclude_seen, **rules)
-        return cast("Ranking", self._request("POST", "/recommend", _encode(query)))
+        return self._rank("/recommend", user_id=user_id, item_ids=item_ids, user=user, **rules)
 
     def similar(
         self, item_id: Id | None = None, *, item: Record | None = None, **rules: Unpack[Rules]
     ) -> Ranking:
         """The items most like a stored item, or like one that is only described."""
-        query = _given(item_id=item_id, item=item, **rules)
-        return cast("Ranking", self._request("POST", "/similar", _encode(query)))
+        return self._rank("/similar", item_id=item_id, item=item, **rules)
+
+    def together(
+        self, item_ids: Sequence[Id], *, user_id: Id | None = None, **rules: Unpack[UserRules]
+    ) -> Ranking:
+        """What is bought with these items in particular."""
+        return self._rank("/together", item_ids=item_ids, user_id=user_id, **rules)
+
+    def again(
+        self,
+        user_id: Id,
+        *,
+        types: Sequence[str] | None = None,
+        item_ids: Sequence[Id] | None = None,
+        **rules: Unpack[UserRules],
+    ) -> Ranking:
+        """The items that a user has had, by how likely they are to want each now."""
+        return self._rank("/again", user_id=user_id, types=types, item_ids=item_ids, **rules)
+
+    def popular(self, **rules: Unpack[WindowRules]) -> Ranking:
+        """The items with the most distinct users in the last `days`."""
+        return self._rank("/popular", **rules)
+
+    def trending(self, **rules: Unpack[WindowRules]) -> Ranking:
+        """The items that rose most in the last `days`."""
+        return self._rank("/trending", **rules)
 
     def similar_features(self, feature: str, *, field: str | None = None, n: int = 10) -> Ranking:
         """The features most like one that is written `field:value`."""
@@ -257,12 +303,18 @@ class Client:
             time.sleep(0.1)
         return model
 
-    def _store(self, path: str, records: Iterable[Record], **totals: int) -> dict[str, int]:
+    def _rank(self, path: str, **query: Any) -> Ranking:
+        """Only what the caller gave is sent, so the service's or a placement's defaults hold."""
+        return cast("Ranking", self._request("POST", path, _encode(_given(**query))))
+
+    def _store(
+        self, path: str, records: Iterable[Record], method: str = "POST", **totals: int
+    ) -> dict[str, int]:
         """Each batch is stored whole or not at all, and in order."""
         stored = 0
         for batch in _batches(records):
             try:
-                answer = self._request("POST", path, f"[{','.join(batch)}]")
+                answer = self._request(method, path, f"[{','.join(batch)}]")
             except RequestFailed as error:
                 error.after(stored)
                 raise

@@ -203,9 +203,8 @@ def test_nothing_is_compiled_after_warming_up(shop):
     index.candidates(np.frombuffer(bytes(256)), np.int32(5), 1, frozen, np.arange(9)[::2], np.int32(99))
     index.candidates(list(range(32)), 5, np.float32(2), np.ones(ROWS, np.uint8), [])
 
-    assert [len(f.signatures) for f in (search._search, nodes.place, nodes.encode_means, splits._project)] == [
-        1
-    ] * 4
+    kernels = search._search, nodes.place, nodes.encode_means, splits._project
+    assert [len(kernel.signatures) for kernel in kernels] == [1] * 4
 
 
 def test_choosing_annoy_without_the_package_says_what_to_install(monkeypatch):
