@@ -150,12 +150,13 @@ def stackexchange_quantum(data: Path) -> Dataset:
 
 
 def online_retail(data: Path) -> pl.DataFrame:
-    """Known customers' purchases, oldest first: user_id, item_id, name, price and timestamp."""
+    """Known customers' purchases, oldest first: user_id, item_id, order_id, name, price and timestamp."""
     lines = pl.read_csv(data / "online-retail" / "online-retail.csv.gz", infer_schema=False)
     bought = lines.filter(pl.col("Quantity").cast(int) > 0, pl.col("CustomerID").is_not_null())
     return bought.select(
-        user_id="CustomerID",
+        user_id=pl.col("CustomerID").str.strip_suffix(".0"),
         item_id="StockCode",
+        order_id="InvoiceNo",
         name="Description",
         price=pl.col("UnitPrice").cast(float),
         timestamp=pl.col("InvoiceDate").str.to_datetime(time_zone="UTC"),

@@ -51,7 +51,9 @@ def movielens(data: Path) -> Shop:
     items = []
     for line in (folder / "u.item").read_text("latin-1").splitlines():
         cells = line.split("|")
-        features = {"genre": genres[np.array(cells[5:]) == "1"].tolist(), "year": cells[2][-4:]}
+        features = {"genres": genres[np.array(cells[5:]) == "1"].tolist()}
+        if year := cells[2][-4:]:
+            features |= {"year": year, "decade": f"{year[:3]}0s"}
         items.append({"id": cells[0], "text": cells[1], "features": features})
     columns = ["user_id", "item_id", "stars", "time"]
     ratings = pl.read_csv(folder / "u.data", separator="\t", has_header=False, new_columns=columns)
@@ -63,7 +65,7 @@ def movielens(data: Path) -> Shop:
 def retail(data: Path) -> Shop:
     """Each customer's first purchase of each product."""
     lines = online_retail(data)
-    products = lines.group_by("item_id", maintain_order=True).agg(pl.first("name"), pl.median("price"))
+    products = lines.group_by("item_id").agg(pl.first("name"), pl.median("price")).sort("item_id")
     items = [
         {"id": code, "text": name, "features": {"price": price}} for code, name, price in products.rows()
     ]
@@ -75,7 +77,9 @@ def citeulike(data: Path) -> Shop:
     def lists(name: str) -> list[list[str]]:
         return [line.split()[1:] for line in (data / "citeulike-a" / name).read_text().splitlines()]
 
-    items = [{"id": str(row), "features": {"tags": tags}} for row, tags in enumerate(lists("item-tag.dat"))]
+    names = (data / "citeulike-a" / "tags.dat").read_text().splitlines()
+    tagged = [[names[int(tag)] for tag in tags] for tags in lists("item-tag.dat")]
+    items = [{"id": str(row), "features": {"tags": tags}} for row, tags in enumerate(tagged)]
     saved = pl.DataFrame({"item_id": lists("users.dat")}).with_row_index("user_id")
     return Shop(items, saved.explode("item_id").cast(pl.String))
 
