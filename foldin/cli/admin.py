@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foldin.cli.common import AsJson, DatabaseUrl, DataDir, open_database, print_report
+from foldin.cli.common import (
+    AsJson,
+    DatabaseUrl,
+    DataDir,
+    database_location,
+    is_embedded,
+    open_database,
+    print_report,
+)
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -20,12 +28,14 @@ def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     Example:
       foldin migrate --database-url postgresql://foldin@db/shop
     """
-    with open_database(database_url=database_url, data_dir=data_dir):
-        print("The database is up to date.")
+    with open_database(database_url=database_url, data_dir=data_dir) as (settings, _):
+        print(f"The database is up to date. It is in {database_location(settings)}.")
 
 
 def status(
-    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless a trainer is running.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 unless a trainer is running and nothing is failing.")
+    ] = False,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
@@ -37,12 +47,10 @@ def status(
       foldin status
       foldin status --json --data-dir ./shop
     """
-    from foldin.settings import load_settings
     from foldin.store import consistent_view, items
     from foldin.store.generations import get_generation
     from foldin.store.training import read_training
 
-    embedded = not load_settings(database_url=database_url).database_url
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
         with consistent_view(engine) as conn:
             training = read_training(conn)
@@ -59,10 +67,12 @@ def status(
                 "generation": training.generation,
                 "trained_at": generation and generation.trained_at.isoformat(timespec="seconds"),
                 "previous_generation": training.previous,
-                "embedded_url": settings.database_url if embedded else None,  # any other may hold a password
+                "database": database_location(settings),
+                # Any other URL may hold a password.
+                "embedded_url": settings.database_url if is_embedded(settings) else None,
             }
-        print_report(report, as_json)
-    if check and not training.live:
+        print_report(report | ({"failures": training.failure_reports} if as_json else {}), as_json)
+    if check and (training.error or not training.live):
         raise typer.Exit(1)
 
 
@@ -83,7 +93,8 @@ def retrain(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
 def rollback(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     """Go back to the model that served before this one.
 
-    No data is lost: the older model learns what has arrived since.
+    No data is lost: the older model learns what has arrived since. It then serves until you ask for a
+    retrain or the interactions double.
 
     \b
     Example:
@@ -98,7 +109,8 @@ def _ask_trainer(request: "Callable[[Connection], None]", task: str, **flags: An
     from foldin.store import transaction
     from foldin.store.training import read_training
 
-    with open_database(**flags) as (_, engine), transaction(engine) as conn:
+    with open_database(**flags) as (settings, engine), transaction(engine) as conn:
         request(conn)
         live = read_training(conn).live
-    print(f"The trainer will {task}." if live else f"No trainer is running. The next one will {task}.")
+    who = "The trainer" if live else "No trainer is running. The next one"
+    print(f"{who} will {task} in {database_location(settings)}.")

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -88,6 +88,16 @@ def database_location(settings: Settings) -> str:
     url = parse_url(settings.database_url or "")
     port = f":{url['port']}" if "port" in url else ""
     return f"{url.get('dbname', 'the default database')} on {url.get('host', 'this host')}{port}"
+
+
+def check_snapshot_dir(settings: Settings) -> None:
+    """Fail at the start with one line, rather than later at each attempt to load a model."""
+    with suppress(OSError):
+        settings.snapshot_dir.mkdir(0o700, parents=True, exist_ok=True)
+    if not os.access(settings.snapshot_dir, os.W_OK | os.X_OK):
+        raise InvalidInput(
+            f"cannot keep the model in {settings.snapshot_dir}; pass a --data-dir that can be written"
+        )
 
 
 def collect_rarely() -> None:

@@ -16,6 +16,7 @@ from foldin.settings import load_settings
 from foldin.store import log, transaction
 from foldin.store.notes import get_note, put_note
 from foldin.store.training import read_training, request_retrain
+from foldin.trainer.daemon.failures import keeps_failing
 
 NOTE = "demo"
 COMPILE = "from foldin.trainer.fit.learner import warm_up; warm_up()"
@@ -88,7 +89,7 @@ def _serves_a_model(stack: Stack) -> bool:
         with transaction(stack.engine) as conn:
             training = read_training(conn)
         if training.generation is None:
-            if training.error and not training.generation_due:
+            if (training.rejection and not training.generation_due) or keeps_failing(training):
                 raise RejectedModel(f"the demo's model could not be trained: {training.error}")
             return False
         # If the user has set keys, we take the trainer's word for it.

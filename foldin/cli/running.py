@@ -3,15 +3,17 @@
 import os
 import signal
 import threading
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
-from foldin.cli.common import DatabaseUrl, DataDir, collect_rarely, open_database
+from foldin.cli.common import DatabaseUrl, DataDir, check_snapshot_dir, open_database
 from foldin.cli.progress import progress_bars
 
 # On a machine that they share, requests come before training.
 TRAINER_NICENESS = 10
+BUILDS = "foldin.trainer.daemon.builds"
 
 Host = Annotated[
     str | None,
@@ -89,6 +91,7 @@ def serve(
         host=host, port=port, workers=workers, database_url=database_url, data_dir=data_dir
     ) as (settings, engine):
         engine.dispose()
+        check_snapshot_dir(settings)
         server.serve(settings)
 
 
@@ -107,20 +110,27 @@ def train(
       foldin train --database-url postgresql://foldin@db/shop
       foldin train --once --from-scratch
     """
-    from threadpoolctl import threadpool_limits
+    from foldin.system.worker import ChildWorker
 
-    from foldin.system.logs import configure_logging
-    from foldin.trainer.daemon.loop import run_trainer
+    if not once:
+        os.nice(TRAINER_NICENESS)  # before any thread or child starts, since each keeps its own
+    stop, child = threading.Event(), ChildWorker(BUILDS)
+    with ExitStack() as stack:
+        stack.callback(child.kill)
+        child.start()  # so that its imports run beside ours
 
-    with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
+        from foldin.system.logs import configure_logging
+        from foldin.trainer.daemon.jobs import tune_process
+        from foldin.trainer.daemon.loop import run_trainer
+
+        settings, engine = stack.enter_context(open_database(database_url=database_url, data_dir=data_dir))
+        check_snapshot_dir(settings)
         configure_logging(settings)
-        collect_rarely()
-        threadpool_limits(1)  # BLAS's threads spin after each online step, on cores that requests need
-        if not once:
-            os.nice(TRAINER_NICENESS)  # before any thread starts, since Linux keeps it by thread
-        stop = threading.Event()
+        tune_process()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
-        with progress_bars() as progress:
-            run_trainer(engine, settings, once=once, from_scratch=from_scratch, stop=stop, progress=progress)
+        progress = stack.enter_context(progress_bars())
+        run_trainer(
+            engine, settings, once=once, from_scratch=from_scratch, stop=stop, progress=progress, child=child
+        )
     if once and stop.is_set():
         raise typer.Exit(128 + signal.SIGTERM)

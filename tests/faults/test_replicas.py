@@ -37,14 +37,14 @@ def test_a_standby_replaces_a_frozen_trainer_and_nothing_is_lost(machine, engine
     wait_for(lambda: training(engine).live)
     standby = machine.foldin("train", "--database-url", database_url)
     api.open_shop()
-    first = training(engine).epoch
+    first = training(engine).fencing_token
 
     with Writers(api.port) as writers:
         writers.wait_for_a_write()
-        assert training(engine).epoch == first, "a standby leaves a live leader alone"
+        assert training(engine).fencing_token == first, "a standby leaves a live leader alone"
         leader.send_signal(signal.SIGSTOP)
         frozen_at = time.monotonic()
-        wait_for(lambda: training(engine).epoch > first)
+        wait_for(lambda: training(engine).fencing_token > first)
         print(f"\nthe standby took over after {time.monotonic() - frozen_at:.1f} s")
     assert_stored_once_and_learned(writers.acknowledged, database_url, api)
 
@@ -53,7 +53,11 @@ def test_a_standby_replaces_a_frozen_trainer_and_nothing_is_lost(machine, engine
     leader.send_signal(signal.SIGCONT)
     time.sleep(1.5)
     woken = training(engine)
-    assert (woken.epoch, woken.head, woken.generation) == (settled.epoch, settled.head, settled.generation)
+    assert (woken.fencing_token, woken.head, woken.generation) == (
+        settled.fencing_token,
+        settled.head,
+        settled.generation,
+    )
 
     standby.terminate()
     assert standby.wait() == 0

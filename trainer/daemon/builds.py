@@ -2,93 +2,158 @@
 
 import time
 from dataclasses import replace
+from enum import Enum
 from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
 
 from foldin import replica
 from foldin.arrays import packing
 from foldin.data.catalogue import Catalogue
-from foldin.data.changes import Position, Published
+from foldin.data.changes import Entry, Position, Published
 from foldin.data.corpus import Corpus
 from foldin.progress import Progress
 from foldin.retrieval.indexes import ItemIndexes
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
-from foldin.store import consistent_view, log, snapshots
-from foldin.store.schedule import Mark
+from foldin.store import connect, consistent_view, history, log, snapshots, training
+from foldin.store.schedule import Watermark
 from foldin.store.training import Training
-from foldin.trainer.daemon import checkpoints, sources
+from foldin.trainer.daemon import checkpoints, online, sources
 from foldin.trainer.daemon.lease import Lease
-from foldin.trainer.fit.learner import Learner
+from foldin.trainer.fit.learner import Learner, warm_up
+
+
+class BuildKind(Enum):
+    TRAIN = "train"  # a new generation
+    ROLL_BACK = "roll back"  # the previous generation, once it has learned what it missed
+    REFRESH = "refresh"  # a new snapshot of the serving generation
 
 
 class Built(NamedTuple):
-    """Stored, but not served until it is published."""
+    """A snapshot that is stored, but not served until it is published."""
 
-    generation: int
+    generation: int | None
     snapshot: str
     position: Position
-    mark: Mark
+    watermark: Watermark
+    provisional: bool  # a quick first model, which a full training should follow
 
 
-def build(lease: Lease, settings: Settings, generation: int | None, progress: Progress) -> Built:
-    """A snapshot of `generation`, or of a new one if that is None."""
+class Assembled(NamedTuple):
+    snapshot: Snapshot
+    status: Training  # at the moment that was read
+    provisional: bool = False
+
+
+def compile_kernels(progress: Progress) -> None:
+    progress("compiling", 0, 1)
+    warm_up()
+    progress("compiling", 1, 1)
+
+
+def build(settings: Settings, kind: BuildKind, began: Training, progress: Progress) -> Built:
+    """This may run in another process than the leader's, so it makes its own connection."""
     started = time.monotonic()
-    with consistent_view(lease.engine) as conn:
-        position, totals = log.head(conn)
-        if generation is None:
-            corpus = sources.fresh_corpus(conn)
+    lease = Lease(connect(settings.database_url or "", 1), began.fencing_token, began.writes)
+    try:
+        if kind is BuildKind.REFRESH and began.generation is None:
+            snapshot, status, provisional = _untrained_snapshot(lease, progress)
         else:
-            frozen = checkpoints.read_frozen(conn, generation)
-            corpus = Corpus(frozen.item_encoder, frozen.user_encoder)
+            snapshot, status, provisional = _trained_snapshot(lease, settings, kind, progress)
+        progress("publishing", 0, 1)
+        extents, file_size = packing.file_layout(snapshot)
+        with lease.write() as conn:
+            snapshot_id = snapshots.create_snapshot(conn, extents, file_size)
+    finally:
+        lease.engine.dispose()
+    replica.keep(settings.snapshot_dir, snapshot_id, extents)
+    progress("publishing", 1, 1)
+    watermark = replace(
+        _watermark(status, len(snapshot.corpus.items) + int(snapshot.corpus.user_recorded.sum())),
+        seconds=time.monotonic() - started,
+        size=sum(len(extent.data) for extent in extents),
+        rolled_back=kind is BuildKind.ROLL_BACK,
+    )
+    return Built(snapshot.generation or None, snapshot_id, status.position, watermark, provisional)
+
+
+def _watermark(status: Training, records: int) -> Watermark:
+    return Watermark(status.head, status.totals, records, status.now, vector_length=status.vector_length)
+
+
+def _untrained_snapshot(lease: Lease, progress: Progress) -> Assembled:
+    snapshot = Snapshot.empty()
+    with consistent_view(lease.engine) as conn:
+        status = training.read_training(conn)
+        for change in sources.stored_changes(conn, progress):
+            snapshot.apply(Entry(status.position, change))
+    snapshot.position = status.position
+    return Assembled(snapshot, status)
+
+
+def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progress: Progress) -> Assembled:
+    with consistent_view(lease.engine) as conn:
+        status = training.read_training(conn)
+        generation = {BuildKind.ROLL_BACK: status.previous, BuildKind.REFRESH: status.generation}.get(kind)
+        corpus = checkpoints.empty_corpus(conn, generation) if generation else sources.fresh_corpus(conn)
         catalogue = Catalogue()
         for change in sources.stored_changes(conn, progress):
             corpus.apply(change)
             catalogue.apply(corpus, change)
-        corpus.histories.compact()
-        if generation is not None:
+        corpus.compact()
+        if generation:
             learner = checkpoints.restore(conn, generation, corpus)
-    if generation is None:
+        if kind is BuildKind.ROLL_BACK:
+            _learn_missed(conn, corpus, learner, status, progress)
+    if not generation:
         learner = Learner.fit(corpus, settings.model, settings.threads, progress)
         progress("saving the model", 0, 1)
         with lease.write() as conn:
             generation = checkpoints.save_generation(conn, corpus, learner)
         progress("saving the model", 1, 1)
-    scorer = learner.scorer(settings.threads)
+    elif kind is BuildKind.ROLL_BACK:
+        with lease.write(status.position, previous_arrivals=status.totals.arrived) as conn:
+            checkpoints.save_rows(conn, generation, learner)
+    scorer, provisional = learner.scorer(settings.threads), False
     del learner  # its accumulators are as large as the vectors, and the indexes need the room
     indexes = ItemIndexes.build(corpus, scorer, settings, progress)
+    snapshot = Snapshot(corpus, catalogue, scorer, indexes, generation, status.position, status.head)
+    return Assembled(snapshot, status, provisional)
 
-    progress("publishing", 0, 1)
-    snapshot = Snapshot(corpus, catalogue, scorer, indexes, generation, position, position.seq)
-    extents, file_size = packing.file_layout(snapshot)
-    with lease.write() as conn:
-        snapshot_id = snapshots.create_snapshot(conn, extents, file_size)
-    replica.keep(settings.snapshot_dir, snapshot_id, extents)
-    progress("publishing", 1, 1)
-    records = len(corpus.items) + int(corpus.user_recorded.sum())
-    size = sum(len(extent.data) for extent in extents)
-    mark = Mark(position.seq, totals, records, 0, time.monotonic() - started, size)
-    return Built(generation, snapshot_id, position, mark)
+
+def _learn_missed(
+    conn: Connection, corpus: Corpus, learner: Learner, status: Training, progress: Progress
+) -> None:
+    """Teach the previous generation what arrived after it was replaced. The log no longer has that."""
+    done, missed = 0, status.totals.arrived - status.previous_arrivals
+    for interactions in history.read_latest(conn, missed):
+        online.learn(learner, corpus, [interactions], seed=status.head + done)
+        progress("learning what came since", done := done + len(interactions), missed)
 
 
 def publish(lease: Lease, built: Built, status: Training, **training_columns: Any) -> None:
-    """Move the pointer. A change of generation also moves the cursor to what the build read."""
-    mark = replace(built.mark, at=status.now)
-    training_columns |= {"snapshot": built.snapshot, "built": mark}
+    """Point the services at the snapshot. A change of generation also moves the cursor to what was read."""
+    watermark = replace(built.watermark, at=status.now)
+    training_columns |= {"snapshot": built.snapshot, "built": watermark}
     if built.generation != status.generation:
         training_columns |= {
             "generation": built.generation,
             "previous": status.generation,
-            "learned": mark.seq,
-            "trained": mark,
-            "error": None,
+            "previous_arrivals": status.learned_arrivals,
+            "learned": watermark.seq,
+            "trained": watermark,
+            "rejection": None,
+            "failures": {work: f for work, f in status.failures.items() if work == "housekeeping"},
         }
     with lease.write(built.position, **training_columns) as conn:
+        training.check_still_stored(conn, built.generation, built.snapshot)
         log.append(conn, Published(built.snapshot))
+        if built.provisional:
+            training.request_retrain(conn)
 
 
 def reject(lease: Lease, began: Training, reason: str, **training_columns: Any) -> None:
     """Count a failed attempt to train as made, so that it is not repeated until the data has grown."""
-    mark = Mark(
-        began.head, began.totals, began.built.records if began.built else began.totals.edits, began.now
-    )
-    lease.record(began.position, trained=mark, error=reason, **training_columns)
+    watermark = _watermark(began, began.built.records if began.built else began.totals.edits)
+    lease.update(began.position, trained=watermark, rejection=reason, **training_columns)

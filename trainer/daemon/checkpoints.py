@@ -1,4 +1,4 @@
-"""A learner, on its way into Postgres and back."""
+"""Saving a learner to Postgres, and restoring it."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ from foldin.data.changes import Learned
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.errors import RejectedModel
-from foldin.model import Recipe
+from foldin.model import Patch, Recipe
 from foldin.store import generations, log
 from foldin.trainer.fit.learner import Learner
 
 
 @dataclass
 class Frozen:
-    """What gives a generation's rows their meaning."""
+    """The parts of a generation that never change, and without which its weights mean nothing."""
 
     item_encoder: Encoder
     user_encoder: Encoder
@@ -39,17 +39,23 @@ def save_generation(conn: Connection, corpus: Corpus, learner: Learner) -> int:
     return generation
 
 
+def save_rows(conn: Connection, generation: int, learner: Learner) -> list[Patch]:
+    """Store the rows that changed, and return the patches that make the same change in a service."""
+    keys, rows, patches = learner.take_changes()
+    _check_finite(rows)
+    if len(keys):
+        generations.replace_rows(conn, generation, keys, rows)
+    return patches
+
+
 def save_changes(
     conn: Connection, generation: int, learner: Learner, learned: int, erased: list[int]
 ) -> None:
     """Store the rows that changed, and log what the services need of them.
 
-    The learner has read the log up to the entry `learned`, and this step of it `erased` these users.
+    The learner has read the log up to the entry `learned`, in which the users `erased` were erased.
     """
-    keys, rows, patches = learner.take_changes()
-    _check_finite(rows)
-    if len(keys):
-        generations.replace_rows(conn, generation, keys, rows)
+    patches = save_rows(conn, generation, learner)
     if erased:  # an earlier checkpoint, or a retrain, may have stored their rows after the erasure
         generations.erase_rows(conn, erased)
     if patches:
@@ -60,10 +66,16 @@ def save_changes(
         log.erase(conn, np.array(unread, np.int64), after=learned)
 
 
-def read_frozen(conn: Connection, generation: int) -> Frozen:
+def _read_frozen(conn: Connection, generation: int) -> Frozen:
     return packing.loads(Frozen, generations.read_frozen(conn, generation))
 
 
+def empty_corpus(conn: Connection, generation: int) -> Corpus:
+    """A corpus that turns records into the features that the generation was trained on."""
+    frozen = _read_frozen(conn, generation)
+    return Corpus(frozen.item_encoder, frozen.user_encoder)
+
+
 def restore(conn: Connection, generation: int, corpus: Corpus) -> Learner:
-    recipe = read_frozen(conn, generation).recipe
+    recipe = _read_frozen(conn, generation).recipe
     return Learner.restore(corpus, recipe, generations.read_rows(conn, generation))

@@ -1,21 +1,37 @@
-"""Long work in a thread of its own, beside online learning."""
+"""Long work beside online learning, in a thread or in the trainer's child process."""
 
+import ctypes
+import gc
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from threadpoolctl import threadpool_limits
 
 from foldin.progress import Progress
+from foldin.system.worker import ChildWorker
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
-class Job(Generic[T]):
-    """`work` gets a progress callback, which is also how it learns that it was cancelled."""
+class Cancellable(Protocol[T_co]):
+    """A function that learns that it was cancelled when its `progress` raises."""
 
-    def __init__(self, work: Callable[[Progress], T], progress: Progress) -> None:
-        self._cancelled = threading.Event()
+    def __call__(self, *, progress: Progress) -> T_co: ...
+
+
+class BackgroundJob(Generic[T]):
+    """Runs `work` in a thread. If there is a `child`, the work runs there and the thread waits for it."""
+
+    def __init__(self, work: Cancellable[T], progress: Progress, child: ChildWorker | None = None) -> None:
+        self._cancelled, self._child = threading.Event(), child
         self.outcome: Future[T] = Future()
+        call: Callable[..., T] = partial(child.call, _run_in_child, work) if child else work
 
         def report(stage: str, done: int, total: int) -> None:
             if self._cancelled.is_set():
@@ -24,14 +40,43 @@ class Job(Generic[T]):
 
         def run() -> None:
             try:
-                self.outcome.set_result(work(report))
+                self.outcome.set_result(call(progress=report))
             except Exception as error:
                 self.outcome.set_exception(error)
 
-        # Not an executor's thread, which would hold up the process's exit.
+        # An executor's thread would hold up the process's exit.
         self._thread = threading.Thread(target=run, name="job", daemon=True)
         self._thread.start()
 
-    def cancel(self, wait_seconds: float = 0) -> None:
+    def cancel(self) -> None:
+        """The work ends at its next report of progress, and the child stays warm for the next job."""
         self._cancelled.set()
-        self._thread.join(wait_seconds)
+
+    def kill(self) -> None:
+        self.cancel()
+        if self._child and not self.outcome.done():
+            self._child.kill()
+        self._thread.join(3)
+
+
+def tune_process() -> None:
+    """Set up a process that is given over to training."""
+    gc.set_threshold(50_000)  # records hold no cycles, and looking for some takes a fifth of the time
+    threadpool_limits(1)  # BLAS's threads spin after each product, on cores that requests need
+
+
+def _run_in_child(work: Cancellable[T], progress: Progress) -> T:
+    tune_process()
+    # When memory runs out, Linux should kill the build rather than the trainer, the API or Postgres.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    try:
+        return work(progress=progress)
+    finally:
+        release_memory()
+
+
+def release_memory() -> None:
+    """glibc keeps what threads have freed, so without this a process would only ever grow."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

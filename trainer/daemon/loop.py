@@ -11,11 +11,13 @@ from foldin.progress import Progress, quiet
 from foldin.settings import Settings
 from foldin.store import training, transaction
 from foldin.store.log import LostPosition
-from foldin.store.training import Deposed, Training
-from foldin.trainer.daemon.jobs import Job
+from foldin.store.training import Deposed
+from foldin.system.worker import ChildWorker
+from foldin.trainer.daemon.builds import compile_kernels
+from foldin.trainer.daemon.failures import keeps_failing
+from foldin.trainer.daemon.jobs import BackgroundJob
 from foldin.trainer.daemon.leader import Leader
-from foldin.trainer.daemon.lease import Lease
-from foldin.trainer.fit.learner import warm_up
+from foldin.trainer.daemon.lease import Lease, read_status
 
 logger = structlog.get_logger()
 
@@ -23,35 +25,27 @@ TICK_SECONDS = 0.05
 STANDBY_SECONDS = 0.5
 
 
-def _status(engine: Engine) -> Training:
-    with transaction(engine) as conn:
-        return training.read_training(conn)
-
-
-def _compile(stop: threading.Event) -> None:
+def _compile(stop: threading.Event, child: ChildWorker | None) -> None:
     """The first training on a machine would otherwise begin with some twenty seconds of this."""
-    job = Job(lambda _: warm_up(), quiet)
+    job = BackgroundJob(compile_kernels, quiet, child)
     while not (job.outcome.done() or stop.is_set()):
         stop.wait(TICK_SECONDS)
 
 
-def _lead(lease: Lease, settings: Settings, once: bool, stop: threading.Event, progress: Progress) -> None:
-    with lease.kept(), closing(Leader(lease, settings, progress)) as leader:
-        if not once and settings.loss == "softmax" and lease.status().head == 0:  # there is no data yet
-            _compile(stop)
-        while not stop.is_set():
-            try:
-                status = lease.status()
-                if once and leader.is_stuck(status):
-                    raise RejectedModel(f"training cannot go on: {status.error}")
-                if leader.tick(status) and once:
-                    return
-                stop.wait(TICK_SECONDS)
-            except (Unavailable, LostPosition) as error:
-                if once:
-                    raise
-                logger.warning("training is paused", because=str(error))
-                stop.wait(1)
+def _lead(leader: Leader, lease: Lease, once: bool, stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            status = lease.status()
+            if once and leader.is_stuck(status):
+                raise RejectedModel(f"training cannot go on: {status.error}")
+            if leader.tick(status) and once:
+                return
+            stop.wait(TICK_SECONDS)
+        except (Unavailable, LostPosition) as error:
+            if once:
+                raise
+            logger.warning("training is paused", because=str(error))
+            stop.wait(1)
 
 
 def run_trainer(
@@ -62,23 +56,29 @@ def run_trainer(
     from_scratch: bool = False,
     stop: threading.Event | None = None,
     progress: Progress = quiet,
+    child: ChildWorker | None = None,
 ) -> None:
-    """With `once`, return when all is learned, whether by this trainer or by one that already leads."""
+    """Builds run in `child`, or in a thread if there is none.
+
+    With `once`, return when all is learned, whether by this trainer or by one that already leads.
+    """
     stop = stop or threading.Event()
-    before = _status(engine)
+    before = read_status(engine)
     if from_scratch:
         with transaction(engine) as conn:
             training.request_retrain(conn)
     while not stop.is_set():
         try:
             with transaction(engine) as conn:
-                epoch = training.take_lease(conn)
-            if epoch is not None:
-                logger.info("leading", epoch=epoch)
-                _lead(Lease(engine, epoch), settings, once, stop, progress)
-            if once and (after := _status(engine)).state == "idle":
-                if after.error and after.trained != before.trained:
-                    raise RejectedModel(f"no new model was published: {after.error}")
+                token = training.take_lease(conn)
+            if token is not None:
+                logger.info("leading", fencing_token=token)
+                lease = Lease(engine, token)
+                with lease.keep_alive(), closing(Leader(lease, settings, progress, child)) as leader:
+                    if not once and settings.loss == "softmax" and lease.status().head == 0:  # no data yet
+                        _compile(stop, child)
+                    _lead(leader, lease, once, stop)
+            if once and _is_done(before, read_status(engine)):
                 return
         except Deposed as error:
             logger.warning("standing by", because=str(error))
@@ -87,3 +87,14 @@ def run_trainer(
                 raise
             logger.warning("training is paused", because=str(error))
         stop.wait(STANDBY_SECONDS)
+
+
+def _is_done(before: training.Training, after: training.Training) -> bool:
+    """Raises if the work that `train --once` was waiting for has failed."""
+    if after.state != "idle":
+        if after.live and not after.building and keeps_failing(after) - {"housekeeping"}:
+            raise RejectedModel(f"training cannot go on: {after.error}")
+        return False
+    if after.rejection and after.trained != before.trained:
+        raise RejectedModel(f"no new model was published: {after.rejection}")
+    return True

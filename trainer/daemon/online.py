@@ -7,7 +7,6 @@ import numpy as np
 from sqlalchemy import Engine
 
 from foldin import replica
-from foldin.arrays import Array
 from foldin.data.changes import DeleteUser, NewInteractions, Position
 from foldin.data.corpus import Corpus
 from foldin.store import consistent_view, log, training, transaction
@@ -16,6 +15,13 @@ from foldin.trainer.daemon.lease import Lease
 from foldin.trainer.fit.learner import Learner
 
 INTERACTIONS_PER_STEP = 200_000
+
+
+def learn(learner: Learner, corpus: Corpus, batches: list[NewInteractions], seed: int) -> None:
+    """Take one online step on interactions that the corpus already holds."""
+    columns = ((*corpus.rows_of(batch), batch.weights) for batch in batches)
+    users, items, weights = (np.concatenate(column) for column in zip(*columns, strict=True))
+    learner.learn(users, items, weights, seed)
 
 
 @dataclass
@@ -44,16 +50,16 @@ class OnlineModel:
 
     def step(self, lease: Lease) -> None:
         """Learn what is new, then save the changed rows and the cursor in one transaction."""
-        new: list[tuple[Array, Array, Array]] = []
+        new: list[NewInteractions] = []
         erased: list[int] = []
-        count, vector_length = 0, self.corpus.item_dense.shape[1]
+        count = 0
         with transaction(lease.engine) as conn:
             head = log.head(conn)[0]
             for position, change in replica.entries_after(conn, self.learned):
                 if position.seq > self.applied:
                     self.corpus.apply(change)
                 if isinstance(change, NewInteractions):
-                    new.append((*self.corpus.rows_of(change), change.weights))
+                    new.append(change)
                     count += len(change)
                 elif isinstance(change, DeleteUser):
                     erased += change.user_keys.tolist()
@@ -61,11 +67,8 @@ class OnlineModel:
                 if count >= INTERACTIONS_PER_STEP or position.seq >= head.seq:
                     break
         if count:
-            users, items, weights = (np.concatenate(column) for column in zip(*new, strict=True))
-            self.learner.learn(users, items, weights, self.learned.seq)
+            learn(self.learner, self.corpus, new, seed=self.learned.seq)
         if erased:
             self.learner.forget(np.array(erased, np.int64))
         with lease.write(self.learned, learned=self.learned.seq) as conn:
             checkpoints.save_changes(conn, self.generation, self.learner, self.learned.seq, erased)
-            if self.corpus.item_dense.shape[1] != vector_length:  # this generation cannot project them
-                training.request_retrain(conn)

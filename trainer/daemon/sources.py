@@ -45,5 +45,5 @@ def read_corpus(engine: Engine, progress: Progress = quiet) -> Corpus:
         corpus = fresh_corpus(conn)
         for change in stored_changes(conn, progress):
             corpus.apply(change)
-    corpus.histories.compact()
+    corpus.compact()
     return corpus

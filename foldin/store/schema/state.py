@@ -1,20 +1,14 @@
 """The state that processes share."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Table,
-    Text,
-)
-from sqlalchemy.dialects.postgresql import JSON
+from sqlalchemy import BigInteger, Boolean, Column, Table, Text
+from sqlalchemy.dialects.postgresql import JSON, JSONB
 
 from foldin.store.schema.base import Moment, metadata
 
 Table(
     "training",  # one row: see `training.Training`
     metadata,
-    Column("epoch", BigInteger, primary_key=True, autoincrement=False),
+    Column("fencing_token", BigInteger, primary_key=True, autoincrement=False),
     Column("heartbeat", Moment),
     Column("writes", BigInteger, nullable=False),
     Column("generation", BigInteger),
@@ -28,7 +22,10 @@ Table(
     Column("trained", JSON),
     Column("built", JSON),
     Column("activity", JSON),
-    Column("error", Text),
+    Column("rejection", Text),
+    Column("previous_arrivals", BigInteger, nullable=False),
+    Column("building", Text),
+    Column("failures", JSONB, nullable=False),
 )
 Table(
     "notes",

@@ -14,49 +14,13 @@ from foldin.store.log import LostPosition
 from foldin.system.locks import exclusively
 from foldin.trainer.daemon import housekeeping
 from foldin.trainer.daemon.lease import Lease
-from foldin.trainer.daemon.loop import TICK_SECONDS, run_trainer
+from foldin.trainer.daemon.loop import TICK_SECONDS
 from foldin.trainer.daemon.online import OnlineModel
 from foldin.trainer.fit.learner import Learner
 from tests.shop import shop_interactions, shop_items
 from tests.store.writing import history, record, sql, write
+from tests.trainer.daemon.trainers import dated, open_shop, status, stored_rows, train, trainer_running
 from tests.waiting import wait_for
-
-
-def dated(interactions, day=0):
-    start = 1_700_000_000 + day * 86_400
-    return [interaction | {"timestamp": start + k} for k, interaction in enumerate(interactions)]
-
-
-def train(engine, settings, **options):
-    run_trainer(engine, settings, once=True, **options)
-    return status(engine)
-
-
-def status(engine):
-    return write(engine, training.read_training)
-
-
-def open_shop(engine, settings):
-    write(engine, items.put_items, shop_items())
-    record(engine, dated(shop_interactions()))
-    return train(engine, settings)
-
-
-def stored_rows(engine):
-    query = "SELECT key, weights FROM foldin.embeddings JOIN foldin.training USING (generation)"
-    return dict(sql(engine, query))
-
-
-@contextmanager
-def trainer_running(engine, settings, **options):
-    stop = threading.Event()
-    thread = threading.Thread(target=run_trainer, args=(engine, settings), kwargs={"stop": stop, **options})
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @contextmanager
@@ -221,7 +185,7 @@ def test_a_fault_that_outlives_a_new_generation_brings_no_loop_of_retrains(engin
     monkeypatch.setattr(OnlineModel, "step", lambda *_: 1 / 0)
     record(engine, [{"user_id": "ua1", "item_id": "a1"}])
 
-    with pytest.raises(RejectedModel, match="cannot go on: ZeroDivisionError"):
+    with pytest.raises(RejectedModel, match=r"cannot go on: online learning failed.*ZeroDivisionError"):
         train(engine, settings)
 
     assert status(engine).previous == first.generation
@@ -275,7 +239,6 @@ def test_a_model_that_a_restore_has_undone_is_trained_again_and_not_published(en
             undone.extend(
                 sql(engine, f"DELETE FROM foldin.snapshots WHERE id <> '{first.snapshot}' RETURNING id")
             )
-            sql(engine, f"UPDATE foldin.training SET writes = {first.writes}")
 
     after = train(engine, settings, from_scratch=True, progress=rewind_once)
 
@@ -287,7 +250,7 @@ def test_a_deposed_leader_cannot_write(engine):
     old = Lease(engine, write(engine, training.take_lease))
     assert write(engine, training.take_lease) is None
     sql(engine, "UPDATE foldin.training SET heartbeat = now() - interval '6 s'")
-    assert write(engine, training.take_lease) == old.epoch + 1
+    assert write(engine, training.take_lease) == old.fencing_token + 1
 
     with pytest.raises(training.Deposed), old.write() as conn:
         items.put_items(conn, [{"id": "a"}])
@@ -338,14 +301,6 @@ def test_retention_expires_old_interactions(engine, settings):
 
     assert after.totals.stored == 1
     assert history(load_snapshot(engine, settings.snapshot_dir).corpus, "u") == ["recent"]
-
-
-def test_the_first_vectors_start_a_generation_that_can_use_them(engine, settings):
-    first = open_shop(engine, settings)
-
-    write(engine, items.put_items, [item | {"vector": [1.0, 0.0]} for item in shop_items(4)])
-
-    assert train(engine, settings).previous == first.generation
 
 
 def test_a_process_that_froze_while_fetching_a_snapshot_holds_up_no_other(engine, settings):

@@ -9,8 +9,8 @@ def steps(rate, seconds, then_quiet=0):
     pacing, learned_at, found = Pacing(), 0, []
     for tick in range(10 * (seconds + then_quiet)):
         now, totals = tick / 10, Totals(arrived=int(rate * min(tick / 10, seconds)))
-        status = SimpleNamespace(now=now, totals=totals, generation_due=False, lag_seconds=now - learned_at)
-        pacing.observe(status)
+        status = SimpleNamespace(totals=totals, generation_due=False, lag_seconds=now - learned_at)
+        pacing.observe(status, now)
         if pacing.may_step(status):
             found.append(learned_at := now)
     return found
