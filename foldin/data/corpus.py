@@ -1,6 +1,5 @@
 """The stored facts as arrays: who and what exists, their features, and who did what."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -25,7 +24,7 @@ from foldin.data.changes import (
 from foldin.data.features import GROUP_FIELD, Encoder, description
 from foldin.data.histories import FIRST_TYPES, SHARED_BIT, Histories
 from foldin.data.item_vectors import ItemVectors
-from foldin.data.sequences import Events, Sequences
+from foldin.data.sequences import Events, Sequences, match_events
 from foldin.schemas.records import Record
 from foldin.schemas.weights import type_name
 
@@ -51,6 +50,9 @@ class Corpus:
     item_groups: Array = field(default_factory=empty(np.int32))
     item_status: Array = field(default_factory=empty(np.uint8))
     eligible: Array = field(default_factory=empty(np.uint8))  # 1 where the item may be recommended
+    item_event_counts: Array = field(default_factory=empty(np.int32))
+    # The items that gained or lost events in the last change. A row may be there more than once.
+    recounted: Array = field(default_factory=empty(np.int32), init=False)
     listed: bool = False  # whether any item record was ever sent
 
     users: KeyTable = field(default_factory=KeyTable)
@@ -100,8 +102,9 @@ class Corpus:
 
     def count_items(self) -> int:
         """Items with a record; until there is one, those that interactions name."""
-        status = self.item_status
-        return int(np.count_nonzero((status != DELETED) & ((status != NAMED) | (not self.listed))))
+        return int(
+            np.count_nonzero(np.isin(self.item_status, (AVAILABLE, UNAVAILABLE)) | (self.eligible != 0))
+        )
 
     def count_users(self) -> int:
         """Users with a record or an interaction. A merged pair counts once, and guests do not count."""
@@ -130,7 +133,7 @@ class Corpus:
 
     def apply(self, change: Change) -> Array:
         """Take in one change. Returns the rows of the items that are new or described differently."""
-        known, described = len(self.items), NO_ROWS
+        known, described, self.recounted = len(self.items), NO_ROWS, NO_ROWS
         match change:
             case NewInteractions():
                 self._add_interactions(change)
@@ -164,7 +167,8 @@ class Corpus:
             self.item_descriptions = grown(self.item_descriptions, count)
             self.item_groups = grown(self.item_groups, count, MISSING)
             self.item_status = grown(self.item_status, count, NAMED)
-            self.eligible = grown(self.eligible, count, not self.listed)
+            self.eligible = grown(self.eligible, count)
+            self.item_event_counts = grown(self.item_event_counts, count)
             self.histories.grow(len(self.users), count)
         return rows
 
@@ -196,7 +200,14 @@ class Corpus:
         self.histories.remove(users)
         return self.sequences.remove(users)
 
-    def _update_newest(self, deleted: Events) -> None:
+    def _recount(self, items: Array, step: int) -> None:
+        np.add.at(self.item_event_counts, items, np.int32(step))
+        self.recounted = items
+        if not self.listed:  # then an item exists for as long as an interaction names it
+            self.eligible[items] = (self.item_event_counts[items] > 0) & (self.item_status[items] == NAMED)
+
+    def _discount(self, deleted: Events) -> None:
+        self._recount(deleted.items, -1)
         if (deleted.times >= self.newest).any():
             self.newest = self.sequences.newest_time()
 
@@ -205,22 +216,15 @@ class Corpus:
         if len(change.order_keys):
             self.user_is_guest[users[change.user_keys == change.order_keys]] = True
         self._add_events(users, self._events(change, items))
+        self._recount(items, 1)
         self.newest = float(change.times.max(initial=self.newest))
 
     def _delete_interactions(self, change: NewInteractions) -> None:
-        """Take out one equal event for each interaction. Equal events from elsewhere stay."""
         users, items = self.rows_of(change)
-        deleted = self._events(change, items)
-        unmatched = Counter(zip(users.tolist(), *(column.tolist() for column in deleted), strict=True))
         owners, events = self._remove_events(np.unique(users))
-        kept = ~(np.isin(events.times, deleted.times) & np.isin(events.items, items))
-        suspects = np.flatnonzero(~kept)
-        columns = (column[suspects].tolist() for column in (owners, *events))
-        for at, event in zip(suspects.tolist(), zip(*columns, strict=True), strict=True):
-            unmatched[event] -= 1
-            kept[at] = unmatched[event] < 0
-        self._add_events(owners[kept], events.take(kept))
-        self._update_newest(deleted)
+        deleted = match_events(owners, events, users, self._events(change, items))
+        self._add_events(owners[~deleted], events.take(~deleted))
+        self._discount(events.take(deleted))
 
     def _put_items(self, records: list[Record]) -> Array:
         if not self.listed:
@@ -268,7 +272,7 @@ class Corpus:
     def _delete_users(self, keys: Array) -> None:
         rows = self.users.find(keys)
         rows = rows[rows != MISSING]
-        self._update_newest(self._remove_events(rows)[1])
+        self._discount(self._remove_events(rows)[1])
         self._clear(self.user_features, rows)
         self.user_recorded[rows], self.user_owners[rows] = False, rows
 
@@ -279,3 +283,4 @@ class Corpus:
         self._clear(self.user_features, rows)
         visitors, events = self._remove_events(rows)
         self._add_events(np.full_like(visitors, owner), events)
+        self.recounted = events.items

@@ -1,5 +1,6 @@
 """Every user's interactions, one by one and in order of time."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,6 +55,18 @@ class Events(NamedTuple):
 
     def take(self, positions: Array | slice) -> "Events":
         return Events(*(column[positions] for column in self))
+
+
+def match_events(users: Array, events: Events, wanted_users: Array, wanted: Events) -> Array:
+    """Marks one equal event of the same user for each wanted one. Further equal events stay unmarked."""
+    unmatched = Counter(zip(*(column.tolist() for column in (wanted_users, *wanted)), strict=True))
+    marked = np.isin(events.times, wanted.times) & np.isin(events.items, wanted.items)
+    suspects = np.flatnonzero(marked)
+    columns = (column[suspects].tolist() for column in (users, *events))
+    for at, event in zip(suspects.tolist(), zip(*columns, strict=True), strict=True):
+        unmatched[event] -= 1
+        marked[at] = unmatched[event] >= 0
+    return marked
 
 
 @bare_kernel

@@ -1,7 +1,6 @@
 """Postgres's binary COPY format, built a column at a time."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -14,11 +13,6 @@ TRAILER = b"\xff\xff"
 NULL = b"\xff\xff\xff\xff"
 
 
-class Table(NamedTuple):
-    columns: list[str]
-    pieces: Array  # bytes objects; those of one row, joined, are that row
-
-
 def texts(values: Sequence[str], codes: Array | slice = slice(None)) -> Array | None:
     """The column `values[codes]`, in which an empty text is NULL."""
     if not any(values):
@@ -28,38 +22,48 @@ def texts(values: Sequence[str], codes: Array | slice = slice(None)) -> Array | 
 
 
 def numbers(values: Array, missing: Array) -> Array | None:
+    """The column `values`, with NULL wherever `missing` is set."""
     if not missing.any():
         return values
     if missing.all():
         return None
-    fields = _packed([values])
+    fields = _packed([values]).astype(object)
     fields[missing] = np.array(NULL, object)
     return fields
 
 
 def _packed(columns: Sequence[Array], field_count: int | None = None) -> Array:
-    """One piece a row. Joining costs by the piece, so all numbers with no NULL among them share one."""
+    """Each row's fields of fixed size as one value of raw bytes, after the field count if that is given."""
     parts: list[Array] = [] if field_count is None else [np.array(field_count, np.int16)]
     for values in columns:
+        if values.ndim == 2:
+            values = np.ascontiguousarray(values).view(f"V{values.shape[1] * values.itemsize}")[:, 0]
         parts += [np.array(values.itemsize, np.int32), values]
-    packed = np.empty(len(columns[0]), ",".join(f">{part.dtype.str[1:]}" for part in parts))
+    packed = np.empty(len(columns[0]), [("", part.dtype.newbyteorder(">")) for part in parts])
     for at, part in enumerate(parts):
         packed[f"f{at}"] = part
-    return packed.view(f"V{packed.itemsize}").astype(object)
+    return packed.view(f"V{packed.itemsize}")
 
 
-def table(columns: Mapping[str, Array | None]) -> Table:
-    """A column is an array of numbers, or comes from `texts` or `numbers`. One that is None is all NULL."""
-    present = {name: values for name, values in columns.items() if values is not None}
-    plain = {name: values for name, values in present.items() if values.dtype != object}
-    fields = {name: values for name, values in present.items() if name not in plain}
-    pieces = np.stack([_packed(list(plain.values()), len(present)), *fields.values()], axis=1)
-    return Table([*plain, *fields], pieces)
+def copy_rows(
+    conn: Connection,
+    table: str,
+    columns: Mapping[str, Array | None],
+    rows: Array | list[int] | slice = slice(None),
+) -> None:
+    """Append these rows of the columns to a table. At least one column must be of fixed size.
 
-
-def copy(conn: Connection, name: str, source: Table, rows: Array | list[int]) -> None:
-    """Append these rows of `source` to the database's table `name`."""
-    data = b"".join([HEADER, *source.pieces[rows].ravel().tolist(), TRAILER])
-    statement = f"COPY {name} ({', '.join(source.columns)}) FROM STDIN (FORMAT binary)"
+    A column is an array of numbers, a matrix whose rows are stored as bytea, or what `texts` or `numbers`
+    returned. One that is None is left NULL.
+    """
+    present = {name: values[rows] for name, values in columns.items() if values is not None}
+    fixed = {name: values for name, values in present.items() if values.dtype != object}
+    varying = {name: values for name, values in present.items() if name not in fixed}
+    # Joining costs by the piece, so all the fields of fixed size in a row are one piece.
+    packed = _packed(list(fixed.values()), len(present))
+    pieces = (
+        np.stack([packed.astype(object), *varying.values()], axis=1).ravel().tolist() if varying else [packed]
+    )
+    statement = f"COPY {table} ({', '.join([*fixed, *varying])}) FROM STDIN (FORMAT binary)"
     with driver(conn).cursor().copy(statement) as stream:
-        stream.write(data)
+        stream.write(b"".join([HEADER, *pieces, TRAILER]))

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from foldin.data.changes import Expired, NewInteractions, factorised, order_keys
+from foldin.arrays.keys import ITEMS
+from foldin.arrays.keytable import MISSING, KeyTable
+from foldin.data.changes import DeleteItems, Expired, NewInteractions, factorised, order_keys
 from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.store import log
 from foldin.store.clock import POSTGRES_EPOCH, SLACK, database_time
-from foldin.store.database import one, run
+from foldin.store.database import one, run, stream
+from foldin.store.documents import RECORDS_PER_READ
 from foldin.store.users import keys_of
 
 PAGES_PER_READ = 4_096  # some 300,000 interactions
+FEWEST_REMEMBERED = 1_000  # deleted items; see `read_for_training`
 RECORD_COLUMNS = ["happened_at" if name == "timestamp" else name for name in INTERACTION_FIELDS]
 IN_PAGES = "ctid >= %(first)s::tid AND ctid < %(stop)s::tid"
 # Postgres packs each column of many interactions into one value, so that Python never handles a row.
@@ -58,8 +62,9 @@ def _unpacked(row: tuple[Any, ...]) -> NewInteractions:
     return interactions
 
 
-def _read(conn: Connection, source: str, **values: Any) -> Iterator[NewInteractions]:
-    (row,) = run(conn, f"SELECT {PACKED} FROM {source}", **values)
+def select_interactions(conn: Connection, statement: str, **values: Any) -> Iterator[NewInteractions]:
+    """Run a statement that returns rows of the table of interactions, and yield them if there are any."""
+    (row,) = run(conn, f"WITH chosen AS ({statement}) SELECT {PACKED} FROM chosen", **values)
     if row[0]:
         interactions, now = _unpacked(row), database_time(conn)
         # These arrived while the clock was wrong. As stored, they would make all the others look old.
@@ -70,14 +75,41 @@ def _read(conn: Connection, source: str, **values: Any) -> Iterator[NewInteracti
 def read_interactions(conn: Connection) -> Iterator[NewInteractions]:
     """All stored interactions, a slice of the table at a time."""
     for pages in page_ranges(conn):
-        yield from _read(conn, f"foldin.interactions WHERE {IN_PAGES}", **pages)
+        yield from select_interactions(conn, f"SELECT * FROM foldin.interactions WHERE {IN_PAGES}", **pages)
+
+
+def read_for_training(conn: Connection) -> Iterator[DeleteItems | NewInteractions]:
+    """The deleted items and then the interactions, leaving out the deleted items that are longest unused.
+
+    A deleted item still tells of its users' tastes, but a news site deletes far more items than it serves.
+    So no more deleted items are remembered than there are live ones, and memory follows the latter.
+    """
+    query = "SELECT count(record), count(*) - count(record), bool_or(listed) FROM foldin.items"
+    ((live, deleted, listed),) = run(conn, query)
+    # While no item has had a record, one that was forgotten would be served again after a late click.
+    room = max(live, FEWEST_REMEMBERED) if listed else deleted
+    query = "SELECT id FROM foldin.items WHERE record IS NULL"
+    if deleted > room:
+        query = """SELECT id FROM foldin.items LEFT JOIN (
+                       SELECT item_id AS id, max(happened_at) AS used_at FROM foldin.interactions GROUP BY 1
+                   ) used USING (id) WHERE record IS NULL ORDER BY used_at DESC NULLS LAST, id"""
+    forgotten = KeyTable()
+    for rows in stream(conn, query, RECORDS_PER_READ):
+        ids = [id for (id,) in rows]
+        yield DeleteItems(ids[:room])
+        forgotten.add(ITEMS.keys(ids[room:]))
+        room = max(room - len(ids), 0)
+    for found in read_interactions(conn):
+        yield (
+            found.only((forgotten.find(found.item_keys) == MISSING)[found.item_codes]) if forgotten else found
+        )
 
 
 def read_latest(conn: Connection, count: int) -> Iterator[NewInteractions]:
     """The `count` interactions that were stored last, going by the age of their transactions."""
-    latest = """(SELECT * FROM foldin.interactions
-                 ORDER BY age(xmin)::bigint & 4294967295, ctid DESC LIMIT %(count)s) latest"""
-    return _read(conn, latest, count=count)
+    latest = """SELECT * FROM foldin.interactions
+                ORDER BY age(xmin)::bigint & 4294967295, ctid DESC LIMIT %(count)s"""
+    return select_interactions(conn, latest, count=count)
 
 
 def _record(row: tuple[Any, ...]) -> Record:
@@ -101,19 +133,6 @@ def user_history(conn: Connection, user_id: str, n: int, offset: int) -> list[Re
         offset=offset,
     )
     return [_record(row) for row in rows]
-
-
-def expire(conn: Connection, days: float, pages: dict[str, str]) -> None:
-    """Delete one slice's interactions that are older than `days`."""
-    removed = run(
-        conn,
-        f"""DELETE FROM foldin.interactions
-            WHERE {IN_PAGES} AND happened_at < now() - make_interval(secs => %(seconds)s)""",
-        seconds=days * 86_400,
-        **pages,
-    ).rowcount
-    if removed:
-        log.append(conn, Expired(removed))
 
 
 def expire_before(conn: Connection, before: float, pages: dict[str, str]) -> None:

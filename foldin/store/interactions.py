@@ -85,19 +85,17 @@ class InteractionBatch:
             entry.order_keys = order_keys(*self.texts["order_id"])
         return entry
 
-    def copy_table(self) -> copying.Table:
+    def table_columns(self) -> dict[str, Array | None]:
         epoch, number = POSTGRES_EPOCH * 10**6, self.import_number
-        return copying.table(
-            {
-                "user_key": self.user_keys,
-                "happened_at": self.happened_at - epoch,
-                "sent_at": copying.numbers(self.sent_at - epoch, self.sent_at == NO_TIME),
-                "counts_as": self.counts_as,
-                "import_number": None if number is None else np.full(len(self.sent_at), number, np.int32),
-                **{name: copying.texts(*column) for name, column in self.texts.items()},
-                **{name: copying.numbers(values, np.isnan(values)) for name, values in self.numbers.items()},
-            }
-        )
+        return {
+            "user_key": self.user_keys,
+            "happened_at": self.happened_at - epoch,
+            "sent_at": copying.numbers(self.sent_at - epoch, self.sent_at == NO_TIME),
+            "counts_as": self.counts_as,
+            "import_number": None if number is None else np.full(len(self.sent_at), number, np.int32),
+            **{name: copying.texts(*column) for name, column in self.texts.items()},
+            **{name: copying.numbers(values, np.isnan(values)) for name, values in self.numbers.items()},
+        }
 
 
 class Batch(InteractionBatch):
@@ -172,12 +170,12 @@ def _new_rows(conn: Connection, batch: InteractionBatch) -> Array:
 
 
 def _copy_once(conn: Connection, batch: InteractionBatch, new: Array) -> Array:
-    table = batch.copy_table()
+    columns = batch.table_columns()
     run(conn, "SAVEPOINT new_interactions")
     # Rows go in id order, so that two batches that wait for each other's ids cannot deadlock.
     while rows := sorted(np.flatnonzero(new).tolist(), key=batch.ids.__getitem__):
         try:
-            copying.copy(conn, TABLE, table, rows)
+            copying.copy_rows(conn, TABLE, columns, rows)
             break
         except UniqueViolation:  # another writer has committed one of these ids meanwhile
             run(conn, "ROLLBACK TO new_interactions")
@@ -192,7 +190,7 @@ def record_batch(conn: Connection, batch: InteractionBatch, new: Array) -> Array
     if batch.ids:
         new = _copy_once(conn, batch, new)
     else:
-        copying.copy(conn, TABLE, batch.copy_table(), new)
+        copying.copy_rows(conn, TABLE, batch.table_columns(), slice(None) if new.all() else new)
     if new.any():
         entry = batch.log_entry()
         log.append(conn, entry if new.all() else entry.only(new))

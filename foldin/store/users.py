@@ -211,9 +211,8 @@ def read_users(conn: Connection) -> Iterator[list[Record]]:
 
 def sample_users(conn: Connection, count: int) -> list[Record]:
     """Keys are hashes, so the first ones are an even sample."""
-    return parsed(
-        run(conn, "SELECT record::text FROM foldin.users ORDER BY key LIMIT %(count)s", count=count)
-    )
+    query = f"SELECT record::text FROM foldin.users WHERE {NOT_MERGED} ORDER BY key LIMIT %(count)s"
+    return parsed(run(conn, query, count=count))
 
 
 def read_merges(conn: Connection) -> Iterator[MergeUsers]:

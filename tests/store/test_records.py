@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from foldin.arrays.keys import USERS
+from foldin.data.changes import PutItems
+from foldin.data.corpus import Corpus
 from foldin.errors import Conflict, InvalidInput, NotFound
 from foldin.store import history as stored_history
 from foldin.store import items, log, transaction, users
@@ -137,9 +139,7 @@ def test_following_the_log_agrees_with_reading_the_tables(engine, writes):
     stored = read_corpus(engine)
     assert people(followed) == people(replayed(engine)) == people(stored)
     assert eligible(replayed(engine)) == eligible(stored)
-    # An item that only an erased user named stays in a running process until the next snapshot.
-    if stored.listed or not write(engine, log.head)[1].erasures:
-        assert (followed.count_items(), eligible(followed)) == (stored.count_items(), eligible(stored))
+    assert (followed.count_items(), eligible(followed)) == (stored.count_items(), eligible(stored))
 
 
 @pytest.mark.parametrize("ids", ["ab", "ba"])
@@ -165,7 +165,7 @@ def test_pages_of_a_history_run_through_the_user_and_their_aliases_in_time_order
 
 def test_erasing_a_user_whose_interactions_have_expired_still_reaches_running_processes(engine):
     record(engine, [{"user_id": "ann", "item_id": "a", "timestamp": "2001-01-01"}])
-    write(engine, stored_history.expire, 30, *write(engine, stored_history.page_ranges))
+    write(engine, stored_history.expire_before, 1e9, *write(engine, stored_history.page_ranges))
     running, position = replayed(engine), write(engine, log.head)[0]
 
     for _ in range(2):
@@ -244,3 +244,20 @@ def test_variants_share_their_group_as_a_feature(engine):
     small, medium, *others = corpus.item_groups[corpus.item_rows(groups)]
     assert (corpus.feature_names[small], medium, others) == ("group:shirt", small, [-1, -1])
     assert corpus.item_features.row(corpus.item_row("m"))[0].tolist() == [small]
+
+
+def test_only_as_many_deleted_items_are_remembered_as_there_are_live_ones(engine, monkeypatch):
+    monkeypatch.setattr(stored_history, "FEWEST_REMEMBERED", 1)
+    monkeypatch.setattr(stored_history, "RECORDS_PER_READ", 2)
+    ids = [f"day {day}" for day in range(20)]
+    write(engine, items.put_items, [{"id": id} for id in ids])
+    record(engine, clicks("ann", *ids[5:], "day 0"))
+    write(engine, items.delete_items, ids[:17])
+
+    corpus = Corpus()
+    corpus.apply(PutItems([{"id": id} for id in ids[17:]]))
+    for change in write(engine, lambda conn: list(stored_history.read_for_training(conn))):
+        corpus.apply(change)
+
+    assert (history(corpus, "ann"), len(corpus.items)) == ([*ids[15:], "day 0"], 6)
+    assert (eligible(corpus), corpus.item_row("day 0")) == (set(ids[17:]), -1)

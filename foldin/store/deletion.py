@@ -1,0 +1,84 @@
+"""Deleting interactions on request, from the table, the served histories and the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Engine
+
+from foldin.data.changes import DeleteInteractions
+from foldin.errors import InvalidInput, NotFound
+from foldin.progress import Progress, quiet
+from foldin.schemas.weights import type_name
+from foldin.store import history, imports, log, training
+from foldin.store.database import Lock, lock, one, run, transaction
+
+IMPORTS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The interactions that meet all the conditions that are given. Times are epoch seconds."""
+
+    import_number: int | None = None
+    types: list[str] | None = None
+    item_ids: list[str] | None = None
+    before: float | None = None
+    after: float | None = None  # inclusive, so that `before` and `after` one time leave nothing out
+
+
+def _check_import(conn: Connection, number: int) -> None:
+    known = [found for found in imports.read_imports(conn) if found.kind == "interactions"]
+    if all(found.number != number for found in known):
+        latest = "".join(
+            f"\n  {found.number}  {found.started_at:%Y-%m-%d %H:%M}  {found.source}"
+            for found in known[-IMPORTS_NAMED:]
+        )
+        raise NotFound(
+            f"no import of interactions has the number {number}" + (latest and f"; the latest:{latest}")
+        )
+
+
+def _condition(conn: Connection, selection: Selection) -> tuple[str, dict[str, Any]]:
+    """The selection as SQL, with the values for its places."""
+    values = {name: value for name, value in vars(selection).items() if value is not None}
+    if not values:
+        raise InvalidInput(
+            "say which interactions to delete: --import, --type, --item-id, --before or --after"
+        )
+    if selection.import_number is not None:
+        _check_import(conn, selection.import_number)
+    if selection.types is not None:  # types are stored as they were spelt
+        wanted = set(map(type_name, selection.types))
+        stored = run(conn, "SELECT DISTINCT type FROM foldin.interactions WHERE type IS NOT NULL")
+        values["types"] = [type for (type,) in stored if type_name(type) in wanted]
+    tests = {
+        "import_number": "import_number = %(import_number)s",
+        "types": "type = ANY(%(types)s::text[])",
+        "item_ids": "item_id = ANY(%(item_ids)s::text[])",
+        "before": "happened_at < to_timestamp(%(before)s)",
+        "after": "happened_at >= to_timestamp(%(after)s)",
+    }
+    return " AND ".join(tests[name] for name in values), values
+
+
+def count_selected(conn: Connection, selection: Selection) -> int:
+    condition, values = _condition(conn, selection)
+    return int(one(conn, f"SELECT count(*) FROM foldin.interactions WHERE {condition}", **values))
+
+
+def delete_interactions(engine: Engine, selection: Selection, progress: Progress = quiet) -> int:
+    """Returns how many there were. Each slice of the table is a transaction, so a rerun finishes the job."""
+    with transaction(engine) as conn:
+        (condition, values), slices = _condition(conn, selection), history.page_ranges(conn)
+    statement = f"DELETE FROM foldin.interactions WHERE {history.IN_PAGES} AND {condition} RETURNING *"
+    count = 0
+    for done, pages in enumerate(slices, 1):
+        with transaction(engine) as conn:
+            # An erasure locks rows while it holds the log's lock, so the two could otherwise deadlock.
+            lock(conn, Lock.PEOPLE, idle_seconds=60)
+            for deleted in history.select_interactions(conn, statement, **values, **pages):
+                log.append(conn, DeleteInteractions(deleted))
+                training.request_retrain(conn)
+                count += len(deleted)
+        progress("deleting interactions", done, len(slices))
+    return count

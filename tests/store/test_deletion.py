@@ -1,0 +1,57 @@
+import pytest
+
+from foldin.errors import InvalidInput, NotFound
+from foldin.store import history as stored_history
+from foldin.store import imports, log, users
+from foldin.store.deletion import Selection, count_selected, delete_interactions
+from foldin.store.training import read_training
+from foldin.trainer.daemon.sources import read_corpus
+from tests.store.writing import eligible, history, record, replayed, sql, write
+
+
+@pytest.fixture
+def shop(engine, monkeypatch):
+    """Items a to d at the times 1 to 4, of which the last two came from import 1."""
+    monkeypatch.setattr(stored_history, "PAGES_PER_READ", 1)
+    types = {"a": "view", "b": "Add to cart", "c": "add_to_cart", "d": "purchase"}
+    events = [
+        {"user_id": user, "item_id": item, "type": type, "timestamp": time, "quantity": 2, "order_id": "o"}
+        for user in ["v", *(f"u{k}" for k in range(49))]
+        for time, (item, type) in enumerate(types.items(), 1)
+    ]
+    record(engine, events)
+    write(engine, users.merge_users, "v", "ann")
+    number = write(engine, imports.begin_import, "interactions", "orders.csv")
+    sql(engine, "UPDATE foldin.interactions SET import_number = %(n)s WHERE item_id > 'b'", n=number)
+    return engine
+
+
+@pytest.mark.parametrize(
+    ("selection", "left"),
+    [
+        (Selection(import_number=1), "ab"),
+        (Selection(types=["ADD-TO-CART", "like"]), "ad"),
+        (Selection(item_ids=["a", "d"]), "bc"),
+        (Selection(after=2, before=4), "ad"),
+        (Selection(import_number=1, types=["view"]), "abcd"),
+    ],
+)
+def test_deleted_interactions_leave_the_table_the_served_histories_and_the_model(shop, selection, left):
+    count = 50 * (4 - len(left))
+
+    assert write(shop, count_selected, selection) == delete_interactions(shop, selection) == count
+
+    for corpus in replayed(shop), read_corpus(shop):
+        assert history(corpus, "ann") == history(corpus, "u48") == list(left)
+        assert eligible(corpus) == set(left)
+    assert write(shop, log.head)[1].stored == 200 - count
+    assert write(shop, read_training).asked == bool(count)
+
+
+def test_no_condition_or_an_unknown_import_deletes_nothing(shop):
+    with pytest.raises(InvalidInput, match="say which"):
+        delete_interactions(shop, Selection())
+    with pytest.raises(NotFound, match=r"number 2; the latest:\n  1 .* orders\.csv"):
+        delete_interactions(shop, Selection(import_number=2))
+
+    assert write(shop, log.head)[1].stored == 200
