@@ -2,7 +2,7 @@
 
 import typer
 
-from foldin.cli import admin, quality, running, transfer
+from foldin.cli import admin, delete, quality, running, transfer
 from foldin.cli.errors import explained_mistakes
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(running.serve)
 app.command()(running.train)
 app.command("import")(transfer.import_files)
 app.command("export")(transfer.export_file)
+app.command()(delete.delete)
 app.command()(quality.evaluate)
 app.command()(quality.tune)
 app.command()(admin.status)
