@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.store import copying
-from foldin.store.database import array_text, driver, one, run, stream
+from foldin.store.database import array_text, one, run, stream
 from foldin.store.formats import FORMAT, check_format
 
 ROWS_PER_CHUNK = 8_192
@@ -51,28 +51,11 @@ def read_frozen(conn: Connection, generation: int) -> bytes:
 
 
 def add_rows(conn: Connection, generation: int, keys: Array, rows: Array) -> None:
-    """Binary COPY. Every tuple has one size, so NumPy lays them out."""
-    layout = np.dtype(
-        [
-            ("columns", ">i2"),
-            ("generation_size", ">i4"),
-            ("generation", ">i8"),
-            ("key_size", ">i4"),
-            ("key", ">i8"),
-            ("weights_size", ">i4"),
-            ("weights", "<f4", rows.shape[1:]),
-        ]
-    )
     order = np.argsort(keys)  # keeps the index's writes together
-    with driver(conn).cursor().copy("COPY foldin.embeddings FROM STDIN (FORMAT binary)") as copy:
-        copy.write(copying.HEADER)
-        for start in range(0, len(keys), ROWS_PER_CHUNK):
-            chosen = order[start : start + ROWS_PER_CHUNK]
-            tuples = np.empty(len(chosen), layout)
-            tuples[:] = (3, 8, generation, 8, 0, 4 * rows.shape[1], 0)
-            tuples["key"], tuples["weights"] = keys[chosen], rows[chosen]
-            copy.write(tuples.view(np.uint8).data)
-        copy.write(copying.TRAILER)
+    for start in range(0, len(keys), ROWS_PER_CHUNK):
+        chosen = order[start : start + ROWS_PER_CHUNK]
+        columns = {"generation": np.full(len(chosen), generation, np.int64), "key": keys[chosen]}
+        copying.copy_rows(conn, "foldin.embeddings", columns | {"weights": rows[chosen].astype("<f4")})
 
 
 def replace_rows(conn: Connection, generation: int, keys: Array, rows: Array) -> None:
