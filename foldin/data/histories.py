@@ -264,13 +264,10 @@ class Histories(Segments):
 
     def update(self, sequences: Sequences, added: Added) -> None:
         """Follow events that `sequences` has just taken in. A user's cost grows with their distinct items."""
-        users, item_count = added.users, len(self.item_counts)
+        users, counts, item_count = added.users, added.counts, len(self.item_counts)
         if not len(users):
             return
-        most_new = np.minimum(np.diff(added.bounds), item_count)
-        targets = self._reserve(
-            users, np.minimum(self.stops[users] - self.starts[users] + most_new, item_count)
-        )
+        targets = self._reserve(users, counts, item_count)
         self._slots = grown(self._slots, item_count)
         _update(
             self.pool,
@@ -279,7 +276,7 @@ class Histories(Segments):
             (sequences.starts, sequences.stops, sequences.pool),
             added,
             self._slots,
-            np.empty(most_new.max(), TALLY),
+            np.empty(min(counts.max(), item_count), TALLY),
         )
 
     def remove(self, users: Array) -> None:

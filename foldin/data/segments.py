@@ -6,6 +6,30 @@ from typing import Any
 import numpy as np
 
 from foldin.arrays import Array, empty, grown, spans
+from foldin.arrays.jit import bare_kernel
+
+
+@bare_kernel
+def _place(
+    starts: Array,
+    stops: Array,
+    ends: Array,
+    users: Array,
+    added: Array,
+    longest: int,
+    size: int,
+    targets: Array,
+) -> int:
+    """Fill in `targets` and move `ends`, for a pool of `size` rows. Returns the size that it then needs."""
+    for k in range(users.size):
+        user = users[k]
+        targets[k], length = starts[user], min(stops[user] - starts[user] + added[k], longest)
+        if starts[user] + length > ends[user]:
+            # A new list gets no spare room, because a build reads most lists in one piece.
+            targets[k] = size
+            size += length + (length // 2 + 2 if ends[user] else 0)
+            ends[user] = size
+    return size
 
 
 @dataclass
@@ -28,17 +52,15 @@ class Segments:
         starts, stops = self.starts[users], self.stops[users]
         return spans(starts, stops), np.repeat(users, stops - starts)
 
-    def _reserve(self, users: Array, lengths: Array) -> Array:
-        """Make room for lists of these lengths, and return where each is to start. The caller moves them."""
-        targets: Array = self.starts[users]
-        moving = np.flatnonzero(targets + lengths > self.ends[users])
-        if len(moving):
-            # A new list gets no spare room, because a build reads most lists in one piece.
-            room = lengths[moving]
-            room += (self.ends[users[moving]] > 0) * (room // 2 + 2)
-            ends = len(self.pool[0]) + np.cumsum(room)
-            self.ends[users[moving]], targets[moving] = ends, ends - room
-            self.pool = self.pool._make(grown(column, ends[-1]) for column in self.pool)
+    def _reserve(self, users: Array, added: Array, longest: int = 2**62) -> Array:
+        """Make room for `added` more rows in each list, up to the length `longest`.
+
+        Returns where each list is to start. The caller moves those that start elsewhere.
+        """
+        targets, size = np.empty(len(users), np.int64), len(self.pool[0])
+        needed = _place(self.starts, self.stops, self.ends, users, added, longest, size, targets)
+        if needed > size:
+            self.pool = self.pool._make(grown(column, needed) for column in self.pool)
         return targets
 
     def compact(self) -> None:

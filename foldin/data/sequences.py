@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.arrays.jit import bare_helper, bare_kernel
+from foldin.arrays.jit import bare_helper, bare_kernel, kernel
 from foldin.data.changes import NO_ORDER, NewInteractions
 from foldin.data.segments import Segments
 from foldin.schemas.weights import Action, action_of
@@ -36,22 +37,19 @@ class Events(NamedTuple):
     @classmethod
     def from_change(cls, change: NewInteractions, items: Array, types: Array) -> "Events":
         """`items` has each interaction's item row, and `types` the place of each of the change's types."""
-        quantities, orders = np.ones(len(change), np.float32), np.full(len(change), NO_ORDER, np.int32)
-        kinds = np.zeros(len(change), np.uint8)  # 1 with a quantity or an order, 2 with a negative quantity
-        if len(change.order_keys):
-            ordered = change.order_keys != NO_ORDER
-            orders[ordered], kinds[ordered] = change.order_keys[ordered].astype(np.int32) | 1, 1
-        if len(change.quantities):
-            sent = ~np.isnan(change.quantities)
-            quantities[sent], kinds[sent] = np.abs(change.quantities[sent]), 1 + (change.quantities[sent] < 0)
-        by_type = [
-            (action_of(type), action_of(type, ordered=True), action_of(type, negative=True))
-            for type in change.types
-        ]
-        actions = np.array(by_type, np.uint8).reshape(-1, 3)[change.type_codes, kinds]
-        times, weights = change.times.astype(np.float64), change.weights.astype(np.float32)
-        _complete(weights, times.view(np.uint64), actions, orders)
-        return cls(items, weights, times, types[change.type_codes], actions, quantities, orders)
+        count, codes = len(change), change.type_codes
+        events = cls(
+            items,
+            change.weights.astype(np.float32),
+            change.times.astype(np.float64),
+            types[codes],
+            np.empty(count, np.uint8),
+            np.ones(count, np.float32),
+            np.zeros(count, np.int32),
+        )
+        actions = np.array([_actions(type) for type in change.types], np.uint8).reshape(-1, 3)[codes]
+        _classify(events, events.times.view(np.uint64), actions, change.quantities, change.order_keys)
+        return events
 
     def take(self, positions: Array | slice) -> "Events":
         return Events(*(column[positions] for column in self))
@@ -69,17 +67,29 @@ def match_events(users: Array, events: Events, wanted_users: Array, wanted: Even
     return marked
 
 
+@lru_cache(1_024)
+def _actions(type: str) -> tuple[int, int, int]:
+    """The type's action on its own, with a quantity or an order id, and with a negative quantity."""
+    return int(action_of(type)), int(action_of(type, ordered=True)), int(action_of(type, negative=True))
+
+
 @bare_kernel
-def _complete(weights: Array, time_bits: Array, actions: Array, orders: Array) -> None:
-    """Settle, in place, the columns that depend on an event's action."""
-    for at in range(actions.size):
-        if actions[at] >= REMOVAL:
-            weights[at] = min(weights[at], 0)
-        elif actions[at] == IMPRESSION and weights[at] != 0:
-            actions[at] = OTHER
-        elif actions[at] == PURCHASE and orders[at] == NO_ORDER:
+def _classify(events: Events, time_bits: Array, actions: Array, quantities: Array, order_keys: Array) -> None:
+    """Fill in the events' actions, quantities and orders. `actions` has the `_actions` of each one's type."""
+    for at in range(time_bits.size):
+        action = actions[at, 0]
+        if order_keys.size and order_keys[at] != NO_ORDER:
+            action, events.orders[at] = actions[at, 1], order_keys[at] | 1
+        if quantities.size and not np.isnan(quantities[at]):
+            action, events.quantities[at] = actions[at, 2 if quantities[at] < 0 else 1], abs(quantities[at])
+        events.actions[at] = action
+        if action >= REMOVAL:
+            events.weights[at] = min(events.weights[at], 0)
+        elif action == IMPRESSION and events.weights[at] != 0:
+            events.actions[at] = OTHER
+        elif action == PURCHASE and events.orders[at] == NO_ORDER:
             # Purchases with one timestamp are an order. Its number is even, and that of an order id is odd.
-            orders[at] = 2 + 2 * np.int64(time_bits[at] * np.uint64(MIXER) >> np.uint64(35))
+            events.orders[at] = 2 + 2 * np.int64(time_bits[at] * np.uint64(MIXER) >> np.uint64(35))
 
 
 @bare_helper
@@ -124,6 +134,11 @@ class Added(NamedTuple):
     bounds: Array
     positions: Array
 
+    @property
+    def counts(self) -> Array:
+        counts: Array = self.bounds[1:] - self.bounds[:-1]
+        return counts
+
 
 @bare_kernel
 def _insert(
@@ -147,9 +162,20 @@ def _insert(
                 _copy(pool, start + at, pool, targets[k] + at)
 
 
+@kernel
+def _run_bounds(values: Array) -> Array:
+    """Where each run of equal values starts, followed by the end."""
+    bounds, count = np.empty(values.size + 1, np.int64), 0
+    for at in range(values.size + 1):
+        if at in (0, values.size) or values[at] != values[at - 1]:
+            bounds[count] = at
+            count += 1
+    return bounds[:count]
+
+
 def _by_user(users: Array) -> Added:
     """For sorted users, with the positions still to be filled in."""
-    bounds = np.flatnonzero(np.concatenate(([True], users[1:] != users[:-1], [len(users) > 0])))
+    bounds = _run_bounds(users)
     return Added(users[bounds[:-1]].astype(np.int32), bounds, np.empty(len(users), np.int64))
 
 
@@ -171,8 +197,7 @@ class Sequences(Segments):
         _fill_precedences(new, precedences)
         order = np.lexsort((new.quantities, precedences, new.times, users))
         added = _by_user(users[order])
-        lengths = self.stops[added.users] - self.starts[added.users] + np.diff(added.bounds)
-        targets = self._reserve(added.users, lengths)
+        targets = self._reserve(added.users, added.counts)
         _insert(self.pool, self.starts, self.stops, targets, new, order, added)
         return added
 
