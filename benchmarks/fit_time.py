@@ -12,8 +12,8 @@ from benchmarks.datasets import pairs, with_ids
 from benchmarks.report import Row, options, publish, timed
 from benchmarks.shops import SHOPS, feature_matrix
 from foldin.data.corpus import Corpus
+from foldin.model.events import read_events
 from foldin.schemas.model_settings import ModelSettings
-from foldin.trainer.fit.events import read_events
 from foldin.trainer.fit.learner import Learner, warm_up
 
 EPOCHS, DIM = 30, 64

@@ -1,21 +1,24 @@
-"""The one definition of an item's score, for the service, exports and evaluation alike."""
+"""The one definition of an item's score, for the service, exports and evaluation alike.
+
+docs/model.md gives the formula. `encoders` turn items and users into vectors, `terms` holds the parts of
+the score, and a `Scorer` makes a `Query` of a user or an item.
+"""
 
 from foldin.model.batch import Batch
-from foldin.model.explanation import OWN, VECTOR, Terms
+from foldin.model.config import Blend, ModelConfig, TermWeight, Weighting
+from foldin.model.encoders.items import Patch, Rows
 from foldin.model.query import Query
-from foldin.model.recipe import Blend, Patch, Recipe, Weighting
 from foldin.model.scorer import Scorer, warm_up
 
 __all__ = [
-    "OWN",
-    "VECTOR",
     "Batch",
     "Blend",
+    "ModelConfig",
     "Patch",
     "Query",
-    "Recipe",
+    "Rows",
     "Scorer",
-    "Terms",
+    "TermWeight",
     "Weighting",
     "warm_up",
 ]

@@ -1,134 +1,160 @@
 """One user, session or item, ready to score items against."""
 
-import threading
-from typing import TYPE_CHECKING, NamedTuple
-
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array
+from foldin.arrays import NO_ROWS, Array, heap
+from foldin.arrays.csr import Csr
+from foldin.arrays.jit import bare_kernel, kernel
+from foldin.arrays.simd import prefetch
 from foldin.data.corpus import Corpus
-from foldin.model import kernels
-from foldin.model.explanation import Explainer, Terms
+from foldin.model.config import TermWeight
+from foldin.model.context import Context, Subject, local
+from foldin.model.encoders.items import Records, arrays_of
+from foldin.model.encoders.sums import AHEAD, ZERO, dot, prefetch_row
+from foldin.model.table import SIMILAR_FEATURES, SIMILAR_VECTOR, USER_FEATURES, ItemTable
+from foldin.model.terms import Terms
 
-if TYPE_CHECKING:
-    from foldin.model.scorer import Scorer
-
-NO_FEATURES = (NO_ROWS, np.zeros(0, np.float32))
-
-
-class Parts(NamedTuple):
-    """What a query is made of."""
-
-    start: int = 0  # this and `stop`: the user's history in the corpus's pool
-    stop: int = 0
-    session: Array = NO_ROWS
-    base: Array | None = None  # the part of the vector that does not come from items
-    user_features: tuple[Array, Array] = NO_FEATURES  # rows and scaled values, as summed in `base`
-    item_features: tuple[Array, Array] = NO_FEATURES  # rows and scaled values, of an inline item
-    # Set when the query is an item: the share of the score that goes to the match of features.
-    content_share: float | None = None
+LEADING_FEATURES = 8  # how many of a profile's strongest features suggest candidates
 
 
-class _Desk(threading.local):
-    """A thread's scratch arrays, and the mix of the query that they hold."""
-
-    scratch: kernels.Scratch | None = None
-    holder: Array | None = None
-
-    def fitted(self, items: int, features: int) -> kernels.Scratch:
-        scratch = self.scratch
-        if scratch is None or items >= len(scratch.votes) or features >= len(scratch.profile):
-            if scratch is not None:
-                items, features = (
-                    max(items, len(scratch.votes) // 2),
-                    max(features, len(scratch.profile) // 2),
-                )
-            # Untouched pages of zeros take no memory, so room to grow is free.
-            items, features = 2 * items + 2, 2 * features + 2
-            scratch = self.scratch = kernels.Scratch(
-                np.zeros(3, np.int64),
-                np.zeros(2 * kernels.WINDOW, np.int32),
-                np.zeros(2 * kernels.WINDOW, np.float32),
-                np.zeros(features, np.float32),
-                np.zeros(features, np.int32),
-                np.zeros(items, np.float32),
-                np.zeros(items, np.int32),
-                np.zeros(items, np.uint8),
-            )
-        return scratch
-
-
-_desk = _Desk()
+@bare_kernel
+def _score(
+    table: tuple[Array, Array, Array],
+    records: Records,
+    query: tuple[Array, Array, Array, bool, float],
+    rows: Array,
+    scores: Array,
+) -> None:
+    (vectors, biases, scales), (starts, stops, features, values) = table, records
+    vector, profile, item_scores, for_item, bias_weight = query
+    last = rows.size - 1
+    for k in range(rows.size):
+        later, coming = rows[min(k + 2 * AHEAD, last)], rows[min(k + AHEAD, last)]
+        prefetch(starts, later)
+        prefetch(stops, later)
+        prefetch(scales, later * scales.shape[1])
+        prefetch_row(vectors, coming, vector.size)
+        prefetch(features, starts[coming])
+        prefetch(values, starts[coming])
+        item, match = np.uint32(rows[k]), ZERO
+        product = dot(vector, vectors[item], vector.size)
+        for at in range(np.uint64(starts[item]), np.uint64(stops[item])):
+            match += profile[np.uint32(features[at])] * values[at]
+        if for_item:
+            scores[k] = product * scales[item, SIMILAR_VECTOR] + match * scales[item, SIMILAR_FEATURES]
+        else:
+            bias = np.float32(bias_weight) * biases[item]
+            scores[k] = product + match * scales[item, USER_FEATURES] + item_scores[item] + bias
 
 
-class Query:
-    """Valid until its scorer or corpus changes. `vector` gives the score's embedding term."""
+@kernel
+def _sparse_candidates(
+    item_scores: tuple[Array, Array, Array],
+    profile: tuple[Array, Array],
+    postings: tuple[Array, Array],
+    rules: tuple[Array, Array, Array],
+    rows: Array,
+) -> int:
+    """Fill half of `rows` by item scores and the rest from posting lists. Returns how many were found."""
+    (amounts, scored, biases), (strengths, features) = item_scores, profile
+    (bounds, items), (allowed, banned, taken) = postings, rules
+    for item in banned:
+        taken[item] = True
+    best = np.full(rows.size - rows.size // 2, heap.EMPTY)
+    bar = heap.least_score(best)
+    for item in scored:
+        score = amounts[np.uint32(item)] + biases[np.uint32(item)]
+        if score > bar and item < allowed.size and allowed[item] and not taken[item]:
+            heap.replace_least(best, best.size, heap.pack_row(score, item))
+            bar = heap.least_score(best)
+    found = 0
+    for entry in best:
+        if entry != heap.EMPTY:
+            rows[found], taken[heap.row_of(entry)] = heap.row_of(entry), True
+            found += 1
 
-    __slots__ = ("answered", "corpus", "explainer", "mix", "parts", "scorer", "tables", "vector")
+    leading = np.full(LEADING_FEATURES, heap.EMPTY)
+    for feature in features:
+        if strengths[feature] > max(0, heap.least_score(leading)) and feature < bounds.size - 1:
+            heap.replace_least(leading, leading.size, heap.pack_row(strengths[feature], feature))
+    heap.sort_descending(leading, leading.size)
+    # The leading features take turns to name the next item on their posting lists.
+    for turn in range(4 * rows.size):
+        for entry in leading:
+            feature = heap.row_of(entry)
+            if found < rows.size and entry != heap.EMPTY and bounds[feature] + turn < bounds[feature + 1]:
+                item = items[bounds[feature] + turn]
+                if item < allowed.size and allowed[item] and not taken[item]:
+                    rows[found], taken[item] = item, True
+                    found += 1
+        if found == rows.size:
+            break
+    for item in rows[:found]:
+        taken[item] = False
+    for item in banned:
+        taken[item] = False
+    return found
 
-    def __init__(self, scorer: "Scorer", corpus: Corpus, parts: Parts) -> None:
-        self.scorer, self.corpus, self.parts, self.tables = scorer, corpus, parts, scorer.tables(corpus)
-        self.mix = np.empty(kernels.MIX, np.float32)
-        self.explainer: Explainer | None = None
-        self._load()
 
-    def _load(self) -> None:
-        start, stop, session, base, _, described, share = self.parts
-        tables, pool, mix = self.tables, self.corpus.histories.pool, self.mix
-        self.vector = np.zeros(tables.vectors.shape[1], np.float32) if base is None else base.copy()
-        scratch = _desk.fitted(len(tables.biases), len(tables.idf))
-        history = (pool.items, pool.weights, start, stop)
-        similar = share is not None
-        self.answered = kernels.load(tables, scratch, history, session, described, similar, self.vector, mix)
-        _desk.holder = mix
-        if share is not None:
-            if not mix[kernels.VECTOR_SCALE] or not mix[kernels.PROFILE_SCALE]:
-                share = 0.0 if mix[kernels.VECTOR_SCALE] else 1.0
-            mix[: kernels.SHORTNESS] = 1 - share, 0, share * mix[kernels.PROFILE_SCALE], 0
+class Query(Context):
+    """Valid until its scorer or corpus changes."""
 
-    @property
-    def scratch(self) -> kernels.Scratch:
-        """This thread's scratch, holding this query."""
-        if _desk.holder is not self.mix:
-            self._load()
-        assert _desk.scratch is not None
-        return _desk.scratch
+    __slots__ = ("answered", "postings", "terms", "weights")
 
-    def score(self, rows: Array) -> Array:
+    def __init__(
+        self,
+        table: ItemTable,
+        corpus: Corpus,
+        subject: Subject,
+        terms: Terms,
+        weights: dict[str, TermWeight],
+        postings: Csr,
+    ) -> None:
+        Context.__init__(self, table, corpus, subject)
+        self.terms, self.weights, self.postings = terms, weights, postings
+        self._add_terms()
+        # Whether anything is known about the subject. If not, only the items' biases differ.
+        self.answered = bool(self.item_scores.count or self.profile.count or self.vector.any())
+
+    def _add_terms(self) -> None:
+        self.start()
+        terms, concentration = vars(self.terms), self.concentration
+        for name, (long, short, _) in self.weights.items():
+            terms[name].add(self, long + (short - long) * concentration)
+
+    def resume(self) -> None:
+        """Fill this thread's scratch again, if another query has used it since."""
+        if local.scratch.owner is not self.vector:
+            self._add_terms()
+
+    def reweighted(self, weights: dict[str, TermWeight]) -> "Query":
+        return Query(self.table, self.corpus, self.subject, self.terms, weights, self.postings)
+
+    def score(self, rows: Array, bias_weight: float = 1.0) -> Array:
         """The scores of known item rows. Each depends on the query and that item alone, to the bit."""
-        scratch, scores = self.scratch, np.empty(len(rows), np.float32)
-        kernels.score(
-            self.tables, scratch, self.vector, self.mix, np.ascontiguousarray(rows, np.int32), scores
+        self.resume()
+        table, scores = self.table, np.empty(len(rows), np.float32)
+        _score(
+            (table.vectors, table.biases, table.scales),
+            arrays_of(self.corpus.item_features),
+            (self.vector, self.profile.totals, self.item_scores.totals, self.for_item, bias_weight),
+            np.ascontiguousarray(rows, np.int32),
+            scores,
         )
         return scores
 
     def scan(self) -> Array:
-        return self.score(np.arange(len(self.tables.biases), dtype=np.int32))
+        return self.score(np.arange(len(self.table.biases), dtype=np.int32))
 
-    def plain_terms(self, rows: Array) -> tuple[Array, float]:
-        """For a user: the rows' embedding, neighbour and content terms with no weight, and the shortness."""
-        scratch, mix, scorer = self.scratch, self.mix, self.scorer
-        gate, traits = scorer.blend.embedding, scorer.traits[rows]
-        weight = gate.long + (gate.short - gate.long) * mix[kernels.SHORTNESS]
-        only_content = np.zeros_like(mix)
-        only_content[kernels.CONTENT_WEIGHT] = mix[kernels.PROFILE_SCALE]
-        terms = np.empty((3, len(rows)), np.float32)
-        terms[0] = scorer.vectors[rows] @ self.vector * traits[:, kernels.TO_USER] / weight
-        terms[1] = kernels.damped(scratch.votes[rows])
-        kernels.score(self.tables, scratch, self.vector, only_content, rows, terms[2])
-        return terms, float(mix[kernels.SHORTNESS])
-
-    def favoured(self, count: int, allowed: Array | None = None, banned_rows: Array = NO_ROWS) -> Array:
+    def sparse_candidates(self, count: int, allowed: Array, banned: Array = NO_ROWS) -> Array:
         """Up to `count` distinct rows that the sparse terms favour, which an index of vectors may miss."""
-        scratch, size = self.scratch, max(count, 1) + kernels.LEADING_FEATURES
-        rows, values = np.empty(size, np.int32), np.empty(size, np.float32)
-        mask = self.corpus.eligible if allowed is None else allowed.view(np.uint8)
-        carriers = (self.scorer.carriers.bounds, self.scorer.carriers.items)
-        banned = np.ascontiguousarray(banned_rows, np.int32)
-        return rows[
-            : min(count, kernels.favour(self.tables, scratch, carriers, self.mix, mask, banned, rows, values))
-        ]
-
-    def explain(self, row: int) -> Terms:
-        self.explainer = self.explainer or Explainer(self)
-        return self.explainer.terms(self, row)
+        self.resume()
+        scores, profile, rows = self.item_scores, self.profile, np.empty(max(count, 1), np.int32)
+        found = _sparse_candidates(
+            (scores.totals, scores.listed[: scores.count], self.table.biases),
+            (profile.totals, profile.listed[: profile.count]),
+            self.postings[:2],
+            (allowed, np.ascontiguousarray(banned, np.int32), local.scratch.marks),
+            rows,
+        )
+        return rows[: min(count, found)]

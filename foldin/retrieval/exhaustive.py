@@ -1,13 +1,12 @@
 """Exact top items for many users or items at once, by blocked matrix products."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from foldin.arrays import Array, spans
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
-from foldin.index import top_n
 from foldin.model import Batch, Scorer
 from foldin.retrieval.picking import admitted, best_allowed
 from foldin.retrieval.seen import withheld
@@ -26,11 +25,9 @@ def _tops(
     n: int,
     allowed: Array,
     excluded: tuple[Array, Array],
-    **rest: Any,
+    threads: int,
 ) -> Tops:
-    rows, scores = top_n(
-        batch.vectors, scorer.vectors, n, allowed=allowed, excluded=excluded, adjust=batch.adjust, **rest
-    )
+    rows, scores = batch.top_n(n, allowed, excluded, threads)
     if len(strangers := np.flatnonzero(~batch.answered)):
         bounds, banned = excluded
         depth = n + int(np.diff(bounds)[strangers].max())
@@ -46,7 +43,7 @@ def tops_for_items(
     corpus: Corpus, scorer: Scorer, items: Array, n: int, allowed: Array, threads: int
 ) -> Tops:
     batch, themselves = scorer.like_items(corpus, items), (np.arange(len(items) + 1), items)
-    return _tops(corpus, scorer, batch, n, allowed, themselves, metric="cosine", threads=threads)
+    return _tops(corpus, scorer, batch, n, allowed, themselves, threads)
 
 
 def tops_for_users(
@@ -63,4 +60,4 @@ def tops_for_users(
     flags = withheld(corpus, positions, exclude_seen)
     bounds = np.append(0, np.cumsum(flags))[np.append(0, np.cumsum(stops - starts))]
     batch, seen = scorer.for_users(corpus, users), (bounds, pool.items[positions[flags]])
-    return _tops(corpus, scorer, batch, n, allowed, seen, biases=scorer.biases, threads=threads)
+    return _tops(corpus, scorer, batch, n, allowed, seen, threads)

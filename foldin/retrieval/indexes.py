@@ -15,12 +15,12 @@ from foldin.model import Scorer
 from foldin.progress import Progress, quiet
 from foldin.retrieval.exhaustive import tops_for_items, tops_for_users
 from foldin.retrieval.seen import seen_rows
-from foldin.retrieval.shortlists import NARROW, TUNED_DEPTH, Shortlists, Trial
+from foldin.retrieval.shortlists import NARROW, TUNED_DEPTH, Shortlists, TuningQuery
 from foldin.retrieval.sketches import item_points
 from foldin.settings import Settings
 
-SAMPLED_QUERIES = 500  # that tune an index
-TRIED_QUERIES = 256  # of those, that tune its shortlists
+SAMPLED_QUERIES = 500  # how many queries tune an index
+TRIED_QUERIES = 256  # how many of those tune its shortlists
 STAGE = "building indexes"
 
 
@@ -72,7 +72,7 @@ def _sampled(rows: Array) -> Array:
 
 def _trials(
     corpus: Corpus, scorer: Scorer, threads: int, rows: Array, band: RowSet, *, of_users: bool
-) -> Iterator[Trial]:
+) -> Iterator[TuningQuery]:
     rows, exact = rows[:TRIED_QUERIES], tops_for_users if of_users else tops_for_items
     tops = exact(corpus, scorer, rows, TUNED_DEPTH, band.mask, threads)
     for row, best in zip(rows.tolist(), tops.rows, strict=True):

@@ -15,35 +15,36 @@ from foldin.retrieval.sketches import query_point
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.976  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 40, 48, 58, 72, 88, 108, 132, 162, 200, 243, 364, 546, 820, 1_230, 1_845)
-LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # and how much longer a list each pays for
-STRETCHES = (1.0, 1.4, 0.7)
+LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # each with how much longer a list the saved time would pay for
+VECTOR_SCALES = (1.0, 1.4, 0.7)
 # The far end of a wider list seldom holds a winner, so it is searched with less and less effort.
 FULL_EFFORT_WIDTH = 128
 DISTANT_EXTRA = 96  # behind a filter or the first tier, scores lie closer together
 GROWTH = 0.7  # a deeper tier needs proportionally fewer extra rows
-MOST_FAVOURED = 256
+MOST_SPARSE = 256
 NARROW = 1_500  # scoring this many rows costs about as much as a filtered search of the index
-SCORES_PER_LISTED_ROW = 8  # likewise, for a long list
-ROWS_READ_PER_SCORE = 20  # by the index, in the time that it takes to score one
+SCORES_PER_LISTED_ROW = 8  # listing one row costs about as much as scoring this many
+ROWS_READ_PER_SCORE = 20  # the index reads this many rows in the time that it takes to score one
 
-Trial = tuple[Query, Array, Array]  # a query, its banned rows and its true best
+TuningQuery = tuple[Query, Array, Array]  # a query, its banned rows and its true best
 
 
 @dataclass
 class Shortlists:
-    """A width is the rows listed for a tier of TUNED_DEPTH."""
+    """A width is the number of rows that are listed to find the best TUNED_DEPTH."""
 
     index: Index
     width: int = WIDTHS[0]
-    # For a user, among items that nobody has touched, where the match of features counts most.
+    # The width for a user among items that nobody has touched, where the content term counts most.
     cold_width: int = 820
     effort: float = 1.0  # for the first tier, which is all that most requests need
-    # Of a user's vector, for the terms that the index lacks: above 1 if they side with it against the bias.
-    stretch: float = 1.0
+    # A factor on a user's vector, which stands in for the terms that the index lacks. It is above 1 if
+    # they tend to agree with the vector rather than with the bias.
+    vector_scale: float = 1.0
 
     def rows(self, query: Query, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
         """Distinct rows of the band for a tier of this depth; None where scoring them all is quicker."""
-        for_user, session = query.parts.content_share is None, query.parts.session
+        for_user, session = not query.for_item, query.subject.session
         # A filter that an item passes itself is likely to pass its close neighbours too.
         close = not filtered or for_user or (len(session) and band.mask[session[0]])
         width = self.width if close and depth == TUNED_DEPTH else self.width + DISTANT_EXTRA
@@ -61,7 +62,7 @@ class Shortlists:
         effort = (self.effort if depth == TUNED_DEPTH else 1.0) * min(1, FULL_EFFORT_WIDTH / width)
         if band.count <= max(NARROW, SCORES_PER_LISTED_ROW * length):
             return None
-        point = query_point(query, self.stretch)
+        point = query_point(query, self.vector_scale)
         if not np.count_nonzero(point):  # a user known only by features that have no embeddings yet
             return None
         near = self.index.candidates(
@@ -69,16 +70,19 @@ class Shortlists:
         )
         if len(near) < length:
             return None
-        favoured = query.favoured(min(length // 2, MOST_FAVOURED), band.mask, banned)
-        return admitted(np.concatenate((near, favoured)), band.mask, NO_ROWS)
+        sparse = query.sparse_candidates(min(length // 2, MOST_SPARSE), band.mask, banned)
+        return admitted(np.concatenate((near, sparse)), band.mask, NO_ROWS)
 
-    def tune_for_users(self, trials: Sequence[Trial], band: RowSet) -> None:
-        """With no lesser effort: carts and sessions search the same way, and the trials have none."""
-        widths = [replace(self, stretch=stretch).least_width(trials, band) for stretch in STRETCHES]
+    def tune_for_users(self, trials: Sequence[TuningQuery], band: RowSet) -> None:
+        """The effort stays full, because sessions are searched this way too and the trials include none."""
+        widths = [
+            replace(self, vector_scale=vector_scale).least_width(trials, band)
+            for vector_scale in VECTOR_SCALES
+        ]
         self.width = min(widths)
-        self.stretch = STRETCHES[widths.index(self.width)]
+        self.vector_scale = VECTOR_SCALES[widths.index(self.width)]
 
-    def tune_for_items(self, trials: Sequence[Trial], band: RowSet) -> None:
+    def tune_for_items(self, trials: Sequence[TuningQuery], band: RowSet) -> None:
         """Reading the index costs far more than scoring a few more rows, so trade width for effort."""
         self.width = self.least_width(trials, band)
         for effort, longer in LESSER_EFFORTS.items():
@@ -87,7 +91,7 @@ class Shortlists:
                 self.width, self.effort = width, effort
                 break
 
-    def least_width(self, trials: Iterable[Trial], band: RowSet) -> int:
+    def least_width(self, trials: Iterable[TuningQuery], band: RowSet) -> int:
         """The least of WIDTHS that finds enough of the true best."""
         missed, total = np.zeros(len(WIDTHS)), 0
         for query, banned, best in trials:

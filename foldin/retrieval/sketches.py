@@ -11,6 +11,7 @@ from foldin.arrays import Array
 from foldin.arrays.jit import helper, kernel
 from foldin.data.corpus import Corpus
 from foldin.model import Query, Scorer
+from foldin.model.encoders.items import Records, arrays_of
 
 SIGNS = 31  # bits of a feature's key that serve as its random signs; one more coordinate pads the length
 SHARE = 0.28  # of a point's squared length that the projection has: about the features' share of a score
@@ -51,7 +52,7 @@ def _place(
 
 @kernel
 def _place_items(
-    vectors: Array, records: tuple[Array, ...], idf: Array, keys: Array, rows: Array, points: Array
+    vectors: Array, records: Records, idf: Array, keys: Array, rows: Array, points: Array
 ) -> None:
     starts, stops, features, values = records
     lengths = np.sqrt(1 - SHARE), np.sqrt(SHARE)
@@ -61,22 +62,26 @@ def _place_items(
 
 
 def item_points(corpus: Corpus, scorer: Scorer, rows: Array) -> Array:
-    points, held = np.empty((len(rows), scorer.dim + SIGNS + 1), np.float32), corpus.item_features
-    records = held.starts, held.stops, held.indices, held.weights
-    _place_items(scorer.vectors, records, scorer.idf, corpus.features.keys, rows.astype(np.int64), points)
+    points, records = (
+        np.empty((len(rows), scorer.dim + SIGNS + 1), np.float32),
+        arrays_of(corpus.item_features),
+    )
+    _place_items(
+        scorer.vectors, records, scorer.weights.idf, corpus.features.keys, rows.astype(np.int64), points
+    )
     return points
 
 
-def query_point(query: Query, stretch: float = 1.0) -> Array:
-    """What to search with: a user's vector, stretched, or an item's point weighted as its score is."""
-    parts, share = query.parts, query.parts.content_share
+def query_point(query: Query, vector_scale: float = 1.0) -> Array:
+    """What to search with: a user's vector, scaled, or an item's point weighted as its score is."""
+    subject, share = query.subject, query.subject.content_share
     if share is None:
-        return query.vector if stretch == 1 else query.vector * stretch
+        return query.vector if vector_scale == 1 else query.vector * vector_scale
     corpus, point = query.corpus, np.empty(len(query.vector) + SIGNS + 1, np.float32)
     features, values = (
-        corpus.item_features.row(parts.session[0]) if len(parts.session) else parts.item_features
+        corpus.item_features.row(subject.session[0]) if subject.record is None else subject.record.row(0)
     )
     lengths = (1 - share) / (1 - SHARE) ** 0.5, TRUST * share / SHARE**0.5
-    _place(query.vector, features, values, query.scorer.idf, corpus.features.keys, lengths, point)
+    _place(query.vector, features, values, query.table.weights.idf, corpus.features.keys, lengths, point)
     point[-1] = 0
     return point

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 class ModelSettings(BaseModel):
     """`None` leaves a value for foldin to choose from the data."""
 
-    loss: Literal["softmax", "logistic", "bpr", "warp"] = "softmax"
+    loss: Literal["softmax", "logistic", "bpr", "warp", "warp-kos", "climf"] = "softmax"
     dim: int | None = Field(None, ge=2, le=512)
     epochs: int | None = Field(None, ge=1, le=1000)
     learning_rate: float | None = Field(None, gt=0, allow_inf_nan=False)

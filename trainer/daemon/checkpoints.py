@@ -10,7 +10,7 @@ from foldin.data.changes import Learned
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.errors import RejectedModel
-from foldin.model import Patch, Recipe
+from foldin.model import ModelConfig, Patch
 from foldin.store import generations, log
 from foldin.trainer.fit.learner import Learner
 
@@ -21,7 +21,7 @@ class Frozen:
 
     item_encoder: Encoder
     user_encoder: Encoder
-    recipe: Recipe
+    config: ModelConfig
 
 
 def _check_finite(rows: Array) -> None:
@@ -33,7 +33,7 @@ def save_generation(conn: Connection, corpus: Corpus, learner: Learner) -> int:
     """Store a learner that was just fitted, and return its generation."""
     keys, rows, _ = learner.take_changes()
     _check_finite(rows)
-    frozen = Frozen(corpus.item_encoder, corpus.user_encoder, learner.recipe)
+    frozen = Frozen(corpus.item_encoder, corpus.user_encoder, learner.config)
     generation = generations.create_generation(conn, packing.dumps(frozen), learner.report)
     generations.add_rows(conn, generation, keys, rows)
     return generation
@@ -77,5 +77,5 @@ def empty_corpus(conn: Connection, generation: int) -> Corpus:
 
 
 def restore(conn: Connection, generation: int, corpus: Corpus) -> Learner:
-    recipe = _read_frozen(conn, generation).recipe
-    return Learner.restore(corpus, recipe, generations.read_rows(conn, generation))
+    config = _read_frozen(conn, generation).config
+    return Learner.restore(corpus, config, generations.read_rows(conn, generation))

@@ -5,30 +5,31 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsqr
 
 from foldin.arrays import Array, grown
+from foldin.arrays.csr import Csr, bounds_of, counting_sort
 from foldin.data.corpus import Corpus
-from foldin.model import Recipe, Scorer
-from foldin.model.lists import Lists
-from foldin.model.scorer import CHUNK
-from foldin.model.sums import OUTLOOKS, bounds_of, weighted
-from foldin.trainer.fit.events import popularity, read_events, shares
-from foldin.trainer.fit.neighbours import find_neighbours, grouped
+from foldin.model import ModelConfig, Scorer
+from foldin.model.encoders.items import tf_idf
+from foldin.model.events import popularity, read_events
+from foldin.model.table import CHUNK, PRIORS, blank_weights
+from foldin.model.terms import Terms
+from foldin.model.terms.base import TermSource
+from foldin.trainer.fit.objectives import objective_of
 from foldin.trainer.fit.parameters import Parameters, dense_keys
 from foldin.trainer.fit.weighting import idf_by_row
 
-OUTLOOK_ITEMS = 200_000  # the most that outlooks are fitted on
+PRIOR_ITEMS = 200_000  # the most items that the popularity priors are fitted on
 RIDGE = 2.0
-CARRIERS = 128  # listed for each feature
+POSTINGS = 128  # how many items are listed for each feature
 
 
-def _outlooks(corpus: Corpus, idf: Array, counts: Array) -> Array:
+def _popularity_priors(corpus: Corpus, idf: Array, counts: Array) -> Array:
     """By feature: the profile of a user who touched what everyone did, and regressions of popularity."""
     touched = np.flatnonzero(counts[:, 0])
-    touched = touched[:: len(touched) // OUTLOOK_ITEMS + 1]
-    described, _ = weighted(corpus.item_features, touched, idf)
-    if not len(described.features):
-        return np.zeros(OUTLOOKS)
-    matrix = csr_array((described.weights, described.features, described.bounds), (len(touched), len(idf)))
-    counts = counts[touched]
+    touched = touched[:: len(touched) // PRIOR_ITEMS + 1]
+    described = tf_idf(corpus.item_features, touched, idf)
+    if not len(described.indices):
+        return np.zeros(PRIORS)
+    matrix, counts = csr_array(described[::-1], (len(touched), len(idf))), counts[touched]
     lately = counts[:, 1:].mean(axis=1)
     profile = matrix.T @ lately
     slopes = [
@@ -38,40 +39,37 @@ def _outlooks(corpus: Corpus, idf: Array, counts: Array) -> Array:
     return np.column_stack((profile / max(float(np.linalg.norm(profile)), 1e-12), *slopes))
 
 
-def _carriers(corpus: Corpus, biases: Array) -> Lists:
-    """For each feature, the items with the highest biases that have it."""
+def _postings(corpus: Corpus, biases: Array) -> Csr:
     records, ranked = corpus.item_features, np.argsort(-biases, kind="stable").astype(np.int32)
     features = records.indices[records.positions(ranked)]
-    counts = np.bincount(features, minlength=len(corpus.features))
-    bounds = bounds_of(counts)
-    heads, _ = Lists(bounds).heads(np.arange(len(counts)), CARRIERS)
+    bounds = bounds_of(np.bincount(features, minlength=len(corpus.features)))
     owners = np.repeat(ranked, (records.stops - records.starts)[ranked])
-    return Lists(bounds_of(np.minimum(counts, CARRIERS)), owners[grouped(features, bounds)[heads]])
-
-
-def assemble(corpus: Corpus, recipe: Recipe, parameters: Parameters, threads: int = 1) -> Scorer:
-    weighting, histories = recipe.weighting, corpus.histories
-    scorer = Scorer.blank(
-        recipe.dim, trained=True, unit=recipe.unit, blend=recipe.blend, unseen_idf=weighting.unseen
+    return Csr(bounds, owners[counting_sort(features, bounds)]).take(
+        np.arange(len(corpus.features)), POSTINGS
     )
+
+
+def assemble(corpus: Corpus, config: ModelConfig, parameters: Parameters, threads: int = 1) -> Scorer:
+    weighting, histories, loss = config.weighting, corpus.histories, config.settings["loss"]
+    weights, vectors = blank_weights(config.dim), np.zeros((0, config.dim), np.float32)
+    scorer = Scorer(True, loss, config.blend, weighting.unseen, weights, vectors)
     scorer.grow(corpus)
-    scorer.idf = idf_by_row(corpus, weighting)
-    scorer.projection, scorer.centre = parameters.values(dense_keys(recipe)), weighting.centre
-    if not recipe.unit:
-        scorer.user_own = grown(scorer.user_own, len(corpus.users))
+    weights.idf, weights.centre = idf_by_row(corpus, weighting), weighting.centre
+    weights.projection = parameters.values(dense_keys(weighting.centre))
+    weights.users = grown(weights.users, len(objective_of(loss).users_with_ids(corpus.users.keys)))
     for table, keys in (
-        (scorer.own, corpus.items.keys),
-        (scorer.feature_rows[:, :-OUTLOOKS], corpus.features.keys),
-        (scorer.user_own, corpus.users.keys),
+        (weights.items, corpus.items.keys),
+        (weights.features[:, :-PRIORS], corpus.features.keys),
+        (weights.users, corpus.users.keys),
     ):
         for start in range(0, len(table), CHUNK):
             table[start : start + CHUNK] = parameters.values(keys[start : start + CHUNK])
 
-    events = read_events(histories, recipe.timed)
+    events = read_events(histories, config.timed)
     scorer.counts[:], scorer.counted[:] = popularity(histories, events), histories.item_counts
-    scorer.feature_rows[:, -OUTLOOKS:] = _outlooks(corpus, scorer.idf, scorer.counts)
-    scorer.neighbours = find_neighbours(events, shares(histories, events), len(corpus.items), threads)
+    weights.features[:, -PRIORS:] = _popularity_priors(corpus, weights.idf, scorer.counts)
+    scorer.terms = Terms.build(TermSource(corpus, config, events, threads))
     del events
     scorer.refresh(corpus, np.arange(len(corpus.items)))
-    scorer.carriers = _carriers(corpus, scorer.biases)
+    scorer.postings = _postings(corpus, scorer.biases)
     return scorer

@@ -12,21 +12,21 @@ from foldin.arrays.keys import USERS
 from foldin.arrays.keytable import MISSING
 from foldin.data.changes import NewInteractions, PutItems
 from foldin.data.corpus import Corpus
-from foldin.model import Patch, Recipe, Scorer
-from foldin.model.recipe import Rows
+from foldin.model import ModelConfig, Patch, Rows, Scorer
 from foldin.progress import Progress, quiet
 from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.assembly import assemble
-from foldin.trainer.fit.fitting import FEWEST_VALIDATED, fit
-from foldin.trainer.fit.folding import fold_in
+from foldin.trainer.fit.objectives import objective_of
+from foldin.trainer.fit.online import fold_in
 from foldin.trainer.fit.parameters import Parameters
+from foldin.trainer.fit.training import FEWEST_VALIDATED, Training
 from foldin.trainer.fit.weighting import idf_by_row
 
 ITEMS_PER_PATCH = 32  # a patch is applied between two requests
-MOST_CARRIERS = 5_000  # of a young feature; those of a commoner one move with the next snapshot
-# Its carriers are summed again each time that a feature has had this many times more lessons. Doing so after
-# every step would be most of a service's work on the log, for ever smaller moves.
-LESSON_GROWTH = 1.3
+# A feature's items are summed again whenever its update count has grown by this factor. Doing so after every
+# step would be most of a service's work on the log, for ever smaller moves.
+UPDATE_GROWTH = 1.3
+MOST_STALE_ITEMS = 5_000  # the items of a commoner feature move with the next snapshot
 NO_KEYS = np.zeros(0, np.int64)
 
 
@@ -34,60 +34,61 @@ def _pieces(keys: Array) -> list[Array]:
     return [keys[start : start + ITEMS_PER_PATCH] for start in range(0, len(keys), ITEMS_PER_PATCH)]
 
 
-def _stage(lessons: Array) -> Array:
-    stages: Array = np.log1p(lessons) // np.log(LESSON_GROWTH)
+def _stage(update_counts: Array) -> Array:
+    stages: Array = np.log1p(update_counts) // np.log(UPDATE_GROWTH)
     return stages
 
 
 class Learner:
-    """All its state is in the recipe, the rows and the corpus, so a restored one carries on to the bit."""
+    """All its state is in the config, the rows and the corpus, so a restored one carries on to the bit."""
 
-    def __init__(self, corpus: Corpus, recipe: Recipe, parameters: Parameters) -> None:
-        self.corpus, self.recipe, self.parameters = corpus, recipe, parameters
+    def __init__(self, corpus: Corpus, config: ModelConfig, parameters: Parameters) -> None:
+        self.corpus, self.config, self.parameters = corpus, config, parameters
         self.report: dict[str, Any] = {}
-        self._idf = idf_by_row(corpus, recipe.weighting)
+        self._idf = idf_by_row(corpus, config.weighting)
         self._unsaved = False
         self._changed: list[Array] = []
-        self._grown: list[Array] = []  # those of the changed slots whose carriers are due
+        self._grown: list[Array] = []  # those of the changed slots whose items are due to be summed again
 
     @classmethod
     def fit(
         cls, corpus: Corpus, settings: ModelSettings, threads: int = 1, progress: Progress = quiet
     ) -> "Learner":
         """Train from scratch, choosing from the data whatever the settings leave open."""
-        with threadpool_limits(1):  # the threads are our own, each with small products
-            recipe, parameters, report = fit(corpus, settings, threads, progress)
-        learner = cls(corpus, recipe, parameters)
+        with threadpool_limits(1):  # the threads are our own, and each has only small matrix products
+            training = Training(corpus, settings, threads, progress)
+            report = training.run()
+        learner = cls(corpus, training.config, training.parameters)
         learner.report, learner._unsaved = report, True
         return learner
 
     @classmethod
-    def restore(cls, corpus: Corpus, recipe: Recipe, chunks: Iterable[tuple[Array, Array]]) -> "Learner":
+    def restore(cls, corpus: Corpus, config: ModelConfig, chunks: Iterable[tuple[Array, Array]]) -> "Learner":
         """From the keys and rows that `take_changes` gave. Of two rows with one key, the later stands."""
-        parameters = Parameters.blank(recipe)
+        parameters = objective_of(config.settings["loss"]).blank_parameters(config.dim)
         for keys, rows in chunks:
             if len(keys):
                 parameters.unpack(keys, rows)
-        return cls(corpus, recipe, parameters)
+        return cls(corpus, config, parameters)
 
     def scorer(self, threads: int = 1) -> Scorer:
-        return assemble(self.corpus, self.recipe, self.parameters, threads)
+        return assemble(self.corpus, self.config, self.parameters, threads)
 
     def learn(self, user_rows: Array, item_rows: Array, weights: Array, seed: int) -> None:
         """Fold in interactions that the corpus already holds."""
-        self._idf = grown(self._idf, len(self.corpus.features), self.recipe.weighting.unseen)
+        self._idf = grown(self._idf, len(self.corpus.features), self.config.weighting.unseen)
         interactions = (user_rows, item_rows, weights)
-        changed, lessons_before = fold_in(
-            self.corpus, self.recipe, self._idf, self.parameters, interactions, seed
+        changed, counts_before = fold_in(
+            self.corpus, self.config, self._idf, self.parameters, interactions, seed
         )
         self._changed.append(changed)
-        self._grown.append(changed[_stage(self.parameters.lessons[changed]) > _stage(lessons_before)])
+        self._grown.append(changed[_stage(self.parameters.update_counts[changed]) > _stage(counts_before)])
 
     def forget(self, user_keys: Array) -> None:
         """Erase these users' own rows, which only the paper's losses have."""
         slots = self.parameters.keys.find(user_keys)
         slots = slots[slots != MISSING]
-        self.parameters.table[slots] = self.parameters.lessons[slots] = 0
+        self.parameters.table[slots] = self.parameters.update_counts[slots] = 0
         self._changed = [np.setdiff1d(changed, slots) for changed in self._changed]
 
     def take_changes(self) -> tuple[Array, Array, list[Patch]]:
@@ -99,7 +100,7 @@ class Learner:
         self._unsaved, self._changed, self._grown = False, [], []
         return (
             parameters.keys.keys[stored],
-            parameters.packed(stored),
+            parameters.pack(stored),
             self._patches(parameters.keys.keys[changed], parameters.keys.keys[due]),
         )
 
@@ -108,23 +109,23 @@ class Learner:
         items, features, users = (
             keys[table.find(keys) != MISSING] for table in (corpus.items, corpus.features, corpus.users)
         )
-        carriers = np.setdiff1d(self._carriers(corpus.features.find(np.intersect1d(features, due))), items)
+        stale = np.setdiff1d(self._items_having(corpus.features.find(np.intersect1d(features, due))), items)
         # Features go first, so that each item is summed once, from the new ones.
         return [
             *(Patch(none, self._rows(piece), none, NO_KEYS) for piece in _pieces(features)),
             *(Patch(none, none, self._rows(piece), NO_KEYS) for piece in _pieces(users)),
             *(Patch(self._rows(piece), none, none, NO_KEYS) for piece in _pieces(items)),
-            *(Patch(none, none, none, piece) for piece in _pieces(carriers)),
+            *(Patch(none, none, none, piece) for piece in _pieces(stale)),
         ]
 
     def _rows(self, keys: Array) -> Rows:
         return Rows(keys, self.parameters.values(keys))
 
-    def _carriers(self, features: Array) -> Array:
+    def _items_having(self, features: Array) -> Array:
         """The keys of the items that have any of these features."""
         records, features = (
             self.corpus.item_features,
-            features[self.corpus.feature_counts[features] <= MOST_CARRIERS],
+            features[self.corpus.feature_counts[features] <= MOST_STALE_ITEMS],
         )
         if not len(features):
             return NO_KEYS

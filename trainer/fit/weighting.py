@@ -12,8 +12,8 @@ IDF_POWER = 1.5
 UNSEEN_SHARE = 0.5
 
 
-def _idf(carriers: Array | int, records: int) -> Array:
-    idf: Array = (1 + np.log((1 + max(records, 2)) / (1 + np.asarray(carriers)))) ** IDF_POWER
+def _idf(doc_freq: Array | int, records: int) -> Array:
+    idf: Array = (1 + np.log((1 + max(records, 2)) / (1 + np.asarray(doc_freq)))) ** IDF_POWER
     return idf.astype(np.float32)
 
 
@@ -25,7 +25,7 @@ def fit_weighting(corpus: Corpus) -> Weighting:
     idf[of_users] = _idf(counts[of_users], described[1])
     shared = counts > 1
     unseen = max(1.0, UNSEEN_SHARE * float(_idf(2, max(described))))
-    dense = corpus.item_dense
+    dense = corpus.item_vectors.values
     with_vector = np.count_nonzero(dense.any(axis=1))
     # Centring on the only vector there is would erase it.
     centre = dense.sum(axis=0, dtype=np.float64) / (with_vector + 1) if with_vector else np.zeros(0)

@@ -86,6 +86,9 @@ class Trained:
             self.scorer.apply(self.corpus, copied(patch))
         return keys
 
+    def query(self, user):
+        return self.scorer.query(self.corpus, self.scorer.user_subject(self.corpus, user))
+
     def best(self, query, banned, n=10):
         order = np.argsort(-query.scan(), kind="stable")
         return self.corpus.item_ids.take(order[~np.isin(order, banned)][:n])

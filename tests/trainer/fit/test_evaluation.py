@@ -9,7 +9,7 @@ from foldin.cli import app
 from foldin.errors import InvalidInput
 from foldin.schemas.model_settings import ModelSettings
 from foldin.store import notes, transaction
-from foldin.trainer.fit.metrics import auc, list_metrics
+from foldin.trainer.fit.validation.metrics import auc, list_metrics
 from foldin.trainer.quality import tuning
 from foldin.trainer.quality.evaluation import evaluate, set_aside
 from tests.store.writing import record
@@ -36,10 +36,12 @@ def test_what_is_asked_for_is_the_latest_and_cannot_be_learned_from():
     assert not shown.item_counts[holdout.new].any()
     for at, user in enumerate(holdout.known.users):
         whole = corpus.histories.of(user)
-        assert whole.times[np.isin(whole.items, holdout.known.wanted[at])].min() > shown.pool.times.max()
-    assert not holdout.visitors.sessions.hold(np.array([holdout.visitors.wanted[0]] * len(holdout.visitors)))[
-        0
-    ].any()
+        assert (
+            whole.times[np.isin(whole.items, holdout.known.relevant.row(at))].min() > shown.pool.times.max()
+        )
+    assert not holdout.visitors.sessions.contains(
+        np.array([holdout.visitors.relevant.row(0)] * len(holdout.visitors))
+    )[0].any()
 
 
 def test_evaluation_finds_planted_tastes_in_every_case():

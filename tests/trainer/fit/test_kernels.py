@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from foldin.model.sums import bounds_of
-from foldin.trainer.fit import neighbours
-from foldin.trainer.fit.events import Events
+from foldin.arrays.csr import Csr, bounds_of
+from foldin.model.events import Events
+from foldin.model.terms import neighbours
 from foldin.trainer.kernels import softmax, softmax_passes
-from foldin.trainer.kernels.softmax import Lessons
+from foldin.trainer.kernels.item_updates import ItemData
+from foldin.trainer.kernels.softmax import SoftmaxData
 
-DIM, ITEMS, USERS, ENTRIES, SHARPNESS = 5, 6, 3, 2, 3.0
+DIM, ITEMS, USERS, ENTRIES, INVERSE_TEMPERATURE = 5, 6, 3, 2, 3.0
 # The table's rows: items, two item features, users' features, and the projection.
 FEATURES, FIRST_USER, FIRST_ENTRY = ITEMS, ITEMS + 2, ITEMS + 2 + USERS
 
@@ -18,17 +19,19 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
 
-def twin_loss(rows, lessons, context):
-    sums = rows[:ITEMS] + 0.7 * rows[FEATURES + np.arange(ITEMS) % 2] + lessons.dense @ rows[FIRST_ENTRY:]
+def twin_loss(rows, data, context):
+    sums = (
+        rows[:ITEMS] + 0.7 * rows[FEATURES + np.arange(ITEMS) % 2] + data.catalogue.dense @ rows[FIRST_ENTRY:]
+    )
     vectors, loss = unit(sums[:, :DIM]), 0
     for user in range(USERS):
-        span = slice(lessons.bounds[user], lessons.bounds[user + 1])
-        items, strengths, shown = lessons.items[span], lessons.strengths[span], context[user, :3]
+        span = slice(data.bounds[user], data.bounds[user + 1])
+        items, strengths, shown = data.items[span], data.strengths[span], context[user, :3] != 0
         query = unit(rows[FIRST_USER + user, :DIM] + strengths[shown] @ vectors[items[shown]])
-        logits = SHARPNESS * vectors @ query + sums[:, DIM] + lessons.corrections
-        logits[items] += 1.5 * (strengths < 0) - lessons.corrections[items]
+        logits = INVERSE_TEMPERATURE * vectors @ query + sums[:, DIM] + data.corrections
+        logits[items] += 1.5 * (strengths < 0) - data.corrections[items]
         surprises = np.log(np.exp(np.delete(logits, items[shown])).sum()) - logits[items[~shown]]
-        loss += np.count_nonzero(~shown) ** -0.3 * lessons.targets[span][~shown] @ surprises
+        loss += np.count_nonzero(~shown) ** -0.3 * data.targets[span][~shown] @ surprises
     return loss
 
 
@@ -39,30 +42,33 @@ def test_a_softmax_step_follows_the_gradient_of_the_twins_loss(seed):
     table[:, : DIM + 1] = rng.standard_normal((len(table), DIM + 1))
     table[:, DIM + 1 : DIM + 3] = 1e6  # so full that a step is the gradient times the rate over 1,000
     strengths = np.float32([1, 2, 1, 1, -0.5, 1, 1, 1, 2])
-    lessons = Lessons(
+    catalogue = ItemData(
         np.arange(ITEMS, dtype=np.int32),
-        softmax_passes.sparse(np.arange(ITEMS + 1), FEATURES + np.arange(ITEMS) % 2, np.full(ITEMS, 0.7)),
+        Csr.of(np.arange(ITEMS + 1), FEATURES + np.arange(ITEMS) % 2, np.full(ITEMS, 0.7)),
         rng.standard_normal((ITEMS, ENTRIES), np.float32),
         np.arange(FIRST_ENTRY, len(table), dtype=np.int32),
-        softmax_passes.sparse(np.arange(USERS + 1), FIRST_USER + np.arange(USERS), np.ones(USERS)),
+        np.full(len(table), 100, np.float32),
+    )
+    data = SoftmaxData(
+        catalogue,
+        Csr.of(np.arange(USERS + 1), FIRST_USER + np.arange(USERS), np.ones(USERS)),
         bounds_of(np.full(USERS, 3)),
         np.int32([0, 1, 2, 2, 3, 4, 4, 5, 0]),
         strengths,
         np.maximum(strengths, 0),
         rng.random(ITEMS, np.float32),
-        np.full(len(table), 100, np.float32),
     )
-    rule, visits = softmax_passes.plan(lessons.bounds, SHARPNESS, 0)
-    rule = rule._replace(users=USERS, splits=1, dropout=np.float32(0))
-    before, work = table[:, : DIM + 1].astype(float), softmax_passes.new_work(table, lessons, rule)
+    plan, visits = softmax_passes.plan_batches(data.bounds, INVERSE_TEMPERATURE, 0)
+    plan = plan._replace(users=USERS, splits=1, dropout=np.float32(0))
+    before, work = table[:, : DIM + 1].astype(float), softmax_passes.new_workspace(table, data, plan)
 
-    softmax.run(table, lessons, rule, work, visits, seed)
+    softmax.run(table, data, plan, work, visits, seed)
 
     gradient = np.zeros_like(before)
     for place in np.ndindex(before.shape):
         nudge = np.zeros_like(before)
         nudge[place] = 1e-5
-        losses = [twin_loss(before + sign * nudge, lessons, work.context) for sign in (1, -1)]
+        losses = [twin_loss(before + sign * nudge, data, work.context) for sign in (1, -1)]
         gradient[place] = (losses[0] - losses[1]) / 2e-5
     steps = (before - table[:, : DIM + 1]) * 1_000 / [*[100] * DIM, 0.3]
     np.testing.assert_allclose(steps, gradient, atol=5e-3)
@@ -85,5 +91,5 @@ def test_neighbours_are_the_best_of_the_dense_random_walk(monkeypatch, threads):
     walk *= np.outer(counts**-0.9, counts**-0.6) * (1 - np.eye(20))
     best = np.argsort(-walk, axis=1)[:, :5]
     kept = np.take_along_axis(walk, best, 1)
-    assert lists.items.tolist() == best.ravel().tolist()
+    assert lists.indices.tolist() == best.ravel().tolist()
     np.testing.assert_allclose(lists.weights, kept.ravel() / kept.mean(), rtol=1e-4)

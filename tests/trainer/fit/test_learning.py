@@ -7,8 +7,8 @@ from foldin.data.changes import PutUsers
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.errors import RejectedModel
+from foldin.model.events import ages
 from foldin.schemas.model_settings import ModelSettings
-from foldin.trainer.fit.events import ages
 from foldin.trainer.fit.learner import Learner
 from tests.shop import shop_interactions, shop_items
 from tests.trainer.fit.shops import DAY, Trained, clustered, copied, corpus_of, count, likes
@@ -66,7 +66,7 @@ def test_next_to_no_data_trains_and_scores_stay_finite(records, loss):
     shop = Trained([], records, loss=loss)
     shop.learn(likes(["u", "v"], ["i", "k"]))
 
-    assert np.isfinite(shop.scorer.query(shop.corpus, shop.corpus.user_row("u")).scan()).all()
+    assert np.isfinite(shop.query(shop.corpus.user_row("u")).scan()).all()
     assert np.isfinite(shop.learner.scorer().biases).all()
 
 

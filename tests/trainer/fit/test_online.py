@@ -16,7 +16,7 @@ def test_a_restored_learner_carries_on_to_the_bit(loss):
     shop.put(*({"id": f"x{k}", "features": {"brand": "new"}} for k in range(3)))
     shop.learn(likes(FANS_OF_A[:5], ["x0", "a1"]))
     corpus = copied(shop.corpus)
-    restored = Learner.restore(corpus, copied(shop.learner.recipe), shop.stored)
+    restored = Learner.restore(corpus, copied(shop.learner.config), shop.stored)
     later = likes(["ua7", "stranger"], ["x1", "a2", "unlisted"])
 
     shop.learn(later, seed=7)
@@ -34,7 +34,7 @@ def test_rows_find_their_items_in_a_corpus_that_is_numbered_differently():
     shop = Trained()
     other = corpus_of(shop_items()[::-1], shop_interactions()[::-1])
 
-    scorer = Learner.restore(other, shop.learner.recipe, shop.stored).scorer()
+    scorer = Learner.restore(other, shop.learner.config, shop.stored).scorer()
 
     assert np.array_equal(scorer.vectors[::-1], shop.scorer.vectors)
 
@@ -123,7 +123,7 @@ def test_a_forgotten_user_leaves_no_row_and_teaches_nothing():
 
     assert len(shop.learner.take_changes()[0]) == 0
     assert not shop.learner.parameters.values(keys).any()
-    assert not shop.scorer.user_own[shop.corpus.user_row("ua0")].any()
+    assert not shop.scorer.weights.users[shop.corpus.user_row("ua0")].any()
 
 
 def test_a_like_that_arrives_after_a_later_dislike_is_learned_as_the_dislike_that_stands():

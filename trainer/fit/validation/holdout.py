@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldin.arrays import Array, spans
+from foldin.arrays.csr import Csr, bounds_of
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
-from foldin.model import Query, Scorer
-from foldin.model.lists import Lists
-from foldin.model.sums import bounds_of
-from foldin.trainer.fit.events import everyone, with_only
+from foldin.data.histories import Histories
+from foldin.model import Scorer
+from foldin.model.context import Subject
+from foldin.model.events import latest_positions
 
 LONGEST_SESSION = 4
 # A session is asked for what came next. Over the following weeks, best-sellers would answer any session.
@@ -18,34 +19,31 @@ NEXT_ITEMS = 12
 
 
 @dataclass
-class Questions:
-    """Question q is asked for `users[q]` (MISSING for a visitor) with list q of `sessions`."""
+class EvalQueries:
+    """Query q is asked for `users[q]` (MISSING for a visitor) with list q of `sessions`."""
 
     users: Array
-    sessions: Lists
-    wanted: Lists
+    sessions: Csr
+    relevant: Csr
 
     def __len__(self) -> int:
         return len(self.users)
 
-    def take(self, chosen: Array) -> "Questions":
-        def picked(lists: Lists) -> Lists:
-            starts, stops = lists.bounds[chosen], lists.bounds[chosen + 1]
-            return Lists(bounds_of(stops - starts), lists.items[spans(starts, stops)])
+    def take(self, chosen: Array) -> "EvalQueries":
+        return EvalQueries(self.users[chosen], self.sessions.take(chosen), self.relevant.take(chosen))
 
-        return Questions(self.users[chosen], picked(self.sessions), picked(self.wanted))
-
-    def seen(self, corpus: Corpus) -> Lists:
-        """For each question, the items that are not to be recommended: its history or its session."""
-        if len(self.sessions.items):
+    def seen(self, corpus: Corpus) -> Csr:
+        """For each query, the items that are not to be recommended: its history or its session."""
+        if len(self.sessions.indices):
             return self.sessions
         starts, stops = corpus.histories.starts[self.users], corpus.histories.stops[self.users]
-        return Lists(bounds_of(stops - starts), corpus.histories.pool.items[spans(starts, stops)])
+        return Csr(bounds_of(stops - starts), corpus.histories.pool.items[spans(starts, stops)])
 
-    def queries(self, scorer: Scorer, corpus: Corpus) -> list[Query]:
-        return [scorer.query(corpus, user, self.sessions[at]) for at, user in enumerate(self.users.tolist())]
+    def subjects(self, scorer: Scorer, corpus: Corpus) -> list[Subject]:
+        users = enumerate(self.users.tolist())
+        return [scorer.user_subject(corpus, user, self.sessions.row(at)) for at, user in users]
 
-    def sample(self, most: int, random: np.random.Generator) -> "Questions":
+    def sample(self, most: int, random: np.random.Generator) -> "EvalQueries":
         return self.take(np.sort(random.permutation(len(self))[:most]))
 
 
@@ -53,17 +51,17 @@ class Questions:
 class Holdout:
     corpus: Corpus  # what may be learned from
     new: Array  # by item: whether all its interactions are hidden
-    known: Questions  # of users with a history, for any hidden item
-    new_items: Questions  # of the same users, for new items
-    visitors: Questions  # from the first few hidden items of a user, for the next ones
+    known: EvalQueries  # of users with a history, for any hidden item
+    new_items: EvalQueries  # of the same users, for new items
+    visitors: EvalQueries  # from the first few hidden items of a user, for the next ones
 
     def sample(self, most: int, random: np.random.Generator) -> "Holdout":
-        """With at most this many questions of each kind."""
+        """With at most this many queries of each kind."""
         kinds = (self.known, self.new_items, self.visitors)
-        return Holdout(self.corpus, self.new, *(questions.sample(most, random) for questions in kinds))
+        return Holdout(self.corpus, self.new, *(queries.sample(most, random) for queries in kinds))
 
-    def cases(self) -> dict[str, tuple[Questions, Array]]:
-        """Each kind of question, and a mask of the items that may answer it."""
+    def cases(self) -> dict[str, tuple[EvalQueries, Array]]:
+        """Each kind of query, and a mask of the items that may answer it."""
         eligible = self.corpus.eligible != 0
         return {
             "known users": (self.known, eligible),
@@ -72,10 +70,10 @@ class Holdout:
         }
 
 
-def _lists(owners: Array, items: Array, asked: Array) -> Lists:
+def _lists(owners: Array, items: Array, asked: Array) -> Csr:
     """The items of each asked user. `owners` and `asked` are sorted."""
     kept = np.isin(owners, asked)
-    return Lists(np.searchsorted(owners[kept], np.append(asked, np.iinfo(np.int32).max)), items[kept])
+    return Csr(np.searchsorted(owners[kept], np.append(asked, np.iinfo(np.int32).max)), items[kept])
 
 
 def _latest(times: Array, share: float, random: np.random.Generator) -> Array:
@@ -86,6 +84,14 @@ def _latest(times: Array, share: float, random: np.random.Generator) -> Array:
     later, tied = times > border, times == border
     late: Array = later | tied & (random.random(len(times)) * tied.sum() < share * len(times) - later.sum())
     return late
+
+
+def _with_only(histories: Histories, found: Array, users: Array) -> Histories:
+    """The histories that these positions in the pool make, given in order with their users."""
+    bounds = bounds_of(np.bincount(users, minlength=len(histories.starts)))
+    pool = histories.pool.take(found)
+    counts = np.bincount(pool.items[pool.weights > 0], minlength=len(histories.item_counts)).astype(np.int32)
+    return Histories(bounds[:-1].copy(), bounds[1:].copy(), bounds[1:].copy(), pool, counts)
 
 
 def hold_out(
@@ -101,21 +107,21 @@ def hold_out(
     With a `visitor_share` of 0, no user is hidden and anyone's late items make a session.
     """
     histories = corpus.histories
-    found, users = everyone(histories)
+    found, users = latest_positions(histories)
     items, liked = histories.pool.items[found], histories.pool.weights[found] > 0
     late = _latest(histories.pool.times[found] * timed, late_share, random)
     new = random.random(len(corpus.items)) < new_share
     visiting = (random.random(len(corpus.users)) < visitor_share)[users]
     kept = ~(late | new[items] | visiting)
-    rest = replace(corpus, histories=with_only(histories, found[kept], users[kept]))
+    rest = replace(corpus, histories=_with_only(histories, found[kept], users[kept]))
     has_history = (rest.histories.stops > rest.histories.starts)[users]
     askable = liked & (corpus.eligible[items] != 0)
 
-    def of_users(wanted: Array) -> Questions:
-        wanted = wanted & askable & has_history
-        asked = np.unique(users[wanted])
-        return Questions(
-            asked, Lists(np.zeros(len(asked) + 1, np.int64)), _lists(users[wanted], items[wanted], asked)
+    def of_users(relevant: Array) -> EvalQueries:
+        relevant = relevant & askable & has_history
+        asked = np.unique(users[relevant])
+        return EvalQueries(
+            asked, Csr(np.zeros(len(asked) + 1, np.int64)), _lists(users[relevant], items[relevant], asked)
         )
 
     recent = late if timed else np.True_
@@ -126,6 +132,6 @@ def hold_out(
     after = np.arange(len(owners)) - bounds_of(lengths)[owners] - shown[owners]
     parts = after < 0, (after >= 0) & ((after < NEXT_ITEMS) | (not timed))
     asked = np.flatnonzero(shown > 0)
-    sessions, wanted = (_lists(owners[part], seen[part], asked) for part in parts)
-    visitors = Questions(np.full(len(asked), MISSING), sessions, wanted)
+    sessions, relevant = (_lists(owners[part], seen[part], asked) for part in parts)
+    visitors = EvalQueries(np.full(len(asked), MISSING), sessions, relevant)
     return Holdout(rest, new, of_users(late), of_users(new[items] & recent), visitors)

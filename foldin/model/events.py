@@ -7,12 +7,11 @@ import numpy as np
 from foldin.arrays import Array, spans
 from foldin.arrays.jit import kernel
 from foldin.data.histories import Histories
-from foldin.model.kernels import strength
-from foldin.model.scorer import HALF_LIVES
-from foldin.model.sums import bounds_of
+from foldin.model.encoders.users import strength
 
-LONGEST = 1_024  # of one user's items
-FULL_SHARE = 512  # a user with more items than this counts for no more in all; crawlers exist
+HALF_LIVES = (np.inf, 0.2, 0.04)  # of popularity, as shares of all interactions
+LONGEST = 1_024  # how many of one user's latest items are read
+FULL_SHARE = 512  # a user with more items than this, such as a crawler, counts for no more in all
 SHORTEST_SPAN = 3_600.0  # seconds. Interactions that all fall within this came without timestamps.
 CLOCK_KNOTS = 1_024
 
@@ -37,7 +36,7 @@ class Events(NamedTuple):
 
 
 @kernel
-def _reach_back(weights: Array, starts: Array, stops: Array, longest: int) -> None:
+def _skip_to_latest(weights: Array, starts: Array, stops: Array, longest: int) -> None:
     """Move each start on to where the last `longest` entries with a weight begin."""
     for user in range(starts.size):
         at, wanted = stops[user], longest
@@ -47,28 +46,27 @@ def _reach_back(weights: Array, starts: Array, stops: Array, longest: int) -> No
         starts[user] = at
 
 
-def positions(histories: Histories, users: Array, longest: int = LONGEST) -> tuple[Array, Array]:
+def latest_positions(
+    histories: Histories, users: Array | None = None, longest: int = LONGEST
+) -> tuple[Array, Array]:
     """Where the users' latest weighted interactions are in the pool, and each one's place in `users`."""
+    users = np.arange(len(histories.starts)) if users is None else users
     starts, stops = histories.starts[users], histories.stops[users]
-    _reach_back(histories.pool.weights, starts, stops, longest)
+    _skip_to_latest(histories.pool.weights, starts, stops, longest)
     found, owners = spans(starts, stops), np.repeat(np.arange(len(users), dtype=np.int32), stops - starts)
-    weighed = histories.pool.weights[found] != 0
-    return found[weighed], owners[weighed]
-
-
-def everyone(histories: Histories) -> tuple[Array, Array]:
-    return positions(histories, np.arange(len(histories.starts)))
+    has_weight = histories.pool.weights[found] != 0
+    return found[has_weight], owners[has_weight]
 
 
 def is_timed(histories: Histories) -> bool:
-    times = histories.pool.times[everyone(histories)[0]]
+    times = histories.pool.times[latest_positions(histories)[0]]
     return len(times) > 0 and bool(
         np.ptp(np.quantile(times[:: len(times) // 100_000 + 1], (0.05, 0.95))) > SHORTEST_SPAN
     )
 
 
 def ages(times: Array) -> Array:
-    """The share of the times that are clearly later, so an import with no timestamps ages as one."""
+    """The share of the times that are clearly later, so an import with no timestamps has one age."""
     if not len(times):
         return np.zeros(0, np.float32)
     sample = np.sort(times[:: len(times) // 100_000 + 1])
@@ -78,7 +76,7 @@ def ages(times: Array) -> Array:
 
 
 def read_events(histories: Histories, timed: bool) -> Events:
-    found, users = everyone(histories)
+    found, users = latest_positions(histories)
     pool = histories.pool
     aged = ages(pool.times[found]) if timed else np.zeros(len(found), np.float32)
     return Events(users, pool.items[found], strength(pool.weights[found]).astype(np.float32), aged)
@@ -98,11 +96,3 @@ def popularity(histories: Histories, events: Events) -> Array:
         np.bincount(events.items, counted * np.exp2(-events.ages / life), items) for life in HALF_LIVES
     ]
     return np.column_stack(columns).astype(np.float32)
-
-
-def with_only(histories: Histories, found: Array, users: Array) -> Histories:
-    """The histories that these positions in the pool make, given in order with their users."""
-    bounds = bounds_of(np.bincount(users, minlength=len(histories.starts)))
-    pool = histories.pool.take(found)
-    counts = np.bincount(pool.items[pool.weights > 0], minlength=len(histories.item_counts)).astype(np.int32)
-    return Histories(bounds[:-1].copy(), bounds[1:].copy(), bounds[1:].copy(), pool, counts)

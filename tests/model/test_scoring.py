@@ -8,8 +8,8 @@ import pytest
 from foldin.arrays.keys import USERS
 from foldin.data.changes import PutItems, PutUsers
 from foldin.data.corpus import Corpus
-from foldin.index import top_n
 from foldin.model import Scorer
+from foldin.model.explanation import OWN, break_down
 from tests.trainer.fit.shops import Trained, clustered, copied, corpus_of, count, interactions, likes
 
 
@@ -45,8 +45,8 @@ def tf_idf(shop):
     records = shop.corpus.item_features
     bounds = zip(records.starts, records.stops, strict=True)
     return unit(
-        dense(bounds, records.indices, records.weights, (len(records), len(shop.scorer.idf)))
-        * shop.scorer.idf
+        dense(bounds, records.indices, records.weights, (len(records), len(shop.scorer.weights.idf)))
+        * shop.scorer.weights.idf
     )
 
 
@@ -57,24 +57,29 @@ def twin_scores(shop, user):
     weights /= 1 + blend.decay * np.arange(len(weights))
     short, rare = np.linalg.norm(weights) / abs(weights).sum(), 1 / (1 + scorer.counts[:, 0])
 
-    def gated(gate):
-        return ((1 - short) * gate.long + short * gate.short) * (1 + (gate.rare - 1) * rare)
+    def weight_of(name):
+        weight = blend.terms[name]
+        return ((1 - short) * weight.long + short * weight.short) * (1 + (weight.new - 1) * rare)
 
     content = tf_idf(shop)
     vectors = (
-        scorer.own[:, :-1] + content @ scorer.embeddings + scorer.projected(shop.corpus.item_dense)[:, :-1]
+        scorer.weights.items[:, :-1]
+        + content @ scorer.embeddings
+        + scorer.weights.projected(shop.corpus.item_vectors.of(np.arange(len(content))))[:, :-1]
     )
-    if scorer.unit:
+    if scorer.loss == "softmax":
         embedding = unit(vectors) @ unit(weights @ unit(vectors)[items])
     else:
-        embedding = vectors @ (scorer.user_own[user, :-1] + weights @ vectors[items] / abs(weights).sum())
-    lists = scorer.neighbours
+        embedding = vectors @ (
+            scorer.weights.users[user, :-1] + weights @ vectors[items] / abs(weights).sum()
+        )
+    lists = scorer.terms.neighbours.lists
     bounds = zip(lists.bounds, lists.bounds[1:], strict=False)
-    votes = unit(weights) @ dense(bounds, lists.items, lists.weights, (len(vectors),) * 2)[items]
+    votes = unit(weights) @ dense(bounds, lists.indices, lists.weights, (len(vectors),) * 2)[items]
     return (
-        gated(blend.embedding) * embedding
-        + gated(blend.neighbours) * np.sign(votes) * 2 * ((1 + 2 * abs(votes)) ** 0.25 - 1)
-        + gated(blend.content) * (content @ unit(weights @ content[items]))
+        weight_of("embedding") * embedding
+        + weight_of("neighbours") * np.sign(votes) * 2 * ((1 + 2 * abs(votes)) ** 0.25 - 1)
+        + weight_of("content") * (content @ unit(weights @ content[items]))
         + scorer.biases
     )
 
@@ -115,14 +120,12 @@ def test_an_item_has_one_score_whatever_else_is_asked_and_in_any_thread(shop):
 
 def test_batches_give_the_scores_of_single_queries(shop):
     scorer, corpus, rows = shop.scorer, shop.corpus, np.arange(70)
-    for batch, single, options in (
-        (scorer.for_users(corpus, rows), scorer.query, {"biases": scorer.biases}),
-        (scorer.like_items(corpus, rows), scorer.like_item, {"metric": "cosine"}),
+    for batch, single in (
+        (scorer.for_users(corpus, rows), shop.query),
+        (scorer.like_items(corpus, rows), lambda row: scorer.like_item(corpus, row)),
     ):
-        best, scores = top_n(batch.vectors, scorer.vectors, 242, adjust=batch.adjust, **options)
-        np.testing.assert_allclose(
-            scores, [single(corpus, row).score(best[row]) for row in rows.tolist()], atol=1e-4
-        )
+        best, scores = batch.top_n(242)
+        np.testing.assert_allclose(scores, [single(row).score(best[row]) for row in rows.tolist()], atol=1e-4)
 
 
 def test_votes_reach_their_rows_in_a_catalogue_of_several_bands():
@@ -136,9 +139,7 @@ def test_votes_reach_their_rows_in_a_catalogue_of_several_bands():
 
     batch.adjust(scores, slice(0, 8), rows)
 
-    np.testing.assert_allclose(
-        scores, [shop.scorer.query(shop.corpus, user).scan()[rows] for user in range(8)], atol=1e-4
-    )
+    np.testing.assert_allclose(scores, [shop.query(user).scan()[rows] for user in range(8)], atol=1e-4)
 
 
 def test_a_block_in_the_middle_is_adjusted_like_the_whole(shop):
@@ -156,29 +157,31 @@ def test_an_explanation_adds_up_to_the_score(shop, item):
     corpus, row = shop.corpus, shop.corpus.item_row(item)
     query = shop.scorer.for_user(corpus, corpus.user_row("1-u1"), corpus.item_rows(["5-1", "new"]))
 
-    terms, score = query.explain(row), query.scan()[row]
+    (parts,), score = break_down(query, np.array([row])), query.scan()[row]
 
-    assert terms.base + sum(terms.features.values()) == pytest.approx(score, abs=1e-4)
-    assert terms.base + sum(terms.items.values()) + sum(terms.user_features.values()) == pytest.approx(
-        score, abs=1e-4
-    )
+    for total in (
+        sum(parts.terms.values()),
+        parts.features.amounts.sum(),
+        parts.items.amounts.sum() + parts.user_features,
+    ):
+        assert parts.bias + total == pytest.approx(score, abs=1e-4)
 
 
 def test_an_item_with_no_id_of_its_own_is_explained_by_its_features_alone(shop):
     corpus, row = shop.corpus, shop.corpus.item_row("new")
 
     for query in (shop.scorer.for_user(corpus, corpus.user_row("1-u1")), shop.scorer.like_item(corpus, 31)):
-        features = query.explain(row).features
+        features = dict(zip(*next(break_down(query, np.array([row]))).features, strict=True))
         assert corpus.feature_names[max(features, key=features.get)] == "tag:t1"
-        assert features[-1] == pytest.approx(0, abs=1e-4)
+        assert features[OWN] == pytest.approx(0, abs=1e-4)
 
 
-def test_favoured_rows_are_distinct_allowed_and_to_the_point(shop):
+def test_sparse_candidates_are_distinct_allowed_and_to_the_point(shop):
     corpus, banned = shop.corpus, shop.corpus.item_rows(["6-0", "6-2"])
     allowed = np.arange(len(corpus.items)) % 2 == 0
 
     for query in (shop.scorer.for_user(corpus, session=banned), shop.scorer.like_item(corpus, banned[0])):
-        rows = query.favoured(12, allowed, banned)
+        rows = query.sparse_candidates(12, allowed, banned)
         assert len(set(rows) - set(banned)) == 12
         assert allowed[rows].all()
         assert count("6-", corpus.item_ids.take(rows)) >= 3

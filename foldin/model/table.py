@@ -1,0 +1,157 @@
+"""What serving derives from the learned weights for each item, and how that follows the change log."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from foldin.arrays import Array, empty, grown, inverse_lengths
+from foldin.arrays.keytable import MISSING
+from foldin.data.corpus import Corpus
+from foldin.model.config import Blend
+from foldin.model.encoders.items import Patch, Weights
+from foldin.model.encoders.users import geometry_of
+from foldin.model.events import HALF_LIVES
+
+CHUNK = 16_384  # items summed at a time
+PRIORS = 3  # the columns of `Weights.features` that follow the learned ones; see `bias_parts`
+# The columns of `ItemTable.scales`. They share an array so that scoring an item reads one cache line of it.
+# These factors multiply an item's vector and its raw features, in a similarity and in a user's score.
+SIMILAR_VECTOR, SIMILAR_FEATURES, USER_FEATURES = range(3)
+PAST_VECTOR = 3  # multiplies the vector when the item is in a user's history
+
+
+def newness(counts: Array) -> Array:
+    """1 for an item that nobody has touched, falling towards 0."""
+    new: Array = 1 / (1 + counts[:, 0])
+    return new
+
+
+def bias_parts(sums: Array, counts: Array) -> dict[str, Array]:
+    """What `Blend.bias` weighs, from items' sums and their popularity at each half-life.
+
+    Each sum ends in three priors: how typical the item's features are of what people have touched lately,
+    and the popularity that those features predict, over all time and lately.
+    """
+    learned, typicality, expected, expected_recent = sums[:, -PRIORS - 1 :].T
+    (popularity, recent, latest), new = np.log1p(counts).T, newness(counts)
+    return {
+        "learned": learned,
+        "learned_if_new": learned * new,
+        "popularity": popularity,
+        "recent_popularity": recent,
+        "latest_popularity": latest,
+        "newness": new,
+        "typicality": typicality,
+        "typicality_if_new": typicality * new,
+        "expected_popularity_if_new": expected * new,
+        "expected_recent_popularity_if_new": expected_recent * new,
+    }
+
+
+def blank_weights(dim: int) -> Weights:
+    def rows(width: int, dtype: type = np.float32) -> Array:
+        return np.zeros((0, width), dtype)
+
+    idf, centre = np.zeros(0, np.float32), np.zeros(0, np.float32)
+    return Weights(
+        rows(dim + 1, np.float16), rows(dim + 1), rows(dim + 1 + PRIORS), rows(dim + 1), idf, centre
+    )
+
+
+@dataclass
+class ItemTable:
+    trained: bool
+    loss: str
+    blend: Blend
+    unseen_idf: float
+    weights: Weights
+    vectors: Array
+    biases: Array = field(default_factory=empty(np.float32))
+    scales: Array = field(default_factory=empty(np.float32, 4))
+    popularity: Array = field(default_factory=empty(np.float32))
+    # Each item's users at each half-life when the snapshot was built, and the corpus's plain count then.
+    counts: Array = field(default_factory=empty(np.float32, len(HALF_LIVES)))
+    counted: Array = field(default_factory=empty(np.int32))
+
+    @property
+    def dim(self) -> int:
+        return int(self.weights.items.shape[1]) - 1
+
+    @property
+    def embeddings(self) -> Array:
+        """By feature row. An untrained feature's is zero."""
+        return self.weights.features[:, : self.dim]
+
+    def grow(self, corpus: Corpus) -> None:
+        """Give new items and features their rows."""
+        weights = self.weights
+        if len(self.vectors) < (count := len(corpus.items)):
+            weights.items = grown(weights.items, count)
+            for name in ("vectors", "biases", "scales", "popularity", "counts", "counted"):
+                setattr(self, name, grown(getattr(self, name), count))
+        weights.features = grown(weights.features, len(corpus.features))
+        weights.idf = grown(weights.idf, len(corpus.features), self.unseen_idf)
+        if not self.trained and len(weights.centre) != (width := corpus.item_vectors.length):
+            # A random projection keeps cosines about as they are. RandomState's stream never changes.
+            draws = np.random.RandomState(0).standard_normal((width, self.dim)) / np.sqrt(self.dim)
+            weights.projection = np.zeros((width, self.dim + 1), np.float32)
+            weights.projection[:, : self.dim] = draws if width > self.dim else np.eye(width, self.dim)
+            weights.centre = np.zeros(width, np.float32)
+
+    def sums(self, corpus: Corpus, rows: Array) -> tuple[Array, Array]:
+        return self.weights.sum_items(corpus.item_features, rows, corpus.item_vectors.of(rows))
+
+    def live_counts(self, corpus: Corpus, rows: Array) -> Array:
+        """Popularity at each half-life. Users who came after the snapshot was built count in full."""
+        fresh = np.maximum(corpus.histories.item_counts[rows] - self.counted[rows], 0).astype(np.float32)
+        counts: Array = self.counts[rows] + fresh[:, None]
+        return counts
+
+    def refresh(self, corpus: Corpus, item_rows: Array) -> None:
+        """Follow any change to the corpus: grow the tables, and sum these items again."""
+        self.grow(corpus)
+        for start in range(0, len(item_rows), CHUNK):
+            rows = item_rows[start : start + CHUNK]
+            (sums, scales), counts = self.sums(corpus, rows), self.live_counts(corpus, rows)
+            vectors, terms, new = sums[:, : self.dim], self.blend.terms, newness(counts)
+            # The factor for new items is stored in the vector, so that the index sees it too.
+            factors = terms["embedding"].item_factors(new)
+            vectors *= (factors * geometry_of(self.loss).item_scales(vectors))[:, None]
+            self.vectors[rows] = vectors
+            self.scales[rows, SIMILAR_VECTOR] = inverse_lengths(vectors)
+            self.scales[rows, SIMILAR_FEATURES] = scales
+            self.scales[rows, USER_FEATURES] = scales * terms["content"].item_factors(new)
+            self.scales[rows, PAST_VECTOR] = 1 / factors
+            parts = bias_parts(sums, counts)
+            self.biases[rows] = sum(weight * parts[name] for name, weight in self.blend.bias.items())
+            self.popularity[rows] = counts[:, 1:].mean(axis=1)
+
+    def count(self, corpus: Corpus, item_rows: Array) -> None:
+        """Follow a change in these items' users. A trained model's biases wait for the trainer's patch."""
+        if self.trained:
+            self.popularity[item_rows] = self.live_counts(corpus, item_rows)[:, 1:].mean(axis=1)
+        else:
+            self.refresh(corpus, np.unique(item_rows))
+
+    def apply(self, corpus: Corpus, patch: Patch) -> Array:
+        """Take in newly learned rows. Returns the rows of the items that moved."""
+        self.grow(corpus)
+        weights = self.weights
+        if len(patch.users.keys):
+            weights.users = grown(weights.users, len(corpus.users))
+        for keys, table, learned in (
+            (corpus.items, weights.items, patch.items),
+            (corpus.features, weights.features, patch.features),
+            (corpus.users, weights.users, patch.users),
+        ):
+            rows = keys.find(learned.keys)
+            table[rows[rows != MISSING], : learned.values.shape[1]] = learned.values[rows != MISSING]
+        named = np.unique(corpus.items.find(np.concatenate((patch.items.keys, patch.stale_items))))
+        moved: Array = named[named != MISSING]
+        self.refresh(corpus, moved)
+        return moved
+
+    def forget(self, corpus: Corpus, user_keys: Array) -> None:
+        """Erase these users' own rows, which only the paper's losses have."""
+        rows, users = corpus.users.find(user_keys), self.weights.users
+        users[rows[(rows != MISSING) & (rows < len(users))]] = 0

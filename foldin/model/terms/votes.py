@@ -1,0 +1,92 @@
+"""For terms in which each past item votes for a short list of other items."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from foldin.arrays import Array, heap
+from foldin.arrays.csr import Csr, bounds_of
+from foldin.arrays.jit import bare_helper, bare_kernel, helper
+from foldin.arrays.simd import prefetch
+from foldin.model.context import Context, add_entry
+from foldin.model.encoders.sums import AHEAD, LINE, ONE, single
+
+
+@bare_helper
+def _damped(votes: float) -> float:
+    """Close to log(1 + votes), and odd, at the price of two square roots."""
+    size = (np.sqrt(np.sqrt(ONE + abs(votes + votes))) - ONE) * np.float32(2)
+    return np.copysign(size, votes)  # type: ignore[no-any-return]
+
+
+@bare_kernel
+def _add_votes(
+    lists: tuple[Array, Array, Array],
+    voters: tuple[Array, Array, float],
+    depth: int,
+    weight: float,
+    item_scores: tuple[Array, Array, Array, int],
+) -> int:
+    (bounds, candidates, strengths), (items, weights, scale) = lists, voters
+    sums, totals, listed, count = item_scores
+    first = end = count
+    known, last = bounds.size - 1, items.size - 1
+    for k in range(items.size):
+        prefetch(bounds, items[min(k + 2 * AHEAD, last)])
+        coming = bounds[min(items[min(k + AHEAD, last)], known)]
+        for line in (0, LINE):
+            prefetch(candidates, coming + line)
+            prefetch(strengths, coming + line)
+        item, factor = items[k], weights[k] * np.float32(scale)
+        if item < known:
+            for at in range(np.uint64(bounds[item]), np.uint64(min(bounds[item] + depth, bounds[item + 1]))):
+                end = add_entry(sums, listed, end, candidates[at], factor * strengths[at])
+    for k in range(first, end):
+        item = np.uint32(listed[k])
+        amount, sums[item] = single(weight) * _damped(sums[item]), 0
+        count = add_entry(totals, listed, count, listed[k], amount)
+    return count
+
+
+def add_votes(
+    context: Context, lists: Csr, voters: tuple[Array, Array, float], depth: int, weight: float
+) -> None:
+    """`voters` are items, their weights and a common factor. Each votes for the first `depth` on its list.
+
+    An item's votes are summed and then damped, so that many weak ones do not outweigh all other terms.
+    """
+    scores = context.item_scores
+    scores.count = _add_votes(lists[:], voters, depth, weight, scores.arrays())
+
+
+def votes_for(row: int, lists: Csr, items: Array, depth: int) -> Array:
+    """The strength of `row` on each item's list."""
+    heads = lists.take(items, depth)
+    found = np.flatnonzero(heads.indices == row)
+    return np.bincount(np.searchsorted(heads.bounds, found, "right") - 1, heads.weights[found], len(items))
+
+
+@helper
+def keep_best(
+    sums: Array, listed: Array, discounts: Array, best: Array, items: Array, weights: Array
+) -> None:
+    """Write the listed items with the highest discounted sums into one list, and clear their sums."""
+    best[: items.size] = heap.pack_row(0.0, 0)
+    for item in listed:
+        entry, sums[item] = heap.pack_row(sums[item] * discounts[item], item), 0
+        if entry > best[0]:
+            heap.replace_least(best, items.size, entry)
+    heap.unpack_best(best, items.size, items, weights)
+
+
+def build_lists(sizes: Array, fill: Callable[[Csr, Array], None], scales: Array, threads: int) -> Csr:
+    """Lists of at most these sizes, which `fill(lists, rows)` writes. Each is multiplied by its scale."""
+    bounds, rows = bounds_of(sizes), np.flatnonzero(sizes)
+    lists = Csr(bounds, np.zeros(bounds[-1], np.int32), np.zeros(bounds[-1], np.float32))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda thread: fill(lists, rows[thread::threads].copy()), range(threads)))
+    used = lists.weights > 0
+    weights = (lists.weights * np.repeat(scales, sizes))[used]
+    # A mean of 1 lets one default weight suit any data.
+    return Csr(bounds_of(used)[bounds], lists.indices[used], weights / (weights.mean() if used.any() else 1))

@@ -1,0 +1,158 @@
+"""Training from scratch, with what depends on the data chosen from the data.
+
+A model is trained with some interactions held out, which choose its temperature, its epochs and its blend.
+The same model then carries on with all of them, so tuning costs little more than training.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from foldin.arrays import inverse_lengths
+from foldin.data.corpus import Corpus
+from foldin.errors import RejectedModel
+from foldin.model import Blend, ModelConfig
+from foldin.model.events import is_timed, latest_positions, read_events
+from foldin.model.terms import Terms
+from foldin.progress import Progress
+from foldin.schemas.model_settings import ModelSettings
+from foldin.trainer.fit.assembly import assemble
+from foldin.trainer.fit.objectives import objective_of
+from foldin.trainer.fit.training_set import make_training_set
+from foldin.trainer.fit.validation.blending import fit_blend
+from foldin.trainer.fit.validation.holdout import Holdout, hold_out
+from foldin.trainer.fit.validation.metrics import Evaluation, measure
+from foldin.trainer.fit.validation.validator import Validator
+from foldin.trainer.fit.weighting import fit_weighting, idf_by_row
+
+FEWEST_VALIDATED = 1_000  # with fewer interactions than this, the defaults stand
+LATE_SHARE, NEW_SHARE, MOST_HELD_OUT = 0.15, 0.1, 200_000
+BUDGET = 10_000_000  # how many interactions to learn from while validating, over all epochs
+FEWEST_EPOCHS, MOST_EPOCHS = 4, 24
+DEFAULT_EPOCHS, BLIND_EPOCHS = 20, 10  # with no validation, and with too little of it to stop early
+READINGS, PATIENCE = 15, 3
+FINAL_SHARE = 0.5  # of the validated epochs, which are then run on all the data
+# The more that users differ, the wider the range of logits they need, and any more than that overfits.
+# The inverse temperature is steered to this base plus this slope times `Reading.personal_gain`.
+BASE_INVERSE_TEMPERATURE, INVERSE_TEMPERATURE_PER_NAT = 2.0, 4.0
+SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
+REPORTED_PAIRS = 50_000_000  # how many pairs of a query and an item are scored for each case in the report
+
+
+@dataclass
+class Training:
+    """One run. It leaves its results in `config` and `parameters`."""
+
+    corpus: Corpus
+    settings: ModelSettings
+    threads: int
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        corpus, settings = self.corpus, self.settings
+        self.random, self.objective = np.random.default_rng(settings.seed), objective_of(settings.loss)
+        self.event_count, terms = len(latest_positions(corpus.histories)[0]), Terms.default_weights()
+        small = len(corpus.items) <= SMALL_CATALOGUE
+        blend = Blend(terms, vote_budget=32_768) if small else Blend(terms, vote_budget=2_048, window=128)
+        self.config = ModelConfig(
+            settings.model_dump(),
+            settings.dim
+            or (self.objective.small_catalogue_dim if small and self.event_count > 50_000 else 64),
+            settings.learning_rate or self.objective.learning_rate,
+            1 / (settings.temperature or self.objective.temperatures[0]),
+            is_timed(corpus.histories),
+            fit_weighting(corpus),
+            self.objective.prior_blend(blend),
+        )
+        self.idf = idf_by_row(corpus, self.config.weighting)
+        self.parameters = self.objective.blank_parameters(self.config.dim)
+
+    def run(self) -> dict[str, Any]:
+        """Train, and return the report."""
+        if self.event_count >= FEWEST_VALIDATED:
+            report = self._validate()
+            epochs = report["final_epochs"] = int(np.ceil(FINAL_SHARE * report["epochs"]))
+        else:
+            epochs = self.settings.epochs or DEFAULT_EPOCHS
+            report = {"curve": [], "epochs": epochs, "validation": {}}
+        list(self._epochs(self.corpus, "training", epochs))
+        self._check(self.corpus)
+        config = self.config
+        chosen = {"loss": self.settings.loss, "dim": config.dim, "learning_rate": config.learning_rate}
+        if len(set(self.objective.temperatures)) > 1:
+            chosen["temperature"] = round(1 / config.inverse_temperature, 3)
+        return chosen | report | {"blend": config.blend.as_json()}
+
+    def _epochs(self, corpus: Corpus, stage: str, epochs: int) -> Iterator[int]:
+        """Train on a corpus, and yield the number of each epoch as it ends."""
+        config, objective, parameters = self.config, self.objective, self.parameters
+        events = objective.informative(corpus, read_events(corpus.histories, config.timed))
+        centre = config.weighting.centre
+        data = make_training_set(corpus, self.idf, centre, parameters, events, objective.users_with_ids)
+        del events
+        run, update_counts = objective.epoch(data, config, self.random, self.threads), data.update_counts()
+        for epoch in range(epochs):
+            run(int(self.random.integers(2**32)), partial(self.progress, stage, epoch, epochs))
+            parameters.update_counts += update_counts
+            self.progress(stage, epoch + 1, epochs)
+            yield epoch + 1
+
+    def _check(self, corpus: Corpus) -> None:
+        """Raise RejectedModel if training diverged, or left the most popular items indistinguishable."""
+        parameters, counts = self.parameters, corpus.histories.item_counts
+        if not parameters.are_finite(np.arange(len(parameters.keys))).all():
+            raise RejectedModel("training diverged; lower the learning_rate setting")
+        popular = np.flatnonzero(counts >= max(counts.max(initial=0) // 100, 2))[:1_000]
+        ids = parameters.values(corpus.items.keys[popular])[:, :-1]
+        ids = ids[ids.any(axis=1)]  # an item whose users have touched nothing else is not trained
+        if len(ids) >= 20 and (ids * inverse_lengths(ids)[:, None]).var(axis=0).sum() < 1e-4:
+            raise RejectedModel(
+                "training collapsed: all items are alike; lower the l2 or learning_rate setting"
+            )
+
+    def _train_until_no_gain(self, holdout: Holdout) -> dict[str, Any]:
+        """Stop early by the validation score, and steer the temperature on the way."""
+        config, settings, validator = (
+            self.config,
+            self.settings,
+            Validator(holdout, self.config, self.idf, self.random),
+        )
+        most = MOST_EPOCHS if validator.usable else BLIND_EPOCHS
+        epochs = settings.epochs or int(np.clip(BUDGET // self.event_count, FEWEST_EPOCHS, most))
+        _, coldest, warmest = self.objective.temperatures
+        curve: list[dict[str, float]] = []
+        for epoch in self._epochs(holdout.corpus, "validating", epochs):
+            if validator.usable and (epoch % -(-epochs // READINGS) == 0 or epoch == epochs):
+                with np.errstate(all="ignore"):  # a model that diverged is rejected afterwards
+                    score, personal_gain = validator.read(self.parameters)
+                curve.append({"epoch": epoch, "validation_score": score})
+                if not settings.temperature and np.isfinite(personal_gain):
+                    wanted = BASE_INVERSE_TEMPERATURE + INVERSE_TEMPERATURE_PER_NAT * personal_gain
+                    wanted = np.clip(wanted, 1 / warmest, 1 / coldest)
+                    config.inverse_temperature = float(np.sqrt(config.inverse_temperature * wanted))
+                stale = len(curve) - 1 - np.argmax([point["validation_score"] for point in curve])
+                if stale >= PATIENCE and not settings.epochs:
+                    break
+        return {"curve": curve, "epochs": epoch}
+
+    def _validate(self) -> dict[str, Any]:
+        """Train without some interactions, and settle the config by them. Returns that part of the report."""
+        config, random, items = self.config, self.random, len(self.corpus.items)
+        shrink = min(1, MOST_HELD_OUT / (LATE_SHARE * self.event_count))
+        holdout = hold_out(self.corpus, config.timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, random)
+        report = self._train_until_no_gain(holdout)
+        self._check(holdout.corpus)
+
+        self.progress("blending", 0, 3)
+        scorer = assemble(holdout.corpus, config, self.parameters, self.threads)
+        self.progress("blending", 1, 3)
+        config.blend = scorer.blend = fit_blend(scorer, holdout, config.timed, random, self.threads)
+        scorer.refresh(holdout.corpus, np.arange(items))
+        self.progress("blending", 2, 3)
+        sample = holdout.sample(int(np.clip(REPORTED_PAIRS // items, 20, 200)), random)
+        report["validation"] = measure(Evaluation(sample, scorer, 10))
+        self.progress("blending", 3, 3)
+        return report

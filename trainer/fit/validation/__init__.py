@@ -1,0 +1,1 @@
+"""Held-out interactions, and what they decide: the epochs, the temperature and the blend."""
