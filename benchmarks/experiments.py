@@ -14,7 +14,7 @@ from benchmarks.datasets import Dataset, with_ids
 from benchmarks.splits import against_unseen, cold_split, warm_split
 from foldin.arrays import Array
 from foldin.trainer import Model
-from foldin.trainer.fit import metrics
+from foldin.trainer.fit.validation import metrics
 from foldin.trainer.matrix.checks import Matrix, entry_rows
 from foldin.trainer.matrix.stopping import Pairs, mean_auc
 

@@ -16,9 +16,9 @@ from benchmarks.shops import Shop, retail
 from foldin.arrays import Array
 from foldin.index import top_n
 from foldin.schemas.model_settings import ModelSettings
-from foldin.trainer.fit.holdout import Holdout
 from foldin.trainer.fit.learner import Learner
-from foldin.trainer.fit.metrics import Exam, list_metrics, measure
+from foldin.trainer.fit.validation.holdout import Holdout
+from foldin.trainer.fit.validation.metrics import Evaluation, list_metrics, measure
 from foldin.trainer.quality.evaluation import QUESTIONS, set_aside
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -47,10 +47,10 @@ def cosine_ndcg(holdout: Holdout) -> float:
     questions, allowed = holdout.cases()["new items"]
     seen, vectors = questions.seen(holdout.corpus), holdout.corpus.item_dense
     pasts = sparse.csr_array(
-        (np.ones(len(seen.items)), seen.items, seen.bounds), (len(questions), len(vectors))
+        (np.ones(len(seen.indices)), seen.indices, seen.bounds), (len(questions), len(vectors))
     )
     best, _ = top_n(pasts @ vectors, vectors, 10, metric="cosine", allowed=allowed)
-    return float(list_metrics(questions.wanted.hold(best), np.diff(questions.wanted.bounds))[:, 0].mean())
+    return float(list_metrics(questions.relevant.contains(best), questions.relevant.lengths)[:, 0].mean())
 
 
 def main() -> None:
@@ -65,7 +65,10 @@ def main() -> None:
     for seed in range(arguments.splits):
         holdout = set_aside(corpus, QUESTIONS, seed)
         scorer = Learner.fit(holdout.corpus, ModelSettings(seed=seed)).scorer()
-        ours, plain = measure(Exam(holdout, scorer, 10))["new items"]["model"]["ndcg"], cosine_ndcg(holdout)
+        ours, plain = (
+            measure(Evaluation(holdout, scorer, 10))["new items"]["model"]["ndcg"],
+            cosine_ndcg(holdout),
+        )
         rows.append({"split": seed, "foldin": ours, "plain cosine": plain, "ratio": ours / plain})
     publish(
         arguments.out,

@@ -162,7 +162,13 @@ def embeddings(snapshot: Snapshot, progress: Progress = quiet) -> Iterator[Colum
     done = 0
     for kind, every_row, names, vectors, biases in (
         ("item", items, corpus.item_ids, scorer.vectors, scorer.biases),
-        ("feature", features, corpus.feature_names, scorer.embeddings, scorer.feature_rows[:, scorer.dim]),
+        (
+            "feature",
+            features,
+            corpus.feature_names,
+            scorer.embeddings,
+            scorer.weights.features[:, scorer.dim],
+        ),
     ):
         for rows in _in_batches(every_row, EMBEDDINGS_PER_BATCH):
             progress("exporting embeddings", done := done + len(rows), len(items) + len(features))

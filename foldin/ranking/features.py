@@ -61,7 +61,7 @@ def similar_features(snapshot: Snapshot, query: SimilarFeaturesQuery) -> Ranking
             "feature",
         )
     rows, embedding = _offered(corpus, query, np.array([row])), snapshot.scorer.embeddings[row]
-    scores = cosines(snapshot.scorer.feature_rows, rows, embedding) if embedding.any() else None
+    scores = cosines(snapshot.scorer.weights.features, rows, embedding) if embedding.any() else None
     return _ranking(snapshot, query, rows, scores)
 
 
@@ -88,7 +88,7 @@ def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ran
     if subject.vector.any():
         carriers = corpus.feature_counts[rows]
         trust = EMBEDDING_WEIGHT * carriers / (carriers + FEW_CARRIERS)
-        scores += trust * cosines(scorer.feature_rows, rows, subject.vector)
+        scores += trust * cosines(scorer.weights.features, rows, subject.vector)
     return _ranking(snapshot, query, rows, scores)
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
 from foldin.data.changes import DeleteItems, DeleteUser, Learned, MergeUsers, PutItems, PutUsers
-from foldin.model import Patch
-from foldin.model.recipe import Rows
+from foldin.model import Patch, Rows
 from foldin.ranking import answers
 from foldin.schemas.queries import RecommendFeaturesQuery, SimilarFeaturesQuery
 from foldin.snapshot import Snapshot

@@ -8,12 +8,12 @@ import numpy as np
 from foldin.batch.mapping import Mapper, run_here
 from foldin.data.corpus import Corpus
 from foldin.errors import InvalidInput
+from foldin.model.events import is_timed
 from foldin.progress import Progress, quiet
 from foldin.schemas.model_settings import ModelSettings
-from foldin.trainer.fit.events import is_timed
-from foldin.trainer.fit.holdout import Holdout, hold_out
 from foldin.trainer.fit.learner import Learner
-from foldin.trainer.fit.metrics import Exam, measure
+from foldin.trainer.fit.validation.holdout import Holdout, hold_out
+from foldin.trainer.fit.validation.metrics import Evaluation, measure
 
 LATE_SHARE, NEW_SHARE, VISITOR_SHARE = 0.2, 0.1, 0.1
 QUESTIONS = 2_000  # of each case, at most
@@ -46,5 +46,5 @@ def evaluate(
         "held_out": "latest" if is_timed(corpus.histories) else "random",
         "settings": settings.model_dump(),
         "questions": {case: len(asked) for case, (asked, _) in holdout.cases().items()},
-        "results": measure(Exam(holdout, learner.scorer(threads), n), progress, mapper),
+        "results": measure(Evaluation(holdout, learner.scorer(threads), n), progress, mapper),
     }

@@ -11,9 +11,9 @@ from foldin.data.corpus import Corpus
 from foldin.errors import RejectedModel
 from foldin.progress import Progress, quiet
 from foldin.schemas.model_settings import ModelSettings
-from foldin.trainer.fit.holdout import Holdout
 from foldin.trainer.fit.learner import Learner
-from foldin.trainer.fit.metrics import Exam, mark
+from foldin.trainer.fit.validation.holdout import Holdout
+from foldin.trainer.fit.validation.metrics import Evaluation, query_metrics
 from foldin.trainer.quality.evaluation import QUESTIONS, set_aside
 
 # Each round tries these, one change at a time, on the best settings so far.
@@ -59,8 +59,8 @@ def _try(holdout: Holdout, settings: dict[str, Any]) -> Trial:
         learner = Learner.fit(holdout.corpus, ModelSettings(**settings))
     except RejectedModel:
         return Trial(settings, settings, {})
-    used = settings | {"dim": learner.recipe.dim, "learning_rate": learner.recipe.learning_rate}
-    marks = mark(Exam(holdout, learner.scorer(), 10))
+    used = settings | {"dim": learner.config.dim, "learning_rate": learner.config.learning_rate}
+    marks = query_metrics(Evaluation(holdout, learner.scorer(), 10))
     return Trial(settings, used, {case: model.values[:, 0] for case, (model, _) in marks.items()})
 
 
