@@ -1,0 +1,1 @@
+"""Placements in Postgres: their definitions, what they served, and what that led to."""

@@ -1,0 +1,184 @@
+"""What a placement's answers led to. People are resolved on reading, so merges and late events count."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import chain
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from foldin.schemas.weights import USUAL_WEIGHTS, Action, action_of
+from foldin.store.database import run, stream
+from foldin.store.placements.served import LONGEST_DELAY
+
+EVENTS_PER_READ = 2_000
+
+
+class Scope(NamedTuple):
+    """The answers that a report is about."""
+
+    placement: str
+    first_version: int
+    last_version: int
+    start: datetime
+    end: datetime
+    bought_until: datetime  # ends the purchases that count for each user, clicked or not
+
+
+class DayCounts(NamedTuple):
+    day: str
+    variant: str
+    rankings: int
+    without_user: int
+    clicks: int
+
+
+class UserSums(NamedTuple):
+    """Sums over the people whose first answer came from one variant."""
+
+    variant: str
+    users: int
+    rankings: int
+    clicks: int
+    rankings_squared: int
+    rankings_by_clicks: int
+    clicks_squared: int
+
+
+class Event(NamedTuple):
+    """A click on an item that the person also bought, or what may be a purchase or a return."""
+
+    person: int
+    item_id: str
+    time: float
+    clicked_day: str | None  # of the answer that was clicked; None unless this is a click
+    variant: str | None  # of a click's answer; otherwise the person's, if this came during their exposure
+    type: str | None
+    quantity: float | None
+    price: float | None
+    order_id: str | None
+
+
+class Outcomes(NamedTuple):
+    days: list[DayCounts]
+    users: list[UserSums]
+    events: Iterator[Event]  # by person, item and time
+
+
+def _letters_of(*actions: Action) -> list[str]:
+    return [word.replace("_", "") for word in USUAL_WEIGHTS if action_of(word) in actions]
+
+
+# These tests may pass too much, since `action_of` decides. They only keep most rows in the database.
+LETTERS = "translate(lower(type), E' _-\\t\\n', '')"
+MAY_BE_TRADE = f"(quantity IS NOT NULL OR order_id IS NOT NULL OR {LETTERS} = ANY(%(trades)s))"
+MAY_BE_RETURN = f"(quantity < 0 OR {LETTERS} = ANY(%(returns)s))"
+TRADE_COLUMNS = "item_id, happened_at, type, quantity, price, order_id"
+
+# One statement, so that `served` is read once and every figure is of the same moment.
+# Each LATERAL is an index probe, and OFFSET 0 keeps the planner from making it a join over a whole table.
+OUTCOMES = f"""
+WITH answers AS MATERIALIZED (
+    SELECT served.id, variant, served_at, served_at::date AS day, item_ids,
+        coalesce(into_key, user_key) AS person
+    FROM foldin.served LEFT JOIN foldin.aliases ON key = user_key
+    WHERE placement = %(placement)s AND version BETWEEN %(first_version)s AND %(last_version)s
+        AND served_at >= %(start)s AND served_at < %(end)s AND stored_at > %(stored_after)s
+), people AS MATERIALIZED (
+    SELECT person, (array_agg(variant ORDER BY served_at))[1] AS variant, count(*) AS rankings,
+        date_trunc('second', min(served_at)) AS since
+    FROM answers WHERE person IS NOT NULL GROUP BY person
+), responses AS MATERIALIZED (
+    SELECT answers.id, variant, day, answers.person AS served_to,
+        coalesce(into_key, user_key) AS person, item_id, happened_at
+    FROM foldin.interactions JOIN answers ON answers.id = ranking_id
+    LEFT JOIN foldin.aliases ON key = user_key
+    WHERE ranking_id IS NOT NULL AND counts_as > 0 AND item_ids::jsonb ? item_id
+), clicks AS MATERIALIZED (
+    SELECT DISTINCT id, item_id, variant, day, served_to FROM responses
+), followed AS MATERIALIZED (
+    SELECT person, min(since) AS since
+    FROM (SELECT person, since FROM people UNION ALL SELECT person, happened_at FROM responses) everyone
+    GROUP BY person
+), own_trades AS MATERIALIZED (
+    SELECT person, {TRADE_COLUMNS} FROM (
+        SELECT person, since, person AS key FROM followed
+        UNION ALL SELECT person, since, key FROM followed JOIN foldin.aliases ON into_key = person
+    ) ids, LATERAL (
+        SELECT {TRADE_COLUMNS} FROM foldin.interactions trade
+        WHERE user_key = key AND happened_at >= since AND {MAY_BE_TRADE}
+            -- The return of an order from before this report takes nothing from it.
+            AND CASE WHEN order_id IS NOT NULL AND {MAY_BE_RETURN} THEN NOT EXISTS (
+                SELECT FROM foldin.interactions earlier
+                WHERE (earlier.order_id, earlier.item_id) = (trade.order_id, trade.item_id)
+                    AND earlier.happened_at < since AND (earlier.user_id IS NULL OR earlier.user_key = key
+                        OR earlier.user_key IN (SELECT person UNION ALL
+                            SELECT others.key FROM foldin.aliases others WHERE into_key = person))
+                OFFSET 0
+            ) ELSE true END
+        OFFSET 0
+    ) theirs
+), trades AS MATERIALIZED (
+    SELECT * FROM own_trades
+    UNION ALL
+    -- A return may name only its order. It is then stored as a guest's.
+    SELECT person, {TRADE_COLUMNS} FROM (
+        SELECT order_id AS ordered, min(person) AS person FROM own_trades
+        WHERE order_id IS NOT NULL GROUP BY 1
+    ) orders, LATERAL (
+        SELECT user_key, {TRADE_COLUMNS} FROM foldin.interactions
+        WHERE order_id = ordered AND user_id IS NULL AND {MAY_BE_RETURN} OFFSET 0
+    ) by_order
+    WHERE NOT EXISTS (SELECT FROM followed WHERE followed.person = by_order.user_key)
+), days AS (
+    SELECT day, variant, rankings, without_user, coalesce(clicks, 0) AS clicks
+    FROM (
+        SELECT day, variant, count(*) AS rankings, count(*) - count(person) AS without_user
+        FROM answers GROUP BY 1, 2
+    ) answered
+    LEFT JOIN (SELECT day, variant, count(*) AS clicks FROM clicks GROUP BY 1, 2) clicked USING (day, variant)
+), users AS (
+    SELECT variant, count(*) AS users, sum(rankings) AS rankings, coalesce(sum(clicks), 0) AS clicks,
+        sum(rankings * rankings) AS rankings_squared,
+        coalesce(sum(rankings * clicks), 0) AS rankings_by_clicks,
+        coalesce(sum(clicks * clicks), 0) AS clicks_squared
+    FROM people
+    LEFT JOIN (SELECT served_to AS person, count(*) AS clicks FROM clicks GROUP BY 1) clicked USING (person)
+    GROUP BY variant
+)
+SELECT person, item_id, date_part('epoch', happened_at) AS time, day::text, variant,
+    NULL::text AS type, NULL::float8 AS quantity, NULL::float8 AS price, NULL::text AS order_id,
+    NULL::json AS totals
+FROM responses WHERE (person, item_id) IN (SELECT person, item_id FROM trades)
+UNION ALL
+SELECT person, item_id, date_part('epoch', happened_at), NULL,
+    CASE WHEN happened_at >= since AND happened_at < %(bought_until)s THEN variant END,
+    type, quantity, price, order_id, NULL
+FROM trades LEFT JOIN people USING (person)
+UNION ALL
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, json_build_array(
+    (SELECT coalesce(json_agg(days), '[]') FROM days), (SELECT coalesce(json_agg(users), '[]') FROM users))
+ORDER BY person NULLS FIRST, item_id, time, day, variant
+"""
+
+
+def read_outcomes(conn: Connection, scope: Scope) -> Outcomes:
+    # Today's partition has no statistics yet, and a nested loop chosen on a guess would take hours.
+    run(
+        conn,
+        """SELECT set_config('enable_nestloop', 'off', true), set_config('jit', 'off', true),
+                  set_config('work_mem', '64MB', true)""",
+    )
+    values = scope._asdict() | {
+        "stored_after": scope.start
+        - LONGEST_DELAY,  # lets the index narrow the scan, whatever the clocks say
+        "trades": _letters_of(Action.PURCHASE, Action.RETURN),
+        "returns": _letters_of(Action.RETURN),
+    }
+    rows = chain.from_iterable(stream(conn, OUTCOMES, EVENTS_PER_READ, values))
+    days, users = next(rows)[-1]
+    return Outcomes(
+        [DayCounts(**day) for day in days],
+        [UserSums(**sums) for sums in users],
+        (Event(*row[:-1]) for row in rows),
+    )
