@@ -12,9 +12,12 @@ class Interrupted(Exception):
 
 
 class Deadline:
-    """Another thread sets `passed`, and the work then stops at its next `check`."""
+    """Another thread calls `end`, and the work then stops at its next `check`."""
 
     passed = False
+
+    def end(self) -> None:
+        self.passed = True
 
     def run(self, work: Callable[[], T]) -> T:
         token = _current.set(self)

@@ -1,5 +1,7 @@
 """The application of one worker."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -14,6 +16,7 @@ from foldin.service.console import routes as console
 from foldin.service.console.page import add_page
 from foldin.service.http import openapi
 from foldin.service.http.gateway import Gateway
+from foldin.service.overload.connections import Connections
 from foldin.service.routes import interactions, items, model, probes, rankings, users
 from foldin.service.service import Service
 
@@ -58,6 +61,11 @@ def _complete_openapi(api: FastAPI) -> None:
 
 
 def create_app(service: Service) -> ASGIApp:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Connections]]:
+        async with service.running():
+            yield {"connections": service.connections}  # The server hands this to each connection.
+
     api = FastAPIOffline(
         title="foldin",
         version=version("foldin"),
@@ -66,7 +74,7 @@ def create_app(service: Service) -> ASGIApp:
         static_url="/docs/static",  # A script from another host could read the key that is typed into /docs.
         redirect_slashes=False,
         separate_input_output_schemas=False,
-        lifespan=lambda _: service.running(),
+        lifespan=lifespan,
         exception_handlers=dict.fromkeys((Exception, HTTPException), _leave_to_gateway),
     )
     routes = [route for routes in ROUTES for route in routes]

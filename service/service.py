@@ -18,6 +18,7 @@ from foldin.service.console import search
 from foldin.service.http.access import Access
 from foldin.service.http.parsing import SMALL_BYTES
 from foldin.service.metrics import Metrics
+from foldin.service.overload.connections import Connections
 from foldin.service.state.database import Database
 from foldin.service.state.live import RETRY_SECONDS, Live
 from foldin.service.state.recall import RecallSampler
@@ -50,9 +51,11 @@ class Service:
         self._shut_down = shut_down
         self.settings, self._weights = settings, settings.weights
         self.access, self.metrics = Access(settings), Metrics()
-        self.worker_group = WorkerGroup(settings.workers)
+        self.worker_group, self.connections = WorkerGroup(settings.workers), Connections()
         self.database = Database(settings.database_url)
-        self.live = Live(self.database, settings.snapshot_dir, settings.threads)
+        self.live = Live(
+            self.database, settings.snapshot_dir, settings.threads, self.worker_group.report_damage
+        )
         self.recall = RecallSampler(self.live, self.metrics)
         self._groups = GroupCommit(self.database, self.live, RecordBatch.store_together)
         self._bulk = BulkWriter(self.database, settings.database_url, settings.threads)
@@ -85,8 +88,12 @@ class Service:
         batch = parse(body)
         return await (self.write(batch.store) if groups is None else groups.store(batch))
 
+    def is_ready(self) -> bool:
+        return self.ready.is_set() and not self.live.damaged and self.worker_group.others_are_ready()
+
     def not_ready(self) -> Unavailable:
-        return Unavailable(f"foldin is starting: {self.live.error or f'it waits for {self._waiting_for}'}")
+        stage = "not ready" if self.ready.is_set() else "starting"
+        return Unavailable(f"foldin is {stage}: {self.live.error or f'it waits for {self._waiting_for}'}")
 
     async def wait_until_ready(self, seconds: float = READY_SECONDS) -> None:
         try:

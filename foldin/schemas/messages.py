@@ -70,6 +70,16 @@ class History(TypedDict):
     next_offset: Annotated[int | None, Field(description="The next page's `offset`; null on the last page.")]
 
 
+class Failure(TypedDict):
+    """Work of the trainer that failed when it was last tried. Times are ISO 8601."""
+
+    work: str
+    error: str
+    attempts: int
+    since: str
+    retry_at: str
+
+
 class ModelStatus(TypedDict):
     """What this process serves, and what the trainer has left to do."""
 
@@ -88,7 +98,8 @@ class ModelStatus(TypedDict):
     interactions: int
     trainer_alive: bool
     activity: Annotated[dict[str, Any] | None, Field(description="A running build's stage and progress.")]
-    error: Annotated[str | None, Field(description="Why the last model was rejected, or is not served here.")]
+    error: Annotated[str | None, Field(description="What is failing, or why the last model was rejected.")]
+    failures: list[Failure]
     generation: Annotated[int | None, Field(description="The training from scratch that is being served.")]
     previous_generation: Annotated[int | None, Field(description="The one that a rollback returns to.")]
     trained_at: Annotated[str | None, Field(description="When `generation` was trained; ISO 8601.")]

@@ -14,12 +14,12 @@ import structlog
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from foldin import limits
-from foldin.errors import Unavailable
 from foldin.schemas.messages import Problem
 from foldin.service.http import problems
-from foldin.service.http.access import Permission
-from foldin.service.http.bodies import Body, BodyMemoryLimiter
+from foldin.service.http.access import Caller, Key, Permission
+from foldin.service.http.bodies import Body, Bulkhead
 from foldin.service.http.routing import Route
+from foldin.service.overload.connections import client_gone
 from foldin.service.service import Service
 
 OPEN_PATH = re.compile(rb"/|/openapi\.json|/docs(/.*)?|/static/.*|/favicon\.ico")
@@ -36,7 +36,9 @@ class Gateway:
             (route.method, route.path.encode()): route for route in self._routes if "{" not in route.path
         }
         self._fast_patterns = [route for route in self._routes if route.fast and "{" in route.path]
-        self._room, self._in_flight = BodyMemoryLimiter(), 0
+        self._rankings = Bulkhead(limits.QUERY_BYTES_IN_FLIGHT)
+        self._writes = Bulkhead(limits.BODY_BYTES_IN_FLIGHT)
+        self._browsers = Bulkhead(limits.QUERY_BYTES_IN_FLIGHT)
         self._ids = map((secrets.token_hex(5).encode() + b"-%x").__mod__, itertools.count(1))
         self._log_all = service.settings.log_level == "debug"
 
@@ -47,44 +49,55 @@ class Gateway:
         request_id = headers.get(b"x-request-id")
         if request_id is None or not REQUEST_ID.fullmatch(request_id):
             request_id = next(self._ids)
+        connection = scope["state"]["connection"]
+        if connection.flow.write_paused:  # A peer that has not read its last answer gets no more work done.
+            await connection.flow.drain()
+        client_gone.set(connection.gone)
         if scope["method"] == "HEAD":
-            scope = {
-                **scope,
-                "method": "GET",
-            }  # The server leaves out the body, by its own copy of the scope.
+            scope = {**scope, "method": "GET"}  # The server's own copy makes it leave out the body.
         route = scope["route"] = self._by_path.get((scope["method"], scope["raw_path"])) or self._match(scope)
         if route:
             needs = route.needs
         else:
             needs = Permission.NONE if OPEN_PATH.fullmatch(scope["raw_path"]) else Permission.EVERYTHING
-        body, problem = Body(self._room, headers, receive), None
-        self._in_flight += 1
+        problem = None
         try:
-            caller = service.access.check(headers, needs)
-            if self._in_flight > limits.REQUESTS_IN_FLIGHT and needs is not Permission.NONE:
-                raise Unavailable(
-                    f"more than {limits.REQUESTS_IN_FLIGHT:,} requests are in flight; send fewer"
-                )
-            if route and route.fast:
-                status, content = route.status, await route.respond(service, caller, scope, body)
-                await _answer(send, status, route.media_type, content, [(b"x-request-id", request_id)])
-            else:
-                scope["state"].update(service=service, caller=caller, body=body)
-                status = await self._through_fastapi(scope, receive, send, request_id)
+            caller = service.access.check(scope, headers, needs)
+            bulkhead = self._bulkhead(caller, needs)
+            body = Body(bulkhead, headers, receive)
+            bulkhead.requests += 1
+            try:
+                # Only slow rankings wait, and they have a limit of their own.
+                if Key.READ not in needs.keys:
+                    bulkhead.check()
+                if route and route.fast:
+                    status, content = route.status, await route.respond(service, caller, scope, body)
+                    await _answer(send, status, route.media_type, content, [(b"x-request-id", request_id)])
+                else:
+                    scope["state"].update(service=service, caller=caller, body=body)
+                    status = await self._through_fastapi(scope, receive, send, request_id)
+            finally:
+                bulkhead.requests -= 1
+                body.release()
         except Exception as error:
             problem = await self._refuse(scope, send, error, request_id)
             status = problem["status"]
-        finally:
-            self._in_flight -= 1
-            body.release()
+            connection.discard_body()
         seconds = perf_counter() - started
         method, path = (route.method, route.path) if route else _labels(scope)
         service.metrics.count_request(method, path, status, seconds)
-        if self._log_all or (needs and (problem or seconds > SLOW_SECONDS)):
+        if self._log_all or (
+            (problem or seconds > SLOW_SECONDS) and needs is not Permission.NONE and status != 429
+        ):
             # Ids are personal data, so neither the URL nor the detail of a caller's mistake is logged.
             cause = {"cause": problem["detail"]} if problem and status == 503 else {}
             facts = {"method": method, "route": path, "status": status, "ms": round(seconds * 1e3, 1)}
             logger.info("request", request_id=request_id.decode(), **facts, **cause)
+
+    def _bulkhead(self, caller: Caller, needs: Permission) -> Bulkhead:
+        if caller.key <= Key.PUBLIC:
+            return self._browsers
+        return self._rankings if Key.READ in needs.keys else self._writes
 
     def _match(self, scope: Scope) -> Route | None:
         for route in self._fast_patterns:
@@ -113,7 +126,7 @@ class Gateway:
     async def _refuse(self, scope: Scope, send: Send, error: Exception, request_id: bytes) -> Problem:
         problem = problems.problem_of(error)
         problem["request_id"], status = request_id.decode(), problem["status"]
-        headers = [(b"x-request-id", request_id), *problems.HEADERS.get(status, ())]
+        headers = [(b"x-request-id", request_id), *problems.headers_of(error, status)]
         if status == 405:  # FastAPI names the methods of only the first route that matches.
             path = _labels(scope)[1]
             allowed = ", ".join(route.method for route in self._routes if route.path == path) or "GET"

@@ -10,15 +10,14 @@ from foldin.schemas.messages import Problem
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES = {InvalidInput: 422, TooLarge: 413, NotFound: 404, Conflict: 409, Unavailable: 503}
-HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 
 
 class Refused(FoldinError):
     """A refusal that only HTTP has a word for."""
 
-    def __init__(self, status: int, message: str, field: str | None = None) -> None:
+    def __init__(self, status: int, message: str, field: str | None = None, retry_after: int = 1) -> None:
         super().__init__(message, field)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 def problem_of(error: Exception) -> Problem:
@@ -36,6 +35,12 @@ def problem_of(error: Exception) -> Problem:
     if field:
         problem["field"] = field
     return problem
+
+
+def headers_of(error: Exception, status: int) -> list[tuple[bytes, bytes]]:
+    if status in (429, 503):
+        return [(b"retry-after", b"%d" % getattr(error, "retry_after", 1))]
+    return [(b"www-authenticate", b"Bearer")] if status == 401 else []
 
 
 def encoded(problem: Problem) -> bytes:

@@ -1,8 +1,8 @@
-"""uvicorn's HTTP/1.1, with three repairs and one saving.
+"""uvicorn's HTTP/1.1, with bounds on what a peer can make it hold.
 
-It would buffer a request's head without end, and wait for ever on a peer that falls silent in one. It would
-also drop the body of a request that offers an upgrade, as Java's HttpClient and `curl --http2` do unasked.
-And it would send each answer's head and body apart, which wakes the client twice.
+On its own, uvicorn buffers a request's head and pipelined requests without end, and waits for ever on a peer
+that stops sending or reading. It drops the body of a request that offers an upgrade, as Java's HttpClient and
+`curl --http2` do unasked. It also sends each answer's head and body apart, which wakes the client twice.
 """
 
 import asyncio
@@ -14,10 +14,14 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from foldin import limits
 from foldin.errors import TooLarge
 from foldin.service.http import problems
+from foldin.service.overload.connections import Connections
 
 TOO_LARGE = (
-    f"the URL and headers are over the limit of {limits.HEAD_BYTES:,} bytes; send a long query by POST"
+    f"the URL and headers are over the limit of {limits.HEAD_BYTES:,} bytes or {limits.HEADERS} headers; "
+    "send a long query by POST"
 )
+# A peer that has closed its connection looks like one that has only stopped sending, and still reads.
+HALF_CLOSED_SECONDS = 0.25
 
 
 class JoinedWrites:
@@ -26,6 +30,7 @@ class JoinedWrites:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
         self._pieces: list[bytes] = []
+        self.last_size = 0
 
     def write(self, data: bytes) -> None:
         if not self._pieces:
@@ -36,22 +41,72 @@ class JoinedWrites:
         if self._pieces:
             data, self._pieces = b"".join(self._pieces), []
             if not self.is_closing():
+                self.last_size = len(data)
                 self._transport.write(data)
 
     def close(self) -> None:
         self.flush()
         self._transport.close()
+        if self._transport.get_write_buffer_size():  # Closing waits for the peer to read the rest.
+            self._loop.call_later(limits.SEND_SECONDS, self._transport.abort)
 
 
 class Protocol(HttpToolsProtocol):
     transport: JoinedWrites  # type: ignore[assignment]
     _head_bytes = 0
+    _pipeline_full = False
     _body_start: int | None = None  # in the bytes last received, of a request that offers an upgrade
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = JoinedWrites(transport, self.loop)
+        self._socket = transport
+        self.gone: asyncio.Future[None] = self.loop.create_future()
+        self._all: Connections = self.app_state["connections"]
+        self._all.add(self)
+        self.app_state = {"connection": self}  # Each request's scope gets a copy.
         self._close_if_silent()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        self._all.remove(self)
+        self._mark_gone()
+        self.pipeline.clear()
+        self.discard_body()
+
+    def abort(self) -> None:
+        self._socket.abort()
+
+    def _mark_gone(self) -> None:
+        if not self.gone.done():
+            self.gone.set_result(None)
+
+    def awaits_answer(self) -> bool:
+        cycle = self.cycle
+        return cycle is not None and not (
+            cycle.more_body or cycle.response_complete or self.flow.write_paused
+        )
+
+    def discard_body(self) -> None:
+        """Frees what has arrived of a body that will never be read."""
+        if self.cycle and (self.cycle.response_complete or self.cycle.disconnected):
+            self.cycle.body = bytearray()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._all.blocked(self, self.transport.last_size)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._all.drained(self)
+
+    def on_headers_complete(self) -> None:
+        """An exception here stops the parser, and uvicorn then calls `send_400_response`."""
+        self._pipeline_full = len(self.pipeline) >= limits.PIPELINED_REQUESTS
+        if self._pipeline_full or len(self.headers) > limits.HEADERS:
+            raise TooLarge(TOO_LARGE)
+        super().on_headers_complete()
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A peer that has only stopped sending still gets its answer. False closes the transport."""
@@ -59,6 +114,7 @@ class Protocol(HttpToolsProtocol):
         if self.cycle is None or self.cycle.more_body or self.cycle.response_complete:
             return False
         self.cycle.keep_alive = False
+        self.loop.call_later(HALF_CLOSED_SECONDS, self._mark_gone)
         return True
 
     def _close_if_silent(self) -> None:
@@ -68,6 +124,9 @@ class Protocol(HttpToolsProtocol):
         )
 
     def data_received(self, data: bytes) -> None:
+        if self._pipeline_full:
+            return
+        self._all.heard_from(self)
         super().data_received(data)
         while self._body_start is not None:
             data, self._body_start = self._plain_head() + data[self._body_start :], None
@@ -78,9 +137,9 @@ class Protocol(HttpToolsProtocol):
         # A request gets its cycle when its head is complete.
         if self.scope is None or (self.cycle is not None and self.cycle.scope is self.scope):
             self._head_bytes = 0
-        elif not self.transport.is_closing():
+        elif not (self._pipeline_full or self.transport.is_closing()):
             self._head_bytes += len(data)
-            if self._head_bytes > limits.HEAD_BYTES:
+            if self._head_bytes > limits.HEAD_BYTES or len(self.headers) > limits.HEADERS:
                 self._refuse(TooLarge(TOO_LARGE))
 
     def _should_upgrade(self) -> bool:
@@ -99,7 +158,14 @@ class Protocol(HttpToolsProtocol):
         return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(headers))
 
     def send_400_response(self, msg: str) -> None:
-        too_long = len(getattr(self, "url", b"")) > limits.HEAD_BYTES
+        if self._pipeline_full:
+            self.cycle.keep_alive = (
+                False  # The queued requests are answered, and the peer must repeat the rest.
+            )
+            return
+        too_long = (
+            len(getattr(self, "url", b"")) > limits.HEAD_BYTES or len(self.headers or ()) > limits.HEADERS
+        )
         self._refuse(TooLarge(TOO_LARGE) if too_long else problems.Refused(400, "this is not valid HTTP/1.1"))
 
     def _refuse(self, error: Exception) -> None:

@@ -5,13 +5,14 @@ gateway calls the handler itself, because FastAPI's dependency solver costs more
 Such a handler may take only `service`, `caller`, the path's parameters and one query or body.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Annotated, Any, TypeVar, get_type_hints
 from urllib.parse import unquote_to_bytes
 
 import orjson
-from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
@@ -19,13 +20,17 @@ from pydantic import GetPydanticSchema, TypeAdapter
 from starlette.types import Scope
 
 from foldin import limits
-from foldin.service.http.access import Caller, Permission
+from foldin.errors import TooLarge
+from foldin.service.http.access import Caller, Key, Permission
 from foldin.service.http.bodies import Body
 from foldin.service.http.parameters import QueryDecoder, text_of
 from foldin.service.http.parsing import SMALL_BYTES, parse_json, refusal_of_request, validate
 from foldin.service.service import Service
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+# Large bodies are parsed one at a time, because each further thread would also compete for the GIL.
+_PARSER = ThreadPoolExecutor(1, "parser")
 
 
 async def _service(request: Request) -> Any:
@@ -48,12 +53,19 @@ def described_as(kind: Any) -> GetPydanticSchema:
 def _encode(answer: object) -> bytes:
     if isinstance(answer, bytes):
         return answer
-    return b"" if answer is None else orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    content = b"" if answer is None else orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    if len(content) > limits.ANSWER_BYTES:
+        raise TooLarge(
+            f"the answer is over the limit of {limits.ANSWER_BYTES // 2**20} MiB; ask for less at a time"
+        )
+    return content
 
 
-async def _read_json(body: Body, decode: Callable[[bytes], Any]) -> Any:
-    text = await body.read(limits.QUERY_BYTES) or b"{}"
-    return decode(text) if len(text) <= SMALL_BYTES else await to_thread.run_sync(decode, text)
+async def _read_json(body: Body, limit: int, decode: Callable[[bytes], Any]) -> Any:
+    text = await body.read(limit) or b"{}"
+    if len(text) <= SMALL_BYTES:
+        return decode(text)
+    return await asyncio.get_running_loop().run_in_executor(_PARSER, decode, text)
 
 
 def _path_parameters(scope: Scope) -> dict[str, str]:
@@ -108,7 +120,7 @@ class Route(APIRoute):
             await self._begin(request.state.service, scope, body)
             scope["path_params"] = _path_parameters(scope)
             if self.body_field:
-                request = _ParsedRequest(scope, await _read_json(body, parse_json))
+                request = _ParsedRequest(scope, await _read_json(body, limits.QUERY_BYTES, parse_json))
             try:
                 return await solve(request)
             except RequestValidationError as error:
@@ -123,9 +135,11 @@ class Route(APIRoute):
         if self._takes_caller:
             arguments["caller"] = caller
         if self._takes_bytes:
-            arguments[self._input] = await body.read(limits.BODY_BYTES)
+            limit = limits.BODY_BYTES if caller.key is Key.API else limits.PUBLIC_BODY_BYTES
+            arguments[self._input] = await body.read(limit, from_tracker=self.needs is Permission.EVENTS)
         elif self.body_field:
-            arguments[self._input] = await _read_json(body, self._parse)
+            limit = limits.PUBLIC_BODY_BYTES if caller.key is Key.PUBLIC else limits.QUERY_BYTES
+            arguments[self._input] = await _read_json(body, limit, self._parse)
         elif self._input:
             arguments[self._input] = validate(self._adapter, query)
         return _encode(await self._handler(service=service, **arguments))

@@ -1,10 +1,11 @@
 """The model's state, and requests to the trainer."""
 
 from datetime import UTC
+from typing import cast
 
 from sqlalchemy import Connection
 
-from foldin.schemas.messages import ModelStatus, Nothing
+from foldin.schemas.messages import Failure, ModelStatus, Nothing
 from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router
 from foldin.service.service import Service
@@ -25,6 +26,7 @@ IDLE: ModelStatus = {
     "trainer_alive": True,
     "activity": None,
     "error": None,
+    "failures": [],
     "generation": 3,
     "previous_generation": 2,
     "trained_at": "2026-03-01T10:00:00Z",
@@ -35,7 +37,7 @@ TRAINING = IDLE | {"state": "training"}
 
 async def read_state(service: Service) -> tuple[Training, Generation | None]:
     """The trainer's state, and the generation that this process serves."""
-    generation = service.live.snapshot.generation
+    generation = service.live.unchecked_snapshot.generation
 
     def read(conn: Connection) -> tuple[Training, Generation | None]:
         return read_training(conn), get_generation(conn, generation)
@@ -48,7 +50,7 @@ async def get_model(service: CurrentService) -> ModelStatus:
     """What is stored, what is served, and whether the trainer has caught up."""
     live = service.live
     training, generation = await read_state(service)
-    if live.snapshot.position.seq != training.head:
+    if live.unchecked_snapshot.position.seq != training.head:
         await live.catch_up()
 
     def status(snapshot: Snapshot) -> ModelStatus:
@@ -68,14 +70,17 @@ async def get_model(service: CurrentService) -> ModelStatus:
             "trainer_alive": training.live,
             "activity": training.activity,
             "error": training.error or live.error,
+            "failures": cast(list[Failure], training.failure_reports),
             "generation": generation.id if generation else None,
             "previous_generation": training.previous,
             "trained_at": f"{generation.trained_at.astimezone(UTC):%FT%TZ}" if generation else None,
             "report": generation.report if generation else None,
         }
 
-    corpus = live.snapshot.corpus
-    return await live.read(status, slow=len(corpus.items) + len(corpus.users) > QUICKLY_COUNTED)
+    corpus = live.unchecked_snapshot.corpus
+    if live.damaged or len(corpus.items) + len(corpus.users) <= QUICKLY_COUNTED:
+        return status(live.unchecked_snapshot)
+    return await live.read(status)
 
 
 @router.post("/model/retrain", status_code=202, openapi_extra=documented(answer=TRAINING))

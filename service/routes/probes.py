@@ -10,7 +10,7 @@ from foldin.service.http.access import Permission
 from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router
 from foldin.service.routes.model import read_state
-from foldin.service.service import Service
+from foldin.store.training import WORKS
 
 router, probes = Router("operations"), Router("operations", Permission.NONE, fast=True)
 OK: Health = {"status": "ok"}
@@ -27,8 +27,9 @@ async def readyz(service: CurrentService) -> Health:
     """Whether every worker has compiled its kernels and loaded the published model.
 
     It stays ready while the database is down, because rankings go on from memory.
+    It is not ready while a worker reloads its model after a change failed halfway.
     """
-    if not (service.ready.is_set() and service.worker_group.others_are_ready()):
+    if not service.is_ready():
         raise service.not_ready()
     return OK
 
@@ -44,20 +45,23 @@ class PrometheusText(Response):
 )
 async def metrics(service: CurrentService) -> bytes:
     """Prometheus metrics, summed over the workers."""
-    return await to_thread.run_sync(service.metrics.render, await _gauges(service))
-
-
-async def _gauges(service: Service) -> dict[str, float]:
+    gauges: dict[str, float] = {"ready": service.is_ready(), "replica_failed": service.live.error is not None}
     try:
         training, generation = await read_state(service)
     except Unavailable:
-        return {"database_up": 0}
-    return {
+        return await to_thread.run_sync(service.metrics.render, gauges | {"database_up": 0}, {})
+    gauges |= {
         "database_up": 1,
         "trainer_up": training.live,
         "training_pending_interactions": training.pending,
         "training_lag_seconds": training.lag_seconds,
         "training_failed": training.error is not None,
-        "replica_lag_entries": max(training.head - service.live.snapshot.position.seq, 0),
+        "replica_lag_entries": max(training.head - service.live.unchecked_snapshot.position.seq, 0),
         "interactions": training.totals.stored,
-    } | ({"model_age_seconds": training.now - generation.trained_at.timestamp()} if generation else {})
+    }
+    if generation:
+        gauges["model_age_seconds"] = training.now - generation.trained_at.timestamp()
+    failures = dict.fromkeys(WORKS, 0) | {
+        work: failure.attempts for work, failure in training.failures.items()
+    }
+    return await to_thread.run_sync(service.metrics.render, gauges, failures)

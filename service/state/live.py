@@ -17,9 +17,10 @@ from sqlalchemy import Connection
 
 from foldin import replica
 from foldin.data.changes import Entry, Position, Published
-from foldin.errors import FoldinError
+from foldin.errors import FoldinError, Unavailable
 from foldin.service.state.database import Database
 from foldin.service.state.rwlock import RWLock
+from foldin.service.state.slow_queries import SlowQueries
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log
 
@@ -42,7 +43,8 @@ class Follower:
     snapshot: Snapshot
     lock: RWLock
     outdated: bool = False  # A newer snapshot is published.
-    stuck: bool = False  # Its place in the log is lost, or an entry failed.
+    stuck: bool = False  # Its place in the log is lost, or it is damaged.
+    damaged: bool = False  # An entry failed, and may have left the arrays half changed.
 
     async def catch_up(self, database: Database) -> None:
         """Apply every entry that was committed before this call."""
@@ -69,20 +71,25 @@ class Follower:
             if time.perf_counter() > pause_at:
                 await asyncio.sleep(SLICE_SECONDS)
                 pause_at = time.perf_counter() + SLICE_SECONDS
-            self.stuck = True
+            self.stuck = self.damaged = True
             self.snapshot.apply(entry)
-            self.stuck = False
+            self.stuck = self.damaged = False
             if isinstance(entry.change, Published):
                 self.outdated = entry.change.snapshot != self.snapshot.id
 
 
 class Live:
-    def __init__(self, database: Database, folder: Path, threads: int) -> None:
-        self._database, self._folder, self._threads = database, folder, threads
-        self._serving = Follower(Snapshot.empty(), RWLock(threads), stuck=True)
+    def __init__(
+        self, database: Database, folder: Path, threads: int, on_damage: Callable[[bool], None]
+    ) -> None:
+        """`on_damage` is told when the served snapshot becomes unusable, and when it has been replaced."""
+        self._database, self._folder, self._on_damage = database, folder, on_damage
+        self._lock = RWLock()
+        self._serving = Follower(Snapshot.empty(), self._lock, stuck=True)
         self._loading: asyncio.Task[Follower] | None = None
         self._load_after = 0.0
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
+        self.slow_queries = SlowQueries(self._lock, threads)
         self.loaded = asyncio.Event()
         self.error: str | None = None  # why this process is behind
         self.queries = 0  # how many `read` has run
@@ -90,16 +97,26 @@ class Live:
     @property
     def snapshot(self) -> Snapshot:
         """For quick work on the event loop. It may have changed after any `await`."""
+        serving = self._serving
+        if serving.damaged:
+            raise Unavailable(f"foldin is loading its model again, because a change failed: {self.error}")
+        return serving.snapshot
+
+    @property
+    def damaged(self) -> bool:
+        return self._serving.damaged
+
+    @property
+    def unchecked_snapshot(self) -> Snapshot:
+        """For status reports, which must work while the snapshot is damaged."""
         return self._serving.snapshot
 
     async def read(self, query: Callable[[Snapshot], T], *, slow: bool = True) -> T:
-        """A slow query runs in a thread, while the snapshot stands still."""
-        serving = self._serving
+        """A slow query runs in a thread while the snapshot stands still. It may be run more than once."""
         self.queries += 1
         if not slow:
-            return query(serving.snapshot)
-        async with serving.lock.reading():
-            return await to_thread.run_sync(query, serving.snapshot, abandon_on_cancel=True)
+            return query(self.snapshot)
+        return await self.slow_queries.run(lambda: query(self.snapshot))
 
     async def catch_up(self) -> None:
         """Wait until what is committed by now is served, or until that has failed."""
@@ -120,6 +137,7 @@ class Live:
                 await self._wanted.wait()
                 poll.cancel()
         finally:
+            self.slow_queries.close()
             if self._loading:
                 self._loading.cancel()
 
@@ -131,6 +149,7 @@ class Live:
                     self._report(None)
             except Exception as error:
                 self._report(error)
+                self._on_damage(self.damaged)
         wanted = self._serving.stuck or self._serving.outdated
         if wanted and not self._loading and time.monotonic() >= self._load_after:
             self._loading = asyncio.create_task(self._load())
@@ -150,7 +169,7 @@ class Live:
         started = time.monotonic()
         try:
             snapshot = await self._database.watched(open_published, lambda: None, LOAD_SECONDS)
-            successor = Follower(snapshot, RWLock(self._threads))
+            successor = Follower(snapshot, RWLock())
             # The log is replayed on the event loop, because a thread would take the GIL from every ranking.
             await successor.catch_up(self._database)
             # A second pass applies what came during the first, so that the swap has little left to do.
@@ -164,7 +183,8 @@ class Live:
     async def _swap(self, successor: Follower) -> None:
         # The old snapshot stands still meanwhile, so the new one ends no earlier in the log.
         await successor.catch_up(self._database)
-        retired, self._serving = [self._serving], successor
+        retired, self._serving, successor.lock = [self._serving], successor, self._lock
+        self._on_damage(False)
         self.loaded.set()
         logger.info("serving a snapshot", snapshot=successor.snapshot.id, version=successor.snapshot.version)
         await to_thread.run_sync(retired.clear)  # unmapping gigabytes takes a while

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
@@ -55,5 +57,14 @@ class WorkerGroup:
             self._all_ready = len(list(self._folder.glob("*.ready"))) >= self._workers
         return self._all_ready
 
+    def report_damage(self, damaged: bool) -> None:
+        if self._folder and damaged:
+            (self._folder / f"{os.getpid()}.damaged").touch()
+        elif self._folder:
+            (self._folder / f"{os.getpid()}.damaged").unlink(missing_ok=True)
+
     def others_are_ready(self) -> bool:
-        return self._folder is None or self.has_started()
+        if self._folder is None:
+            return True
+        damaged = (psutil.pid_exists(int(path.stem)) for path in self._folder.glob("*.damaged"))
+        return self.has_started() and not any(damaged)

@@ -1,5 +1,9 @@
 """What many tests of the service assert or send."""
 
+import json
+import socket
+from http.client import HTTPResponse
+
 from prometheus_client.parser import text_string_to_metric_families
 
 JSON = {"Content-Type": "application/json"}
@@ -15,6 +19,32 @@ def problem(response, status, field=None):
     if field is not None:
         assert document["field"] == field
     return document["detail"]
+
+
+def begin(served, head):
+    """Connects, and sends just these bytes. The receive buffer is small, so that unread answers back up."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**14)
+    connection.settimeout(60)
+    connection.connect((served.base_url.host, served.base_url.port))
+    connection.sendall(head)
+    return connection
+
+
+def get_head(url):
+    return f"GET {url} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+
+
+def post_head(path, length):
+    lines = f"POST {path} HTTP/1.1", "Host: localhost", "Content-Type: application/json"
+    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
+
+
+def answer(connection):
+    with connection:
+        response = HTTPResponse(connection)
+        response.begin()
+        return response.status, json.loads(response.read())
 
 
 def clicks(count, user="u", **more):

@@ -1,33 +1,11 @@
 import json
 import socket
-from contextlib import ExitStack
-from http.client import HTTPResponse
 
 import pytest
 
 from foldin import limits
 from foldin.ranking import answers
-from tests.service.checks import JSON, clicks, problem
-from tests.waiting import wait_for
-
-
-def begin(served, head):
-    """Sends just these bytes."""
-    connection = socket.create_connection((served.base_url.host, served.base_url.port), timeout=60)
-    connection.sendall(head)
-    return connection
-
-
-def post_head(path, length):
-    lines = f"POST {path} HTTP/1.1", "Host: localhost", "Content-Type: application/json"
-    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
-
-
-def answer(connection):
-    with connection:
-        response = HTTPResponse(connection)
-        response.begin()
-        return response.status, json.loads(response.read())
+from tests.service.checks import JSON, answer, begin, clicks, post_head, problem
 
 
 @pytest.mark.parametrize(
@@ -99,39 +77,15 @@ def test_a_body_that_would_swell_in_memory_is_refused(shared):
     [
         b"GET /recommend?exclude=%s HTTP/1.1\r\n\r\n" % (b"x" * 70_000),
         b"GET / HTTP/1.1\r\nA: " + b"x" * 66_000,
+        b"GET / HTTP/1.1\r\n" + b"a: b\r\n" * (limits.HEADERS + 1) + b"\r\n",
+        b"GET / HTTP/1.1\r\n" + b"a: b\r\n" * (limits.HEADERS + 2),
     ],
-    ids=["url", "unfinished header"],
+    ids=["url", "unfinished header", "many headers", "many unfinished headers"],
 )
 def test_a_head_past_the_limit_is_refused(shared, head):
     status, document = answer(begin(shared, head))
 
     assert status == document["status"] == 413
-
-
-def test_requests_past_the_limit_in_flight_are_refused_but_probes_pass(shared, monkeypatch):
-    monkeypatch.setattr(limits, "REQUESTS_IN_FLIGHT", 3)
-
-    with ExitStack() as waiting:
-        for _ in range(3):
-            waiting.enter_context(begin(shared, post_head("/recommend", 2)))
-        wait_for(lambda: shared.get("/recommend").status_code == 503)
-        assert shared.get("/recommend").headers["retry-after"] == "1"
-        assert shared.get("/healthz").is_success
-
-    wait_for(lambda: shared.get("/recommend").is_success)
-
-
-def test_large_bodies_wait_for_room_while_small_ones_pass(shared, monkeypatch):
-    monkeypatch.setattr("foldin.service.http.bodies.ROOM_SECONDS", 0.1)
-    large = {"exclude": ["x" * 100] * 1_000}
-
-    with ExitStack() as waiting:
-        for _ in range(limits.BODY_BYTES_IN_FLIGHT // limits.BODY_BYTES):
-            waiting.enter_context(begin(shared, post_head("/items", limits.BODY_BYTES)))
-        wait_for(lambda: shared.post("/recommend", json=large).status_code == 503)
-        shared.store("/items", {"id": "small"})
-
-    wait_for(lambda: shared.post("/recommend", json=large).is_success)
 
 
 def test_a_body_that_never_comes_is_given_up(shared, monkeypatch):

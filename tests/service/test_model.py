@@ -108,21 +108,29 @@ def test_a_write_reaches_another_replica(served, serve):
     wait_for(lambda: sorted(other.ranking()) == ["a0", "b0"])
 
 
-def test_applying_waits_for_running_queries_and_not_for_queued_ones():
+def test_applying_waits_for_running_queries_and_later_ones_wait_for_it():
     order = []
 
-    async def take(turn, name):
-        async with turn():
-            order.append(f"+{name}")
+    async def read(lock, name):
+        def make_way():
+            order.append(f"{name}?")
+
+        await lock.begin_reading(make_way)
+        order.append(f"+{name}")
+        await asyncio.sleep(0)
+        order.append(f"-{name}")
+        lock.end_reading(make_way)
+
+    async def write(lock):
+        async with lock.writing():
+            order.append("+apply")
             await asyncio.sleep(0)
-            await asyncio.sleep(0)
-            order.append(f"-{name}")
+            order.append("-apply")
 
     async def race():
-        lock = RWLock(most_readers=2)
-        queries = [take(lock.reading, f"q{k}") for k in range(4)]
-        await asyncio.gather(*queries, take(lock.writing, "apply"))
+        lock = RWLock()
+        await asyncio.gather(read(lock, "early"), write(lock), read(lock, "late"))
 
     asyncio.run(race())
 
-    assert " ".join(order) == "+q0 +q1 -q0 -q1 +apply -apply +q2 +q3 -q2 -q3"
+    assert " ".join(order) == "+early early? -early +apply -apply +late -late"

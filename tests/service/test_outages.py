@@ -95,6 +95,27 @@ def test_an_entry_that_fails_halfway_makes_the_service_load_afresh(served, monke
     assert served.ranking() == ["stored"]
 
 
+def test_a_worker_whose_change_keeps_failing_is_not_ready_and_ranks_nothing(served, monkeypatch):
+    apply = Snapshot.apply
+
+    def fail_halfway(snapshot, entry):
+        apply(snapshot, entry)
+        raise MemoryError("no room for the index")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "apply", fail_halfway)
+        served.store("/items", {"id": "stored"})
+
+        for url in ("/readyz", "/recommend", "/recommend?explain=true", "/console/items"):
+            assert "no room for the index" in problem(served.get(url), 503)
+        assert served.get("/healthz").is_success
+        assert served.model()["error"] == "no room for the index"
+        assert [samples(served)[f"foldin_{name}"] for name in ("ready", "replica_failed")] == [0, 1]
+
+    served.wait_until_ready()
+    assert served.ranking() == ["stored"]
+
+
 def test_a_service_notices_that_the_database_was_rewound(served, engine):
     served.store("/items", {"id": "kept"})
     served.store("/items", {"id": "undone"})

@@ -1,0 +1,71 @@
+"""Queries that run in threads. Each stops when its time is up, its client is gone or a write waits."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from foldin import limits
+from foldin.deadline import Deadline, Interrupted
+from foldin.errors import Unavailable
+from foldin.service.overload.connections import client_gone
+from foldin.service.state.rwlock import RWLock
+
+T = TypeVar("T")
+
+# How long a query may keep a change waiting, on each of its tries. Then it stops and lets the change in.
+HOLD_SECONDS = (0.2, 0.2, 0.8)
+ASK_LESS = "ask for fewer items, or without explain or exact"
+
+
+class SlowQueries:
+    def __init__(self, lock: RWLock, threads: int) -> None:
+        self._lock, self._free_threads = lock, asyncio.Semaphore(threads)
+        self._threads = ThreadPoolExecutor(threads, "query")
+        self.unfinished = 0
+
+    async def run(self, query: Callable[[], T]) -> T:
+        """`query` may be started more than once, so it must have no side effects."""
+        if self.unfinished >= limits.REQUESTS_IN_FLIGHT:
+            raise Unavailable(f"{limits.REQUESTS_IN_FLIGHT:,} slow queries are waiting; send fewer")
+        gone = client_gone.get() or asyncio.get_running_loop().create_future()
+        self.unfinished += 1
+        tries = asyncio.create_task(self._try_in_turn(query))
+        try:
+            await asyncio.wait(
+                [tries, gone], timeout=limits.QUERY_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
+            if tries.done():
+                return tries.result()
+        finally:
+            self.unfinished -= 1
+            tries.cancel()
+        if gone.done():
+            raise Unavailable("the client closed its connection, so its query was stopped")
+        raise Unavailable(f"the query did not finish within {limits.QUERY_SECONDS} seconds; {ASK_LESS}")
+
+    async def _try_in_turn(self, query: Callable[[], T]) -> T:
+        async with self._free_threads:
+            for seconds in HOLD_SECONDS:
+                with suppress(Interrupted):
+                    return await self._try(query, seconds)
+        raise Unavailable(f"the query is too slow to run between the writes that keep coming; {ASK_LESS}")
+
+    async def _try(self, query: Callable[[], T], hold_seconds: float) -> T:
+        loop, deadline = asyncio.get_running_loop(), Deadline()
+
+        def make_way() -> None:
+            loop.call_later(hold_seconds, deadline.end)
+
+        await self._lock.begin_reading(make_way)
+        running = loop.run_in_executor(self._threads, deadline.run, query)
+        # The thread reads the snapshot until it really ends, even if nobody waits for it any more.
+        running.add_done_callback(lambda _: self._lock.end_reading(make_way))
+        try:
+            return await asyncio.shield(running)
+        finally:
+            deadline.end()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
