@@ -1,7 +1,6 @@
 """User records, merges and erasure. These writes take turns, by the PEOPLE lock."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 import numpy as np
 import orjson
@@ -23,6 +22,7 @@ from foldin.store.documents import (
     json_array,
     parsed,
 )
+from foldin.store.placements import people
 
 # A visitor's own record has no meaning once the visitor is merged.
 NOT_MERGED = "NOT EXISTS (SELECT FROM foldin.aliases WHERE aliases.key = users.key)"
@@ -174,9 +174,10 @@ def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
 def put_merges(conn: Connection, pairs: Sequence[tuple[str, str]]) -> int:
     """Merge each pair's first id into its second, and return how many were not merged already."""
     lock(conn, Lock.PEOPLE)
-    merges = [changes for pair in pairs if (changes := _merge(conn, *pair))]
-    if merges:
-        log.append(conn, *chain.from_iterable(merges))
+    changes = [change for pair in pairs for change in _merge(conn, *pair)]
+    if merges := [change for change in changes if isinstance(change, MergeUsers)]:
+        people.note_merges(conn, merges)
+        log.append(conn, *changes)
     return len(merges)
 
 
@@ -196,6 +197,7 @@ def delete_user(conn: Connection, user_id: str) -> None:
     removed = erase("interactions", "user_key")
     # These may be all that is left of someone whose interactions have expired.
     held += log.erase(conn, user_keys, after=0) + generations.erase_rows(conn, keys)
+    people.erase_served(conn, keys)
     # The long part is done with writers running. Now stop them, and erase what they added meanwhile.
     log.hold(conn)
     removed += erase("interactions", "user_key")
