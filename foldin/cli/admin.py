@@ -19,6 +19,23 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"foldin {version('foldin')}")
+        raise typer.Exit
+
+
+def global_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
 def migrate(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     """Create or upgrade the database's tables.
 

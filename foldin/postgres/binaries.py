@@ -30,23 +30,33 @@ def run_as(user: int | None) -> dict[str, Any]:
 
 def find_binaries(major: int | None, user: int | None) -> Path:
     """A folder with programs of that major version (None: any we support) that `user` can run."""
-    for folder in _installed():
-        found = _major_version(folder, user)
+    for folder in _installed("initdb"):
+        found = _major_version(folder / "postgres", user)
         if found and (found == major if major else found >= OLDEST_MAJOR):
             return folder
     return _downloaded(major or DOWNLOADED_MAJOR)
 
 
-def _installed() -> Iterator[Path]:
-    if initdb := shutil.which("initdb"):
-        yield Path(initdb).resolve().parent
+def find_client(program: str, oldest_major: int) -> Path:
+    """The oldest version that will do, since a newer pg_dump writes files that older programs cannot read."""
+    folders = [*_installed(program), *(done.parent / "bin" for done in download_folder().glob("*/complete"))]
+    versions = {folder / program: _major_version(folder / program, None) or 0 for folder in folders}
+    usable = [path for path, major in versions.items() if major >= oldest_major]
+    if usable:
+        return min(usable, key=versions.__getitem__)
+    return _downloaded(max(oldest_major, OLDEST_MAJOR)) / program
+
+
+def _installed(program: str) -> Iterator[Path]:
+    if found := shutil.which(program):
+        yield Path(found).resolve().parent
     for pattern in SYSTEM_FOLDERS:
         yield from sorted(Path("/").glob(pattern), reverse=True)
 
 
-def _major_version(folder: Path, user: int | None) -> int | None:
+def _major_version(program: Path, user: int | None) -> int | None:
     try:
-        answer = subprocess.run([folder / "postgres", "--version"], capture_output=True, **run_as(user))
+        answer = subprocess.run([program, "--version"], capture_output=True, **run_as(user))
     except OSError:
         return None
     version = re.search(rb"\(PostgreSQL\) (\d+)", answer.stdout)
@@ -74,7 +84,8 @@ def _downloaded(major: int) -> Path:
             if download.returncode:
                 raise FoldinError(
                     f"PostgreSQL {major} is not installed and could not be downloaded "
-                    f"({download.stderr.strip()}); install it, or pass --database-url"
+                    f"({download.stderr.strip()}); install it"
+                    " (only backups need it if you pass --database-url)"
                 )
             complete.touch()
     return prefix / "bin"

@@ -145,7 +145,7 @@ cluster.stop()
 
 @pytest.mark.long
 def test_postgres_is_downloaded_when_none_is_installed(monkeypatch, tmp_path):
-    monkeypatch.setattr(binaries, "_installed", list)
+    monkeypatch.setattr(binaries, "_installed", lambda program: [])
     with tempfile.TemporaryDirectory() as cache:
         os.chmod(cache, 0o755)
         monkeypatch.setattr(binaries, "download_folder", lambda: Path(cache, "foldin"))
