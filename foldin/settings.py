@@ -3,6 +3,7 @@
 import math
 import os
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -27,12 +28,29 @@ MOST_THREADS = 256
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, counting a container's CPU quota."""
+    """The cores that this process may use, counting the CPU quota of a container or a systemd unit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no cgroup v2, or the quota "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return min(cores, MOST_THREADS)
+    return min(cores, MOST_THREADS, *cpu_quotas())
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """In whole cores, for this process's cgroup and each one above it.
+
+    A container often sees its own cgroup as the topmost, whatever path /proc gives.
+    """
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # v1 or v2
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                folder = root / "sys/fs/cgroup" / controllers / group
+                with suppress(OSError, ValueError):  # v2 writes no quota as "max", and v1 as -1
+                    quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+                    if quota > 0:
+                        yield math.ceil(quota / period)
 
 
 class Settings(BaseSettings, ModelSettings):
@@ -78,7 +96,11 @@ class Settings(BaseSettings, ModelSettings):
     def settings_customise_sources(
         cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return sources["init_settings"], sources["env_settings"], TomlConfigSettingsSource(settings_cls)
+        environment = sources["env_settings"]
+        # Beside a Service named foldin, Kubernetes sets FOLDIN_PORT to that Service's address.
+        if "://" in environment.env_vars.get("foldin_port", ""):
+            del environment.env_vars["foldin_port"]
+        return sources["init_settings"], environment, TomlConfigSettingsSource(settings_cls)
 
     @property
     def model(self) -> ModelSettings:
