@@ -7,11 +7,16 @@ x-foldin: &foldin
   init: true
   restart: unless-stopped
   environment:
-    FOLDIN_DATABASE_URL: postgresql://foldin:${POSTGRES_PASSWORD:-foldin}@postgres:5432/foldin
-    FOLDIN_API_KEY: ${FOLDIN_API_KEY:-}
-    FOLDIN_READ_KEY: ${FOLDIN_READ_KEY:-}
+    - FOLDIN_DATABASE_URL=postgresql://foldin:${POSTGRES_PASSWORD:-foldin}@postgres:5432/foldin
+    - FOLDIN_CONSOLE_COMMAND=docker compose run --rm --no-deps -v "$$PWD:/files:ro" -w /files api
+    # Whatever is named here beats foldin.env, even if it is empty. So each key gets its FOLDIN_ prefix
+    # only if the shell or .env sets it.
+    - ${FOLDIN_API_KEY:+FOLDIN_}API_KEY=${FOLDIN_API_KEY:-}
+    - ${FOLDIN_READ_KEY:+FOLDIN_}READ_KEY=${FOLDIN_READ_KEY:-}
+    - ${FOLDIN_PUBLIC_KEY:+FOLDIN_}PUBLIC_KEY=${FOLDIN_PUBLIC_KEY:-}
+    - ${FOLDIN_TOKEN_SECRET:+FOLDIN_}TOKEN_SECRET=${FOLDIN_TOKEN_SECRET:-}
   env_file:
-    - path: foldin.env # any other FOLDIN_* settings
+    - path: foldin.env # any FOLDIN_* settings
       required: false
   volumes:
     - cache:/var/lib/foldin # compiled kernels and the model's file; both can be made again
@@ -102,7 +107,12 @@ configs:
           proxy_http_version 1.1;
           proxy_set_header Connection "";
           proxy_set_header Host $$http_host;
+          # The public key's rate limit is for each visitor's address.
+          proxy_set_header X-Forwarded-For $$proxy_add_x_forwarded_for;
           proxy_request_buffering off;
+          # foldin gives a large write 300 seconds, and then answers with the reason.
+          proxy_read_timeout 330s;
+          proxy_send_timeout 330s;
           proxy_connect_timeout 1s;
           proxy_next_upstream error timeout http_503;
         }

@@ -1,6 +1,7 @@
 """No Docker engine is needed: compose's own commands run here as separate processes."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from foldin.service.state.database import LONG_SECONDS
 from tests.processes import Api, free_port
 from tests.waiting import wait_for
 
@@ -20,10 +22,8 @@ SERVICES = COMPOSE["services"]
 
 def start(machine, name, database_url, port):
     """The service's command and variables, with only the database and the port replaced."""
-    defaults = {
-        variable: re.sub(r"\$\{\w+:-(.*?)}", r"\1", value)
-        for variable, value in SERVICES[name]["environment"].items()
-    }
+    fixed = [line for line in SERVICES[name]["environment"] if line.startswith("FOLDIN_")]
+    defaults = dict(line.split("=", 1) for line in fixed)
     environment = defaults | {"FOLDIN_DATABASE_URL": database_url, "FOLDIN_PORT": port}
     return machine.foldin(*SERVICES[name]["command"], **environment)
 
@@ -55,6 +55,27 @@ def test_the_commands_of_compose_bring_up_a_service_that_needs_the_printed_key(m
     assert api.recommend(user_id="ua0")[0].startswith("a")
     assert healthy(machine, "api", *where)
     assert healthy(machine, "trainer", *where)
+
+
+def test_the_proxy_waits_longer_than_the_api_takes_to_give_up():
+    site = COMPOSE["configs"]["proxy"]["content"]
+    timeouts = re.findall(r"proxy_(?:read|send)_timeout (\d+)s", site)
+
+    assert [int(seconds) > LONG_SECONDS for seconds in timeouts] == [True, True]
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+def test_a_key_comes_from_the_shell_or_else_from_foldin_env(tmp_path):
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    (tmp_path / "foldin.env").write_text("FOLDIN_API_KEY=from-the-file\nFOLDIN_READ_KEY=from-the-file\n")
+    shell = {"PATH": os.environ["PATH"], "FOLDIN_READ_KEY": "from-the-shell"}
+
+    printed = subprocess.check_output(
+        ["docker-compose", "config", "--format", "json"], cwd=tmp_path, env=shell
+    )
+
+    variables = json.loads(printed)["services"]["api"]["environment"]
+    assert (variables["FOLDIN_API_KEY"], variables["FOLDIN_READ_KEY"]) == ("from-the-file", "from-the-shell")
 
 
 def printed_key(server):
