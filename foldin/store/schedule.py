@@ -87,9 +87,9 @@ def snapshot_due(built: Watermark, totals: Totals) -> bool:
     )
 
 
-def snapshot_stale(built: Watermark, totals: Totals, now: float) -> bool:
-    """Soon after data was removed, and hourly after any change. `state` does not wait for this one."""
+def snapshot_stale(built: Watermark, totals: Totals, wanted_seq: int, now: float) -> bool:
+    """Soon after a removal or a request, and hourly after any change. `state` does not wait for this."""
     new, age = built.since(totals), built.age(now)
-    if new.erasures or new.removed:
+    if new.erasures or new.removed or wanted_seq > built.seq:
         return age > max(10 * built.seconds, 10)
     return age > max(20 * built.seconds, HOUR) and bool(new.arrived or new.edits)

@@ -39,6 +39,7 @@ class Training:
     previous: int | None
     previous_arrivals: int  # how many interactions had arrived when `previous` stopped learning
     snapshot: str | None
+    snapshot_wanted: int  # a snapshot that holds this entry of the log should be built soon
     learned: int  # the log is learned up to this entry
     requested: int  # counts requests to retrain or roll back
     served: int  # the last request that was answered
@@ -86,6 +87,11 @@ class Training:
         # If the first model cannot be trained, the services get a snapshot without one to start from.
         failure = self.failures.get("training")
         return bool(self.rejection or (failure and failure.attempts > 1))
+
+    @property
+    def snapshot_stale(self) -> bool:
+        built = self.built
+        return bool(built and schedule.snapshot_stale(built, self.totals, self.snapshot_wanted, self.now))
 
     @property
     def state(self) -> State:
@@ -153,6 +159,11 @@ def request_retrain(conn: Connection) -> None:
 def request_rollback(conn: Connection) -> None:
     if not _request(conn, rollback=True):
         raise Conflict("there is no earlier generation to roll back to")
+
+
+def request_snapshot(conn: Connection) -> None:
+    """Have the tables read again soon, with no new generation. Call it after appending to the log."""
+    run(conn, "UPDATE foldin.training SET snapshot_wanted = (SELECT max(seq) FROM foldin.changes)")
 
 
 def take_lease(conn: Connection) -> int | None:

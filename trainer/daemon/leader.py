@@ -81,8 +81,7 @@ class Leader:
 
     def _start_next_job(self, status: Training) -> None:
         may_try = partial(self._retries.allow, status)
-        stale = status.built and schedule.snapshot_stale(status.built, status.totals, status.now)
-        refresh_due = status.snapshot_due or stale or "snapshot" in status.failures
+        refresh_due = status.snapshot_due or status.snapshot_stale or "snapshot" in status.failures
         if time.monotonic() >= self._housekeeping_at and may_try("housekeeping"):
             job = BackgroundJob(partial(self._housekeeper.run, status.now), self._report)
             self._running = Running("housekeeping", job, status)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, Engine
 
 from foldin.arrays.keys import USERS
-from foldin.data.changes import Change, DeleteItems, PutItems, PutUsers
+from foldin.data.changes import Change, NewInteractions, PutItems, PutUsers
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.progress import Progress, quiet
@@ -18,7 +18,7 @@ def fresh_corpus(conn: Connection) -> Corpus:
     """An empty corpus whose buckets suit the stored records."""
     return Corpus(
         Encoder.fitted(items.sample_items(conn, ENCODER_SAMPLE)),
-        Encoder.fitted(users.sample_users(conn, ENCODER_SAMPLE)),
+        Encoder.fitted(users.sample_users(conn, ENCODER_SAMPLE), personal=True),
     )
 
 
@@ -30,14 +30,14 @@ def stored_changes(conn: Connection, progress: Progress) -> Iterator[Change]:
     for records in items.read_items(conn):
         yield PutItems(records)
         progress("reading items", done := done + len(records), total)
-    yield from map(DeleteItems, items.read_item_ids(conn, deleted=True))
     for records in users.read_users(conn):
         yield PutUsers(USERS.keys(record["id"] for record in records), records)
     yield from users.read_merges(conn)
     done, total = 0, log.head(conn)[1].stored
-    for interactions in history.read_interactions(conn):
-        yield interactions
-        progress("reading interactions", done := done + len(interactions), total)
+    for change in history.read_for_training(conn):
+        yield change
+        if isinstance(change, NewInteractions):
+            progress("reading interactions", done := done + len(change), total)
 
 
 def read_corpus(engine: Engine, progress: Progress = quiet) -> Corpus:

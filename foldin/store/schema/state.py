@@ -24,6 +24,7 @@ Table(
     Column("activity", JSON),
     Column("rejection", Text),
     Column("previous_arrivals", BigInteger, nullable=False),
+    Column("snapshot_wanted", BigInteger, nullable=False),
     Column("building", Text),
     Column("failures", JSONB, nullable=False),
 )

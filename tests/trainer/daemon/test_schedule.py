@@ -11,7 +11,7 @@ from foldin.store.log import Totals
 from foldin.trainer.daemon import builds, housekeeping
 from foldin.trainer.daemon.lease import Lease
 from tests.shop import shop_interactions, shop_items
-from tests.store.writing import record, write
+from tests.store.writing import record, sql, write
 from tests.trainer.daemon.trainers import dated, open_shop, status, stored_rows, train
 
 
@@ -83,6 +83,22 @@ def test_the_first_vectors_bring_a_generation_even_if_a_snapshot_reads_them_firs
     assert (after.previous, after.state) == (first.generation, "idle")
 
 
+def test_a_snapshot_that_was_asked_for_comes_without_a_new_generation(engine, settings):
+    first = open_shop(engine, settings)
+    sql(
+        engine,
+        "UPDATE foldin.training SET built = jsonb_set(built::jsonb, '{at}', to_jsonb(%(at)s))",
+        at=first.now - 600,
+    )
+    assert not status(engine).snapshot_stale
+
+    write(engine, training.request_snapshot)
+    after = train(engine, settings)
+
+    assert (after.generation, after.snapshot_stale) == (first.generation, False)
+    assert after.snapshot != first.snapshot
+
+
 def test_the_wait_after_a_failure_doubles_up_to_a_limit():
     failure, waits, now = None, [], 0
     for _ in range(9):
@@ -97,5 +113,5 @@ def test_a_mark_or_a_backoff_from_a_clock_that_was_ahead_delays_nothing():
     now, next_year = 1e9, 1e9 + 365 * schedule.DAY
     built = schedule.Watermark(5, Totals(arrived=100), 10, at=next_year)
 
-    assert schedule.snapshot_stale(built, Totals(arrived=100, erasures=1), now)
+    assert schedule.snapshot_stale(built, Totals(arrived=100, erasures=1), 0, now)
     assert not schedule.backing_off("training", schedule.Failure("no", 2, next_year, next_year + 1), now)
