@@ -1,15 +1,15 @@
 // Shows the view that the address names.
 
-import { here } from "./address.js";
-import { key } from "./api.js";
-import { put } from "./dom.js";
-import { itemsView } from "./view-items.js";
-import { keyView } from "./view-key.js";
-import { newItemView } from "./view-new.js";
-import { overviewView } from "./view-overview.js";
-import { tagsView } from "./view-tags.js";
-import { usersView } from "./view-users.js";
-import { visitorView } from "./view-visitor.js";
+import { here } from "./lib/address.js";
+import { key } from "./lib/api.js";
+import { put } from "./lib/dom.js";
+import { itemsView } from "./views/items.js";
+import { keyView } from "./views/key.js";
+import { newItemView } from "./views/new-item.js";
+import { overviewView } from "./views/overview/overview.js";
+import { tagsView } from "./views/tags.js";
+import { usersView } from "./views/users.js";
+import { visitorView } from "./views/visitor.js";
 
 const VIEWS = new Map(
   Object.entries({ items: itemsView, users: usersView, visitor: visitorView, new: newItemView, tags: tagsView }),

@@ -1,10 +1,10 @@
 // The latest evaluation, beside popularity.
 
-import { meter } from "./charts.js";
-import { snippet } from "./curl.js";
-import { el } from "./dom.js";
-import { date, phrase } from "./format.js";
-import { hint } from "./parts.js";
+import { el } from "../../lib/dom.js";
+import { date, phrase } from "../../lib/format.js";
+import { meter } from "../../parts/charts.js";
+import { snippet } from "../../parts/curl.js";
+import { hint } from "../../parts/layout.js";
 
 function comparison(name, { model, popularity }) {
   const row = (metric) => {

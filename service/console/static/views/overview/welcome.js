@@ -1,9 +1,9 @@
 // What to do first.
 
-import { get, post } from "./api.js";
-import { curl, snippet } from "./curl.js";
-import { el } from "./dom.js";
-import { hint, panel } from "./parts.js";
+import { get, post } from "../../lib/api.js";
+import { el } from "../../lib/dom.js";
+import { curl, snippet } from "../../parts/curl.js";
+import { hint, panel } from "../../parts/layout.js";
 
 const DRESS = { id: "sku-1", text: "Blue linen dress", features: { brand: "Acme", price: 59 } };
 

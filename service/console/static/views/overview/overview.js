@@ -1,12 +1,12 @@
 // Counts, interactions over time, and the state and quality of the model.
 
-import { get, send } from "./api.js";
-import { barChart, lineChart, meter } from "./charts.js";
-import { curl } from "./curl.js";
-import { el, put } from "./dom.js";
+import { get, send } from "../../lib/api.js";
+import { el, put } from "../../lib/dom.js";
+import { counted, date, duration, phrase, precise, whole } from "../../lib/format.js";
+import { barChart, lineChart, meter } from "../../parts/charts.js";
+import { curl } from "../../parts/curl.js";
+import { blank, facts, failure, heading, hint, notice, panel, region } from "../../parts/layout.js";
 import { evaluation } from "./evaluation.js";
-import { counted, date, duration, phrase, precise, whole } from "./format.js";
-import { blank, facts, failure, heading, hint, notice, panel, region } from "./parts.js";
 import { firstSteps } from "./welcome.js";
 
 const POLL_MS = 2000;

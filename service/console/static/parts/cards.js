@@ -1,9 +1,9 @@
 // How an item is shown: its title, its picture and a few of its values.
 
-import { link } from "./address.js";
-import { el, styled } from "./dom.js";
-import { clipped } from "./format.js";
-import { control } from "./parts.js";
+import { link } from "../lib/address.js";
+import { el, styled } from "../lib/dom.js";
+import { clipped } from "../lib/format.js";
+import { control } from "./layout.js";
 
 const TITLES = [/^title$/i, /^name$/i, /title$/i, /^(product|item|display).?name$/i, /^text$/, /^description$/i];
 const PICTURE_FIELD = /image|img|picture|photo|thumb|poster|cover/i;

@@ -1,7 +1,7 @@
 // A request as a line for a POSIX shell.
 
-import { key } from "./api.js";
-import { el } from "./dom.js";
+import { key } from "../lib/api.js";
+import { el } from "../lib/dom.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 // Invisible characters could make the line look unlike what it does, or drive the terminal.

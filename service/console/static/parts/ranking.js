@@ -1,12 +1,12 @@
 // A ranking of items: its filter, its results with their reasons, and its curl.
 
-import { here, remember } from "./address.js";
-import { lookUp, post, send } from "./api.js";
+import { here, remember } from "../lib/address.js";
+import { lookUp, post, send } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { clipped, precise, signed } from "../lib/format.js";
 import { card, titleOf } from "./cards.js";
 import { curl } from "./curl.js";
-import { el } from "./dom.js";
-import { clipped, precise, signed } from "./format.js";
-import { blank, failure, field, notice, panel, region } from "./parts.js";
+import { blank, failure, field, notice, panel, region } from "./layout.js";
 
 const LENGTH = 10;
 const REASONS = 3;

@@ -1,12 +1,12 @@
 // Browse features by their likeness.
 
-import { here, link, remember } from "./address.js";
-import { get, send } from "./api.js";
-import { meter } from "./charts.js";
-import { curl } from "./curl.js";
-import { el } from "./dom.js";
-import { featureFinder } from "./finders.js";
-import { blank, columns, heading, notice, panel, region } from "./parts.js";
+import { here, link, remember } from "../lib/address.js";
+import { get, send } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { meter } from "../parts/charts.js";
+import { curl } from "../parts/curl.js";
+import { featureFinder } from "../parts/finders.js";
+import { blank, columns, heading, notice, panel, region } from "../parts/layout.js";
 
 function open(feature) {
   const { parameters } = here();

@@ -1,14 +1,14 @@
 // Search for an item, and see its neighbours.
 
-import { here, link, remember } from "./address.js";
-import { lookUp } from "./api.js";
-import { thumbnail, titleOf, valueText } from "./cards.js";
-import { el } from "./dom.js";
-import { itemFinder } from "./finders.js";
-import { clipped, counted } from "./format.js";
-import { blank, columns, facts, heading, hint, loaded, panel } from "./parts.js";
-import { rankingPanel } from "./ranking.js";
-import { suggestionsPanel } from "./suggestions.js";
+import { here, link, remember } from "../lib/address.js";
+import { lookUp } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { clipped, counted } from "../lib/format.js";
+import { thumbnail, titleOf, valueText } from "../parts/cards.js";
+import { itemFinder } from "../parts/finders.js";
+import { blank, columns, facts, heading, hint, loaded, panel } from "../parts/layout.js";
+import { rankingPanel } from "../parts/ranking.js";
+import { suggestionsPanel } from "../parts/suggestions.js";
 
 async function describe(id, signal) {
   const item = (await lookUp([id], signal)).get(id);

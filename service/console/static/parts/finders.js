@@ -1,10 +1,10 @@
 // Searching for an item or a feature.
 
-import { get, send } from "./api.js";
+import { get, send } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { counted, short } from "../lib/format.js";
 import { card } from "./cards.js";
-import { el } from "./dom.js";
-import { counted, short } from "./format.js";
-import { blank, chip, chips, field, hint, region } from "./parts.js";
+import { blank, chip, chips, field, hint, region } from "./layout.js";
 
 /** A search field and its results. `searched` hears of each query. */
 function finder(label, find, { value, searched, ...attributes }) {

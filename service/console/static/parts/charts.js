@@ -1,7 +1,7 @@
 // Charts. Shapes stretch with the page and labels are ordinary text, so both stay sharp on a phone.
 
-import { el, styled, svg } from "./dom.js";
-import { short } from "./format.js";
+import { el, styled, svg } from "../lib/dom.js";
+import { short } from "../lib/format.js";
 
 const PLOT = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 

@@ -1,10 +1,10 @@
 // Describe an item that does not exist, and see where it lands.
 
-import { remember } from "./address.js";
-import { el, put } from "./dom.js";
-import { featureFinder } from "./finders.js";
-import { chips, columns, failure, field, heading, panel, removable } from "./parts.js";
-import { rankingPanel } from "./ranking.js";
+import { remember } from "../lib/address.js";
+import { el, put } from "../lib/dom.js";
+import { featureFinder } from "../parts/finders.js";
+import { chips, columns, failure, field, heading, panel, removable } from "../parts/layout.js";
+import { rankingPanel } from "../parts/ranking.js";
 
 const TYPED = /^([^:]*[^:\s])\s*:\s*(.*\S)$/s;
 const NUMBER = /^([^:=]*[^:=\s])\s*=\s*(-?\d+(?:\.\d+)?)$/;

@@ -1,12 +1,12 @@
 // Click items as a visitor. The clicks go with each request as `item_ids`, so nothing is stored.
 
-import { remember } from "./address.js";
-import { lookUp } from "./api.js";
-import { titleOf } from "./cards.js";
-import { el } from "./dom.js";
-import { itemFinder } from "./finders.js";
-import { blank, chips, columns, heading, panel, region, removable } from "./parts.js";
-import { rankingPanel } from "./ranking.js";
+import { remember } from "../lib/address.js";
+import { lookUp } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { titleOf } from "../parts/cards.js";
+import { itemFinder } from "../parts/finders.js";
+import { blank, chips, columns, heading, panel, region, removable } from "../parts/layout.js";
+import { rankingPanel } from "../parts/ranking.js";
 
 export function visitorView(parameters) {
   const visit = region();

@@ -1,14 +1,14 @@
 // A user's history beside their recommendations.
 
-import { link } from "./address.js";
-import { get, lookUp, send } from "./api.js";
-import { card } from "./cards.js";
-import { curl } from "./curl.js";
-import { el } from "./dom.js";
-import { counted, date } from "./format.js";
-import { blank, chip, chips, columns, field, heading, hint, panel, region } from "./parts.js";
-import { rankingPanel } from "./ranking.js";
-import { suggestionsPanel } from "./suggestions.js";
+import { link } from "../lib/address.js";
+import { get, lookUp, send } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { counted, date } from "../lib/format.js";
+import { card } from "../parts/cards.js";
+import { curl } from "../parts/curl.js";
+import { blank, chip, chips, columns, field, heading, hint, panel, region } from "../parts/layout.js";
+import { rankingPanel } from "../parts/ranking.js";
+import { suggestionsPanel } from "../parts/suggestions.js";
 
 const PAGE = 12;
 

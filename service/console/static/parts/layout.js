@@ -1,6 +1,6 @@
 // The pieces that every view is laid out from.
 
-import { el, put } from "./dom.js";
+import { el, put } from "../lib/dom.js";
 
 const PAUSE_MS = 180;
 

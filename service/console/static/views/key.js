@@ -1,8 +1,8 @@
 // Asks for the API key.
 
-import { key } from "./api.js";
-import { el } from "./dom.js";
-import { failure, field, heading, hint } from "./parts.js";
+import { key } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { failure, field, heading, hint } from "../parts/layout.js";
 
 /** `refusal` is the server's, for the key that was tried; `retry` runs once there is another. */
 export function keyView(refusal, retry) {

@@ -1,9 +1,9 @@
 // Rankings of features.
 
-import { link } from "./address.js";
-import { get, send } from "./api.js";
+import { link } from "../lib/address.js";
+import { get, send } from "../lib/api.js";
 import { curl } from "./curl.js";
-import { blank, chip, chips, loaded, panel } from "./parts.js";
+import { blank, chip, chips, loaded, panel } from "./layout.js";
 
 export const openFeature = (feature) => ({ href: link("tags", { feature }) });
 
