@@ -2,84 +2,41 @@
 
 import random
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from fastapi import Query
+from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import Connection
-from typing_extensions import TypedDict
 
-from foldin.arrays import Array
 from foldin.arrays.keytable import MISSING
-from foldin.data.catalogue.catalogue import ALL_FIELDS
-from foldin.schemas.messages import Nothing
-from foldin.schemas.records import CLOSED, Id, Text
-from foldin.service.console import search
+from foldin.service.console import lookups, search
+from foldin.service.console.commands import Commands, commands_for
+from foldin.service.console.messages import (
+    Card,
+    Cards,
+    DescribedItem,
+    FirstSteps,
+    FoundFeatures,
+    FoundItems,
+    LookupQuery,
+    Overview,
+    SampleQuery,
+    SearchQuery,
+    Total,
+    UnknownFeatures,
+    Users,
+)
 from foldin.service.console.timeline import Timeline, timeline
-from foldin.service.http.routing import Routes
-from foldin.service.service import Service
+from foldin.service.http.openapi import documented
+from foldin.service.http.routing import CurrentService, Router
 from foldin.snapshot import Snapshot
 from foldin.store import notes, samples
 
-routes = Routes("console")
-MOST = 200
-SEARCH_LENGTH = 1_000
-ROWS_PER_TURN = 200_000  # the log is applied between turns, so a long search holds up no write
-
-
-class Sample(BaseModel):
-    model_config = CLOSED
-
-    n: int = Field(12, ge=1, le=MOST, description="How many to return.")
-
-
-class Search(Sample):
-    q: Text = Field("", max_length=SEARCH_LENGTH, description="An id, or the starts of words.")
-
-
-class Lookup(BaseModel):
-    model_config = CLOSED
-
-    ids: list[Id] = Field(max_length=MOST)
-
-
-class Overview(TypedDict):
-    """What the overview shows beside `GET /model`."""
-
-    timeline: Timeline
-    evaluation: Annotated[dict[str, Any] | None, Field(description="The last `foldin evaluate` report.")]
-
-
-class Card(TypedDict):
-    id: str
-    fields: dict[str, Any]
-    users: Annotated[int, Field(description="How many users have a positive interaction with it.")]
-    eligible: bool
-
-
-class Cards(TypedDict):
-    """Items, with all their fields."""
-
-    items: list[Card]
-
-
-class Counted(TypedDict):
-    id: str
-    items: Annotated[int, Field(description="How many items have the feature, or are in the history.")]
-
-
-class Features(TypedDict):
-    """Features, the commonest first."""
-
-    features: list[Counted]
-
-
-class Users(TypedDict):
-    """Users who have interactions."""
-
-    users: list[Counted]
-
+router = Router("console")
+ROWS_PER_READ = 100_000  # The log is applied between reads, so a long search holds up no write.
 
 DRESS: Card = {"id": "sku-1", "fields": {"text": "Blue linen dress"}, "users": 31, "eligible": True}
+ONE_MATCH: Total = {"total": 1, "capped": False}
 ONE_DAY: Timeline = {
     "unit": "day",
     "starts": ["2026-03-01T00:00:00Z"],
@@ -88,27 +45,38 @@ ONE_DAY: Timeline = {
     "later": 0,
     "estimated": False,
 }
+EMBEDDED: Commands = {
+    "program": "/opt/foldin/bin/foldin",
+    "flags": "--data-dir /var/lib/foldin/data",
+    "needs_password": False,
+    "examples": None,
+}
 
 
-def _cards(snapshot: Snapshot, rows: Array) -> list[Card]:
-    corpus, rows = snapshot.corpus, rows[rows != MISSING]
-    return [
-        {
-            "id": corpus.item_ids[row],
-            "fields": fields,
-            "users": int(corpus.histories.item_counts[row]),
-            "eligible": bool(corpus.eligible[row]),
-        }
-        for row, fields in zip(rows.tolist(), snapshot.catalogue.fields_of(rows, [ALL_FIELDS]), strict=True)
-    ]
+def _total(count: int) -> Total:
+    return {"total": min(count, search.COUNT_LIMIT), "capped": count > search.COUNT_LIMIT}
 
 
-def _cards_by_id(ids: list[str], snapshot: Snapshot) -> list[Card]:
-    return _cards(snapshot, snapshot.corpus.item_rows(ids))
+@router.get("/console/commands", openapi_extra=documented(answer=EMBEDDED))
+async def commands(service: CurrentService) -> Commands:
+    """How to run foldin's commands on this server's database. No password is included."""
+    return commands_for(service.settings)
 
 
-@routes.get("/console/overview", answer={"timeline": ONE_DAY, "evaluation": None})
-async def overview(service: Service, _: Nothing) -> Overview:
+@router.get("/console/steps", openapi_extra=documented(answer={"items": True, "asked": False}))
+async def first_steps(service: CurrentService) -> FirstSteps:
+    """Which of the first steps are done."""
+    # The metrics are the one count that all workers share.
+    asked = any(
+        sample.name == "foldin_rankings_total" and sample.labels["source"] == "model" and sample.value > 0
+        for family in text_string_to_metric_families(service.metrics.render({}).decode())
+        for sample in family.samples
+    )
+    return {"items": service.live.snapshot.corpus.listed, "asked": asked}
+
+
+@router.get("/console/overview", openapi_extra=documented(answer={"timeline": ONE_DAY, "evaluation": None}))
+async def overview(service: CurrentService) -> Overview:
     """Interactions over time, and the latest evaluation."""
 
     def read(conn: Connection) -> Overview:
@@ -118,46 +86,79 @@ async def overview(service: Service, _: Nothing) -> Overview:
     return await service.database.run(read)
 
 
-@routes.get("/console/items", example={"q": "linen dr"}, answer={"items": [DRESS]})
-async def item_search(service: Service, query: Search) -> Cards:
+@router.get(
+    "/console/items",
+    openapi_extra=documented(example={"q": "linen dr"}, answer={"items": [DRESS], **ONE_MATCH}),
+)
+async def item_search(service: CurrentService, query: Annotated[SearchQuery, Query()]) -> FoundItems:
     """Find items by id or by words.
 
     The item with exactly that id comes first, then those with the most users.
     """
+    live, depth = service.live, query.offset + query.n
 
-    def among(rows: slice, snapshot: Snapshot) -> list[Card]:
-        return _cards(snapshot, search.search_items(snapshot, query.q, query.n, rows))
+    def among(rows: slice, snapshot: Snapshot) -> tuple[dict[str, int], int]:
+        corpus, found = snapshot.corpus, search.search_items(snapshot, query.q, depth, rows)
+        users = corpus.histories.item_counts[found.rows].tolist()
+        return dict(zip(corpus.item_ids.take(found.rows), users, strict=True)), found.total
 
-    live, found = service.live, []
-    for start in range(0, len(live.snapshot.corpus.items), ROWS_PER_TURN):
-        found += await live.read(partial(among, slice(start, start + ROWS_PER_TURN)))
-    found.sort(key=lambda card: -card["users"])
-    distinct = {card["id"]: card for card in _cards_by_id([query.q], live.snapshot) + found}
-    return {"items": list(distinct.values())[: query.n]}
+    users_by_id: dict[str, int] = {}
+    total = 0
+    for start in range(0, len(live.snapshot.corpus.items), ROWS_PER_READ):
+        best, count = await live.read(partial(among, slice(start, start + ROWS_PER_READ)))
+        users_by_id |= best
+        total += count
+    ids = sorted(users_by_id, key=lambda id: -users_by_id[id])
+    if live.snapshot.corpus.item_row(query.q) != MISSING:
+        ids = list(dict.fromkeys([query.q, *ids]))
+    items = await live.read(partial(lookups.item_cards, ids=ids[query.offset : depth]))
+    return {"items": items, **_total(total)}
 
 
-@routes.post("/console/items", example={"ids": ["sku-1"]}, answer={"items": [DRESS]})
-async def item_lookup(service: Service, query: Lookup) -> Cards:
-    """Read several items at once. Unknown ones are left out, and nothing is changed."""
-    return {"items": await service.live.read(partial(_cards_by_id, query.ids))}
-
-
-@routes.get(
-    "/console/features", example={"q": "lin"}, answer={"features": [{"id": "tags:linen", "items": 9}]}
+@router.post(
+    "/console/items", openapi_extra=documented(example={"ids": ["sku-1"]}, answer={"items": [DRESS]})
 )
-async def feature_search(service: Service, query: Search) -> Features:
+async def item_lookup(service: CurrentService, query: LookupQuery) -> Cards:
+    """Read several items at once. Unknown ones are left out, and nothing is changed."""
+    read = partial(lookups.item_cards, ids=query.ids, user_id=query.user_id)
+    return {"items": await service.live.read(read)}
+
+
+@router.get(
+    "/console/features",
+    openapi_extra=documented(
+        example={"q": "lin"}, answer={"features": [{"id": "tags:linen", "items": 9}], **ONE_MATCH}
+    ),
+)
+async def feature_search(service: CurrentService, query: Annotated[SearchQuery, Query()]) -> FoundFeatures:
     """Find items' features by words."""
 
-    def find(snapshot: Snapshot) -> list[Counted]:
-        corpus = snapshot.corpus
-        rows = search.search_features(corpus, query.q, query.n).tolist()
-        return [{"id": corpus.feature_names[row], "items": int(corpus.feature_counts[row])} for row in rows]
+    def find(snapshot: Snapshot) -> FoundFeatures:
+        names, counts = snapshot.corpus.feature_names, snapshot.corpus.feature_counts
+        rows, total = search.search_features(snapshot.corpus, query.q, query.offset + query.n)
+        page = rows[query.offset :].tolist()
+        return {"features": [{"id": names[row], "items": int(counts[row])} for row in page], **_total(total)}
 
-    return {"features": await service.live.read(find)}
+    return await service.live.read(find)
 
 
-@routes.get("/console/users", example={"n": 1}, answer={"users": [{"id": "u1", "items": 14}]})
-async def user_sample(service: Service, query: Sample) -> Users:
+@router.post(
+    "/console/features",
+    openapi_extra=documented(
+        example={"item": {"features": {"Tags": "linen"}}},
+        answer={"unknown": [{"id": "Tags:linen", "similar": "tags:linen"}]},
+    ),
+)
+async def feature_check(service: CurrentService, query: DescribedItem) -> UnknownFeatures:
+    """Find the features of a described item that no stored item has. Nothing is changed."""
+    return {"unknown": await service.live.read(partial(lookups.unknown_features, record=dict(query.item)))}
+
+
+@router.get(
+    "/console/users",
+    openapi_extra=documented(example={"n": 1}, answer={"users": [{"id": "u1", "items": 14}]}),
+)
+async def user_sample(service: CurrentService, query: Annotated[SampleQuery, Query()]) -> Users:
     """Some users, drawn anew each time."""
     ids = await service.database.run(samples.sample_user_ids)
     corpus = service.live.snapshot.corpus

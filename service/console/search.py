@@ -1,5 +1,10 @@
-"""Finding items and features by the starts of their words, in the arrays that a snapshot holds anyway."""
+"""Finds items and features by the starts of their words, whatever their case and accents.
 
+It scans the arrays that a snapshot holds anyway, so the console costs no memory for an index.
+"""
+
+import unicodedata
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +15,14 @@ from foldin.arrays.ragged import Texts
 from foldin.data.corpus import DELETED, Corpus
 from foldin.snapshot import Snapshot
 
-QUOTE, COLON, BACKSLASH = b'":\\'
-# For each byte: its ASCII lower case, and whether a word goes on after it.
-LOWER = np.frombuffer(bytes(range(256)).lower(), np.uint8)
-IN_WORD = np.array([bytes([byte]).isalnum() for byte in range(256)])
+# Past this many matches the count stops, and the scan skips the rows that cannot reach the page.
+COUNT_LIMIT = 1_000
+FOLDED_LENGTH = 3  # The most characters that one character folds to.
+SPACE, QUOTE, BACKSLASH, COLON, COMMA, LETTER_U = b' "\\:,u'
+# Unicode does not decompose these, though people type them as plain letters and quotes.
+PLAIN = str.maketrans("øłđħ\u0131\u2018\u2019\u201c\u201d\u2033", 'oldhi\'\'"""')
+IN_WORD = np.array([chr(code).isalnum() for code in range(128)])
+NESTING = np.array([(chr(code) in "[{") - (chr(code) in "]}") for code in range(128)])
 
 
 class Spans(NamedTuple):
@@ -28,86 +37,150 @@ class Spans(NamedTuple):
         return cls(texts.data, texts.offsets[:-1][rows], texts.offsets[1:][rows])
 
 
-@helper
-def _in_key(data: Array, at: int, stop: int) -> bool:
-    """Whether the JSON string around `at` names a field, which nearly every item would match."""
-    while at < stop and data[at] != QUOTE:
-        at += 2 if data[at] == BACKSLASH else 1
-    return at + 1 < stop and bool(data[at + 1] == COLON)
+class Matches(NamedTuple):
+    rows: Array  # The best ones, in order.
+    total: int  # How many there are. It stops at one more than COUNT_LIMIT.
+
+
+def _fold(character: str) -> str:
+    parts = unicodedata.normalize("NFKD", character.translate(PLAIN)).casefold()
+    return "".join(part for part in parts if not unicodedata.combining(part))[:FOLDED_LENGTH]
+
+
+@cache
+def _folding_table() -> Array:
+    """Row c holds the characters that code point c folds to, padded with zeros."""
+    folded = np.array([_fold(chr(code)) for code in range(2**16)], f"U{FOLDED_LENGTH}")
+    return folded.view(np.int32).reshape(-1, FOLDED_LENGTH)
 
 
 @helper
-def _holds(texts: Spans, row: int, spellings: Spans, spelling: int) -> bool:
-    data, start, stop = texts.data, texts.starts[row], texts.stops[row]
-    first = spellings.starts[spelling]
-    length = spellings.stops[spelling] - first
-    initial = spellings.data[first]
-    for at in range(start, stop - length + 1):
-        if LOWER[data[np.uint64(at)]] != initial:
+def _append_character(data: Array, at: int, folding: Array, out: Array, length: int) -> tuple[int, int]:
+    """Fold the UTF-8 character at `at` onto `out[:length]`. Returns the next position and the new length."""
+    code = np.int64(data[at])
+    if code < 0x80:
+        out[length] = folding[code, 0]
+        return at + 1, length + 1
+    size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0xFF >> (size + 1)
+    for step in range(1, size):
+        code = code << 6 | data[at + step] & 0x3F
+    if code >= len(folding):
+        out[length] = code
+        return at + size, length + 1
+    for place in range(FOLDED_LENGTH):
+        if folding[code, place]:
+            out[length] = folding[code, place]
+            length += 1
+    return at + size, length
+
+
+@helper
+def _append_values(data: Array, at: int, stop: int, folding: Array, out: Array, length: int) -> int:
+    """Fold a JSON object's values onto `out[:length]`. Nearly every item would match the fields' names."""
+    depth, in_string, in_value = 0, False, False
+    while at < stop:
+        byte, folded = data[at], SPACE
+        if byte == QUOTE:
+            in_string = not in_string
+        elif byte == BACKSLASH:
+            # orjson escapes only quotes, backslashes and control characters, which separate words.
+            escaped = data[at + 1]
+            folded = escaped if escaped in (QUOTE, BACKSLASH) else SPACE
+            at += 5 if escaped == LETTER_U else 1
+        elif not in_string and (byte in (COLON, COMMA) or NESTING[byte]):
+            depth += NESTING[byte]
+            in_value = depth > 1 or byte == COLON
+        elif in_value:
+            at, length = _append_character(data, at, folding, out, length)
+            continue
+        if in_value:
+            out[length] = folded
+            length += 1
+        at += 1
+    return length
+
+
+@helper
+def _starts_a_word(text: Array, length: int, query: Array, first: int, stop: int) -> bool:
+    """Whether `query[first:stop]` starts a word of `text[:length]`."""
+    initial = query[first]
+    # Scripts such as Chinese put no space between words, so only an ASCII word needs a boundary.
+    needs_boundary = initial < len(IN_WORD) and IN_WORD[initial]
+    for at in range(length - (stop - first) + 1):
+        if text[at] != initial:
+            continue
+        if needs_boundary and at and text[at - 1] < len(IN_WORD) and IN_WORD[text[at - 1]]:
             continue
         same = 1
-        while same < length and LOWER[data[at + same]] == spellings.data[first + same]:
+        while first + same < stop and text[at + same] == query[first + same]:
             same += 1
-        inside_word = at > start and IN_WORD[initial] and IN_WORD[data[at - 1]]
-        if same == length and not inside_word and not _in_key(data, at, stop):
+        if first + same == stop:
             return True
     return False
 
 
 @kernel
 def _best_matches(
-    names: Spans, documents: Spans, spellings: Spans, words: Array, ranks: Array, best: Array
+    names: Spans, documents: Spans, folding: Array, query: Array, bounds: Array, ranks: Array, best: Array
 ) -> int:
-    """Fill `best` with the top rows by rank that hold each word in some spelling. Returns how many.
+    """Fill `best` with the rows of highest rank that match every word, and return how many rows match.
 
-    Word w is spelt in the ways `words[w]:words[w + 1]`. A row of negative rank is never taken.
+    Word w is `query[bounds[w]:bounds[w + 1]]`. A row of negative rank never matches.
     """
-    count = 0
+    longest = 0
     for row in range(ranks.size):
-        if ranks[row] < 0 or (count == best.size and ranks[row] <= ranks[best[count - 1]]):
+        size = names.stops[row] - names.starts[row] + documents.stops[row] - documents.starts[row]
+        longest = max(longest, size)
+    text = np.empty(FOLDED_LENGTH * longest, np.int32)
+    total = 0
+    for row in range(ranks.size):
+        misses_page = total >= best.size and ranks[row] <= ranks[best[-1]]
+        if ranks[row] < 0 or (misses_page and total > COUNT_LIMIT):
             continue
-        found = True
-        for word in range(words.size - 1):
-            found = False
-            for spelling in range(words[word], words[word + 1]):
-                found = found or _holds(names, row, spellings, spelling)
-                found = found or _holds(documents, row, spellings, spelling)
-            if not found:
-                break
-        if found:
-            count = min(count + 1, best.size)
-            at = count - 1
-            while at and ranks[best[at - 1]] < ranks[row]:
-                best[at] = best[at - 1]
-                at -= 1
-            best[at] = row
-    return count
+        at, length = names.starts[row], 0
+        while at < names.stops[row]:
+            at, length = _append_character(names.data, at, folding, text, length)
+        length = _append_values(
+            documents.data, documents.starts[row], documents.stops[row], folding, text, length
+        )
+        word = 0
+        while word + 1 < bounds.size and _starts_a_word(text, length, query, bounds[word], bounds[word + 1]):
+            word += 1
+        if word + 1 < bounds.size:
+            continue
+        total += 1
+        if not misses_page:
+            place = min(total, best.size) - 1
+            while place and ranks[best[place - 1]] < ranks[row]:
+                best[place] = best[place - 1]
+                place -= 1
+            best[place] = row
+    return total
 
 
-def _search(names: Spans, documents: Spans, query: str, ranks: Array, n: int) -> Array:
-    spellings, words = Texts(), [0]
-    for word in query.split():
-        # The kernel folds ASCII alone, so other letters are tried in their usual cases.
-        cases = (word, word.lower(), word.upper(), word.capitalize())
-        spellings.extend(list({case.encode().lower().decode() for case in cases}))
-        words.append(len(spellings))
+def _search(names: Spans, documents: Spans, query: str, ranks: Array, n: int) -> Matches:
+    folding = _folding_table()
+    words = "".join(_fold(letter) if ord(letter) < len(folding) else letter for letter in query).split()
+    codes = np.array([ord(letter) for word in words for letter in word], np.int32)
+    bounds = np.cumsum([0, *map(len, words)])
     best = np.empty(n, np.int32)
-    count = _best_matches(names, documents, Spans.of(spellings), np.array(words), ranks, best)
-    return best[:count]
+    total = _best_matches(names, documents, folding, codes, bounds, ranks, best)
+    return Matches(best[:total], min(total, COUNT_LIMIT + 1))
 
 
-def search_items(snapshot: Snapshot, query: str, n: int, rows: slice) -> Array:
+def search_items(snapshot: Snapshot, query: str, n: int, rows: slice) -> Matches:
     """Of `rows`, the `n` items with most users whose id and values hold the start of each word."""
-    corpus, shelves = snapshot.corpus, snapshot.catalogue.documents
-    starts = shelves.starts[rows]
-    documents = Spans(shelves.data, starts, starts + shelves.lengths[rows])
+    corpus, stored = snapshot.corpus, snapshot.catalogue.documents
+    starts = stored.starts[rows]
+    documents = Spans(stored.data, starts, starts + stored.lengths[rows])
     ranks = np.where(corpus.item_status[rows] == DELETED, np.int32(-1), corpus.histories.item_counts[rows])
-    found: Array = _search(Spans.of(corpus.item_ids, rows), documents, query, ranks, n) + rows.start
-    return found
+    found = _search(Spans.of(corpus.item_ids, rows), documents, query, ranks, n)
+    return found._replace(rows=found.rows + rows.start)
 
 
-def search_features(corpus: Corpus, query: str, n: int) -> Array:
-    """The `n` features of most items whose name holds the start of each word. Users' have no names."""
+def search_features(corpus: Corpus, query: str, n: int) -> Matches:
+    """The `n` commonest features whose name holds the start of each word. Users' features have no names."""
     names, counts = Spans.of(corpus.feature_names), corpus.feature_counts
     ranks = np.where((counts > 0) & (names.stops > names.starts), counts, np.int32(-1))
     return _search(names, names._replace(stops=names.starts), query, ranks, n)

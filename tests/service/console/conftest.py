@@ -35,13 +35,13 @@ def shop(new_database, tmp_path_factory):
         yield shop
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    # Of a module's scope, because Playwright holds this thread's event loop, which other tests need.
+    # It must not outlive this package, because Playwright holds the event loop that other tests need.
     chromium = shutil.which("chromium")
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
@@ -50,7 +50,7 @@ def browser():
 def page(browser):
     """A script's error, or anything that the page's policy had to block, fails the test."""
     page, faults = browser.new_page(), []
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(30_000)
     page.on("pageerror", lambda error: faults.append(error.message))
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
     yield page

@@ -29,9 +29,19 @@ def listed(page, title):
     return panel(page, title).locator("li[data-id]").evaluate_all("all => all.map(li => li.dataset.id)")
 
 
+def run_in_shell(line, folder, typed="", **environment):
+    """What a real shell prints. It has none of foldin's settings, and no virtualenv on its PATH."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("FOLDIN_")}
+    variables = kept | {"PATH": os.defpath, "no_proxy": "127.0.0.1"} | environment
+    done = subprocess.run(
+        ["sh", "-c", line], env=variables, cwd=folder, input=typed, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def run_curl(page, title, folder, **environment):
-    """The answer to the last line that a panel shows, run by a real shell."""
-    line = panel(page, title).locator("pre").last.text_content()
-    variables = os.environ | {"no_proxy": "127.0.0.1"} | environment
-    done = subprocess.run(["sh", "-c", line], env=variables, cwd=folder, capture_output=True, check=True)
-    return json.loads(done.stdout)
+    """The answer to the last line that a panel shows."""
+    return json.loads(
+        run_in_shell(panel(page, title).locator("pre").last.text_content(), folder, **environment)
+    )

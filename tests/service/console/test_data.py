@@ -25,6 +25,8 @@ def test_items_are_found_by_the_starts_of_words_in_their_ids_and_values(served):
             {"id": "sku-2", "attributes": {"title": "Cat bed"}, "features": {"category": "pets"}},
             {"id": "sku-3", "text": "青いドレス", "available": False},
             {"id": "sku-4", "text": "Blue hat"},
+            {"id": "sku-5", "text": 'Café\ntable\t12" oak\x01leg C:\\nook', "features": {"by": {"Søren": 1}}},
+            {"id": "sku-6", "text": "Große Vase 🌷", "attributes": {"sizes": [[15], None]}},
         ],
     )
     served.delete("/items/sku-4")
@@ -38,19 +40,39 @@ def test_items_are_found_by_the_starts_of_words_in_their_ids_and_values(served):
         "ress": [],
         "blue bed": [],
         "sku-4": [],
-        "": ["sku-1", "sku-2", "sku-3"],
+        "": ["sku-1", "sku-2", "sku-3", "sku-5", "sku-6"],
+        "ete": ["sku-1"],
+        "cafe table leg nook soren": ["sku-5"],
+        "cafe\u0301": ["sku-5"],
+        '12"': ["sku-5"],
+        "12\u201d": ["sku-5"],
+        '15"': [],
+        "ntable": [],
+        "u0001": [],
+        "GROSSE 🌷 15": ["sku-6"],
     }
 
     assert {q: found(served, q) for q in expected} == expected
 
 
 def test_the_exact_id_comes_first_and_then_the_most_users(served, monkeypatch):
-    monkeypatch.setattr(routes, "ROWS_PER_TURN", 4)
+    monkeypatch.setattr(routes, "ROWS_PER_READ", 4)
     users = {"7": 1, "70": 2, "71": 5, "8": 9, "72": 3, "73": 6, "74": 4}
     served.store("/interactions", [{"user_id": k, "item_id": id} for id in users for k in range(users[id])])
 
     assert found(served, "7", n=3) == ["7", "73", "71"]
+    assert found(served, "7", n=3, offset=3) == ["74", "72", "70"]
     assert found(served, "", n=2) == ["8", "73"]
+
+
+def test_matches_are_counted_up_to_a_limit_and_the_best_is_found_beyond_it(served):
+    served.store("/items", [{"id": k, "text": "pot" if k % 100 else "pot lid"} for k in range(1_200)])
+    served.store("/interactions", {"user_id": "u1", "item_id": 1_199})
+
+    lids, pots = (served.get("/console/items", params={"q": q, "n": 1}).json() for q in ("lid", "pot"))
+
+    assert (lids["total"], lids["capped"], pots["total"], pots["capped"]) == (12, False, 1_000, True)
+    assert pots["items"][0]["id"] == "1199"
 
 
 def test_feature_search_counts_items_and_hides_users_features(served):
@@ -101,5 +123,5 @@ def test_the_page_needs_no_key_and_its_data_needs_the_api_key(serve):
         200,
         404,
     ]
-    for route in routes.routes:
+    for route in routes.router.routes:
         assert [status(route.method, route.path, key) for key in ("none", "read")] == [401, 403]

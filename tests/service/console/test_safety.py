@@ -60,12 +60,14 @@ def test_pictures_come_only_from_web_addresses_and_get_no_referrer(page, served)
 def test_the_console_asks_for_the_key_and_never_shows_it(page, serve, tmp_path):
     served = serve(api_key="the-api-key", read_key="the-read-key").open_shop(train=False)
     page.goto(f"{served.url}/#/users?id=ua1")
-    typed = page.get_by_label("API key")
+    typed, answered = page.get_by_label("API key"), []
+    page.on("response", lambda response: response.ok and answered.append(response.request.resource_type))
 
     for key, cause in [("wrong", "not valid"), ("the-read-key", "use the API key")]:
         typed.fill(key)
         typed.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text(cause)
+    assert "fetch" not in answered  # The read key could have fetched items' fields.
     typed.fill("the-api-key")
     typed.press("Enter")
     expect(panel(page, "History")).to_be_visible()

@@ -22,22 +22,11 @@ def kinds(ids):
     return "".join(id[0] for id in ids)
 
 
-def test_an_empty_install_says_what_to_do_until_data_arrives(page, served, tmp_path):
-    visit(page, served)
-    steps = panel(page, "Get started")
-    expect(steps).to_contain_text("foldin import items")
-
-    assert "items" in run_curl(page, "Get started", tmp_path)
-    served.store("/interactions", {"user_id": "u1", "item_id": "sku-1"})
-
-    expect(steps).to_have_count(0)
-    expect(page.locator("main")).to_contain_text("There is work to do and no trainer")
-
-
 def test_the_overview_shows_counts_days_and_state(page, shop):
     visit(page, shop)
 
-    expect(page.locator(".tile dd")).to_have_text(["60", "40", "480", "Up to dateno lag"])
+    expect(page.locator(".tile dd")).to_have_text(["60", "40", "480", "No trainerno lag"])
+    expect(page.locator("main")).to_contain_text("No trainer is running")
     bars = panel(page, "Interactions over time").locator("rect title")
     expect(bars).to_have_text([f"{day} Mar 2026: 24 interactions" for day in range(1, 21)])
 
@@ -152,7 +141,7 @@ def test_every_view_fits_a_phone_shows_a_curl_and_loads_nothing_from_elsewhere(p
 
     for view, parameters in VIEWS:
         visit(page, shop, view, **parameters)
-        expect(page.locator("pre").first).to_contain_text(f"curl '{shop.url}/")
+        expect(page.locator("pre", has_text=f"curl '{shop.url}/").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 340, view
 
     assert all(url.startswith(f"{shop.url}/") for url in asked)
@@ -184,8 +173,11 @@ def test_the_learning_curve_and_the_evaluation_are_the_trainers(page, served, en
     visit(page, served)
 
     expect(panel(page, "Latest evaluation")).to_contain_text("Lists of 10")
-    cells = panel(page, "Latest evaluation").get_by_role("row", name="NDCG").locator("td").all_text_contents()
-    expected = [
-        case[ranker]["ndcg"] for case in report["results"].values() for ranker in ("model", "popularity")
-    ]
+    cells = (
+        panel(page, "Latest evaluation")
+        .get_by_role("row", name="NDCG")
+        .locator(".measure")
+        .all_text_contents()
+    )
+    expected = [scores["ndcg"] for case in report["results"].values() for scores in case.values()]
     assert list(map(float, cells)) == pytest.approx(expected, abs=0.001)

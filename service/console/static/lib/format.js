@@ -4,6 +4,7 @@ export const whole = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const short = (number) => number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 export const precise = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
+export const money = (number) => number.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const signed = (number) => `${number < 0 ? "−" : "+"}${Math.abs(number).toFixed(2)}`;
 export const clipped = (text, length) => (text.length > length ? `${text.slice(0, length).toWellFormed()}…` : text);
 
@@ -15,9 +16,13 @@ export function phrase(name) {
   return words.charAt(0).toUpperCase() + words.slice(1);
 }
 
+/** foldin's errors start in lower case and have no full stop. Its own name stays in lower case. */
+export const sentence = (text) => text.replace(/^(?!foldin)[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/(?<![.?])$/, ".");
+
 const DAY = { day: "numeric", month: "short", year: "numeric" };
 const MINUTE = { ...DAY, hour: "2-digit", minute: "2-digit" };
-const PARTS = { minute: MINUTE, hour: MINUTE, month: { month: "short", year: "numeric" }, year: { year: "numeric" } };
+const SECOND = { ...MINUTE, second: "2-digit" };
+const PARTS = { second: SECOND, minute: MINUTE, hour: MINUTE, month: { month: "short", year: "numeric" }, year: { year: "numeric" } };
 
 export const date = (iso, unit = "day") =>
   new Date(iso).toLocaleString("en-GB", { ...(PARTS[unit] ?? DAY), timeZone: "UTC" });

@@ -3,9 +3,10 @@
 import { link } from "../lib/address.js";
 import { el, styled } from "../lib/dom.js";
 import { clipped } from "../lib/format.js";
+import { isNumber } from "../lib/json.js";
 import { control } from "./layout.js";
 
-const TITLES = [/^title$/i, /^name$/i, /title$/i, /^(product|item|display).?name$/i, /^text$/, /^description$/i];
+const TITLES = [/^title$/i, /^name$/i, /^(product|item|display).?(title|name)$/i, /^text$/];
 const PICTURE_FIELD = /image|img|picture|photo|thumb|poster|cover/i;
 const PICTURE_FILE = /\.(avif|gif|jpe?g|png|svg|webp)([?#]|$)/i;
 const WEB_ADDRESS = /^https?:\/\//i;
@@ -45,13 +46,13 @@ function details(item) {
   const title = titleOf(item);
   const values = Object.entries(item.fields)
     .filter(([, value]) => value != null)
-    .map(([name, value]) => (typeof value === "object" || typeof value === "string" ? valueText(value).trim() : `${name} ${value}`))
+    .map(([name, value]) => (isNumber(value) || typeof value === "boolean" ? `${name} ${valueText(value)}` : valueText(value).trim()))
     .filter((text) => text && text.length <= 60 && !title.includes(text) && !text.includes("://"));
   const all = [title !== item.id && item.id, item.eligible === false && "not eligible", ...values.slice(0, DETAILS)];
   return all.filter(Boolean).join(" · ");
 }
 
-export const openItem = (item) => ({ href: link("items", { id: item.id }) });
+const openItem = (item) => ({ href: link("items", { id: item.id }) });
 
 /** One line of a list. `aside` stands at its end, and `below` under it. */
 export function card(item, { action = openItem, aside, below }) {

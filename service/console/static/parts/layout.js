@@ -1,13 +1,12 @@
 // The pieces that every view is laid out from.
 
 import { el, put } from "../lib/dom.js";
-
-const PAUSE_MS = 180;
+import { afterPause } from "../lib/timing.js";
 
 export const heading = (title, about) => el("header.intro", {}, el("h1", {}, title), el("p", {}, about));
 export const hint = (...children) => el("p.hint", {}, children);
 export const blank = (...children) => el("p.blank", {}, children);
-export const notice = (...children) => el("p.notice", {}, children);
+export const notice = (...children) => el("div.notice", {}, children);
 export const failure = (text) => el("p.notice.bad", { role: "alert" }, text);
 export const columns = (...sides) => el("div.columns", {}, sides.map((side) => el("div.stack", {}, side)));
 
@@ -16,6 +15,12 @@ export const panel = (title, ...children) =>
 
 export const facts = (pairs) =>
   el("dl.facts", {}, pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+
+/** A row of large figures. Each is a name, a value and perhaps a note. */
+export function tiles(...figures) {
+  const tile = ([name, value, note]) => el("div.tile", {}, el("dt", {}, name), el("dd", {}, value, note && el("small", {}, note)));
+  return el("dl.tiles", {}, figures.map(tile));
+}
 
 /** A part of the page that waits for foldin. Of overlapping calls to `show`, only the last is drawn. */
 export function region() {
@@ -40,16 +45,28 @@ export function loaded(build) {
   return element;
 }
 
+/** A region that is drawn again only when its value changes, so that polling disturbs no selection. */
+export function following(draw) {
+  const element = region();
+  let shown;
+  element.follow = (value) => {
+    if (shown !== (shown = JSON.stringify([value]))) element.show(async (signal) => draw(value, signal));
+  };
+  return element;
+}
+
+/** Buttons that call `turn` with an offset. Each of `pages` is a label and its offset, or false if there is none. */
+export function pager(turn, ...pages) {
+  const buttons = pages.map(([label, offset]) => offset !== false && el("button", { type: "button", onclick: () => turn(offset) }, label));
+  return el("p.buttons", {}, buttons);
+}
+
 /** A labelled input. `changed` gets its value when typing pauses; `entered`, on Enter or the button. */
 export function field(label, { changed, entered = changed, button, ...attributes }) {
-  let pause;
-  function oninput() {
-    clearTimeout(pause);
-    if (changed) pause = setTimeout(() => input.isConnected && changed(input.value), PAUSE_MS);
-  }
+  const oninput = afterPause(() => input.isConnected && changed?.(input.value));
   function onsubmit(event) {
     event.preventDefault();
-    clearTimeout(pause);
+    oninput.cancel();
     entered(input.value, input);
   }
   const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
@@ -67,5 +84,6 @@ export const chip = (action, text, note) =>
 
 export const chips = (children) => el("ul.chips", {}, children);
 
-/** A chip that removes itself from a list. */
-export const removable = (text, onclick) => chip({ onclick, "aria-label": `Remove ${text}` }, text, "✕");
+/** A chip that removes itself from a list. `remark` marks one that has no effect. */
+export const removable = (text, onclick, remark) =>
+  chip({ onclick, "aria-label": `Remove ${text}`, ...(remark && { class: "chip ignored" }) }, text, remark ? `${remark} ✕` : "✕");

@@ -4,8 +4,9 @@ import { here, remember } from "../lib/address.js";
 import { lookUp, post, send } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { clipped, precise, signed } from "../lib/format.js";
+import { parseJson } from "../lib/json.js";
 import { card, titleOf } from "./cards.js";
-import { curl } from "./curl.js";
+import { curl } from "./commands.js";
 import { blank, failure, field, notice, panel, region } from "./layout.js";
 
 const LENGTH = 10;
@@ -17,9 +18,13 @@ const features = (explanation) => strongest(explanation.features.filter(({ id })
 function reasons(explanation, known) {
   const reason = (kind, name, score) =>
     el(`span.reason.${kind}`, { title: name }, el("span", {}, clipped(name, 60)), el("small", {}, signed(score)));
+  function pastItem({ id, score }) {
+    const item = known.get(id);
+    return item.reaction ? reason("negative", `${item.reaction}: ${titleOf(item)}`, score) : reason("past", titleOf(item), score);
+  }
   const { popularity, user_features: metadata } = explanation.terms;
   const all = [
-    ...strongest(explanation.items).map(({ id, score }) => reason("past", titleOf(known.get(id)), score)),
+    ...strongest(explanation.items).map(pastItem),
     ...features(explanation).map(({ id, score }) => reason("feature", id, score)),
     metadata > 0 && reason("feature", "the user's metadata", metadata),
   ].filter(Boolean);
@@ -30,17 +35,17 @@ function reasons(explanation, known) {
 function parsedFilter() {
   const text = here().parameters.get("filter")?.trim();
   try {
-    return text ? JSON.parse(text) : undefined;
+    return text ? parseJson(text) : undefined;
   } catch {
     throw new Error('The filter is not JSON yet. Write it like {"price": {"$lt": 50}}.');
   }
 }
 
-async function results(request, action, signal) {
+async function results(request, { action, user }, signal) {
   const ranking = await send(request, signal);
   const personal = ranking.source === "model";
   const past = ranking.items.flatMap(({ explanation }) => strongest(explanation?.items));
-  const known = await lookUp(past.map(({ id }) => id), signal);
+  const known = await lookUp(past.map(({ id }) => id), signal, { user_id: user });
   const line = (item) =>
     card(
       { fields: {}, ...item },
@@ -66,7 +71,7 @@ export function rankingPanel(title, path, { action, waiting } = {}) {
   async function build(signal) {
     if (!query) return blank(waiting);
     const request = post(path, { ...query, filter: parsedFilter(), n: LENGTH, fields: ["*"], explain: true });
-    return [await results(request, action, signal).catch((error) => failure(error.message)), curl(request)];
+    return [await results(request, { action, user: query.user_id }, signal).catch((error) => failure(error.message)), curl(request)];
   }
 
   function changed(filter) {

@@ -2,10 +2,10 @@
 
 import { link } from "../lib/address.js";
 import { get, send } from "../lib/api.js";
-import { curl } from "./curl.js";
+import { curl } from "./commands.js";
 import { blank, chip, chips, loaded, panel } from "./layout.js";
 
-export const openFeature = (feature) => ({ href: link("tags", { feature }) });
+const openFeature = (feature) => ({ href: link("tags", { feature }) });
 
 /** The features that a user likes, or that an item could be given. */
 export function suggestionsPanel(title, subject) {

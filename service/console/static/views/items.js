@@ -1,6 +1,6 @@
 // Search for an item, and see its neighbours.
 
-import { here, link, remember } from "../lib/address.js";
+import { changing, link } from "../lib/address.js";
 import { lookUp } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { clipped, counted } from "../lib/format.js";
@@ -23,13 +23,9 @@ async function describe(id, signal) {
 
 export function itemsView(parameters) {
   const id = parameters.get("id");
-  const finder = itemFinder({
-    value: parameters.get("q"),
-    n: id ? 5 : 10,
-    searched: (q) => remember({ q }),
-    action: (item) => ({ href: link("items", { id: item.id, q: here().parameters.get("q") }) }),
-  });
-  const neighbours = rankingPanel("Similar items", "similar", { waiting: "Pick an item to see its neighbours." });
+  const action = (item) => changing({ id: item.id });
+  const finder = itemFinder({ n: id ? 5 : 10, action });
+  const neighbours = rankingPanel("Similar items", "similar", { action, waiting: "Pick an item to see its neighbours." });
   return [
     heading("Items", "What foldin would show on a product page."),
     columns(

@@ -1,9 +1,10 @@
 // Describe an item that does not exist, and see where it lands.
 
 import { remember } from "../lib/address.js";
+import { post, send } from "../lib/api.js";
 import { el, put } from "../lib/dom.js";
 import { featureFinder } from "../parts/finders.js";
-import { chips, columns, failure, field, heading, panel, removable } from "../parts/layout.js";
+import { chips, columns, failure, field, heading, notice, panel, region, removable } from "../parts/layout.js";
 import { rankingPanel } from "../parts/ranking.js";
 
 const TYPED = /^([^:]*[^:\s])\s*:\s*(.*\S)$/s;
@@ -23,10 +24,27 @@ function record(text, names) {
   return { text: words.join(" ").trim() || undefined, features: features.size ? Object.fromEntries(features) : undefined };
 }
 
+/** Whether the typed `name` became one of the `unknown` features. A number becomes the range that it falls in. */
+function isIgnored(name, unknown) {
+  const number = name.match(NUMBER);
+  return unknown.some(({ id }) => (number ? id.startsWith(`${number[1]}:`) : id === name));
+}
+
+function ignoredNotices(unknown, replace) {
+  const isWord = ({ id }) => id.startsWith("text:");
+  const words = unknown.filter(isWord).map(({ id }) => id.slice("text:".length));
+  const offer = ({ id, similar }) =>
+    similar && [" Did you mean ", el("button.plain", { type: "button", onclick: () => replace(id, similar) }, similar), "?"];
+  return [
+    unknown.filter((feature) => !isWord(feature)).map((feature) => notice(`No item has ${feature.id}, so it is ignored.`, offer(feature))),
+    words.length > 0 && notice(`No item's text has these words, so they are ignored: ${words.join(", ")}.`),
+  ];
+}
+
 export function newItemView(parameters) {
   let text = parameters.get("text") ?? "";
   let names = parameters.getAll("feature");
-  const [chosen, mistake] = [el("div"), el("div")];
+  const [chosen, mistake] = [region(), el("div")];
   const ranking = rankingPanel("Where it lands", "similar", { waiting: "Give it some words or a feature." });
 
   function show() {
@@ -34,7 +52,16 @@ export function newItemView(parameters) {
     const item = record(text, names);
     ranking.rank((item.text || item.features) && { item });
     put(mistake);
-    put(chosen, names.length > 0 && chips(names.map((name) => removable(name, () => remove(name)))));
+    chosen.show(async (signal) => {
+      const { unknown } = await send(post("console/features", { item }), signal);
+      const chip = (name) => removable(name, () => remove(name), isIgnored(name, unknown) && "ignored");
+      return [names.length > 0 && chips(names.map(chip)), ignoredNotices(unknown, replace)];
+    });
+  }
+
+  function replace(ignored, name) {
+    names = names.filter((other) => !isIgnored(other, [{ id: ignored }]));
+    add(name);
   }
 
   function add(name) {
@@ -45,7 +72,7 @@ export function newItemView(parameters) {
   function remove(name) {
     names = names.filter((other) => other !== name);
     show();
-    (chosen.querySelector("button") ?? finder[0].querySelector("input")).focus({ preventScroll: true });
+    if (!names.length) finder[0].querySelector("input").focus({ preventScroll: true });
   }
 
   function entered(typed, input) {

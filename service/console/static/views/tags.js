@@ -1,17 +1,14 @@
 // Browse features by their likeness.
 
-import { here, link, remember } from "../lib/address.js";
+import { changing, remember } from "../lib/address.js";
 import { get, send } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { meter } from "../parts/charts.js";
-import { curl } from "../parts/curl.js";
+import { curl } from "../parts/commands.js";
 import { featureFinder } from "../parts/finders.js";
 import { blank, columns, heading, notice, panel, region } from "../parts/layout.js";
 
-function open(feature) {
-  const { parameters } = here();
-  return { href: link("tags", { feature, q: parameters.get("q"), any: parameters.get("any") }) };
-}
+const open = (feature) => changing({ feature });
 
 function neighbours(feature, anyField) {
   const list = region();
@@ -36,7 +33,7 @@ function neighbours(feature, anyField) {
 
 export function tagsView(parameters) {
   const feature = parameters.get("feature");
-  const finder = featureFinder({ value: parameters.get("q"), action: open, searched: (q) => remember({ q }) });
+  const finder = featureFinder({ action: open });
   const similar = feature ? neighbours(feature, parameters.has("any")) : blank("Pick a feature to see those like it.");
   return [
     heading("Tags", "Features that the same users like end up close together."),

@@ -1,12 +1,12 @@
 // A user's history beside their recommendations.
 
-import { link } from "../lib/address.js";
+import { amended, changing, open, remember } from "../lib/address.js";
 import { get, lookUp, send } from "../lib/api.js";
 import { el } from "../lib/dom.js";
-import { counted, date } from "../lib/format.js";
+import { counted, date, money, whole } from "../lib/format.js";
 import { card } from "../parts/cards.js";
-import { curl } from "../parts/curl.js";
-import { blank, chip, chips, columns, field, heading, hint, panel, region } from "../parts/layout.js";
+import { curl } from "../parts/commands.js";
+import { blank, chip, chips, columns, field, heading, hint, pager, panel, region } from "../parts/layout.js";
 import { rankingPanel } from "../parts/ranking.js";
 import { suggestionsPanel } from "../parts/suggestions.js";
 
@@ -18,10 +18,10 @@ function picker(id) {
     sample.show(async (signal) => {
       const { users } = await send(get("console/users", { n: id ? 5 : 16 }), signal);
       if (!users.length) return blank("No user has done anything yet.");
-      return chips(users.map((user) => chip({ href: link("users", { id: user.id }) }, user.id, counted(user.items, "item"))));
+      return chips(users.map((user) => chip(changing({ id: user.id, offset: null }), user.id, counted(user.items, "item"))));
     });
   draw();
-  const entered = (typed) => (location.hash = link("users", { id: typed }));
+  const entered = (typed) => open(amended({ id: typed, offset: null }));
   return panel(
     "Pick a user",
     field("User id", { value: id, entered, button: "Show" }),
@@ -30,27 +30,40 @@ function picker(id) {
   );
 }
 
-function summary({ type, rating, weight, timestamp }) {
-  const what = [type, rating != null && `rated ${rating}`, weight != null && `weight ${weight}`].filter(Boolean);
-  return [el("span", {}, what.join(", ")), el("time", { datetime: timestamp, title: timestamp }, date(timestamp))];
+function summary({ type, rating, weight, quantity, price, timestamp }) {
+  const what = [
+    quantity < 0 ? `returned ${whole(-quantity)}` : type,
+    quantity > 0 && `× ${whole(quantity)}`,
+    price != null && `at ${money(price)}`,
+    rating != null && `rated ${rating}`,
+    weight != null && `weight ${weight}`,
+  ];
+  return [el("span", {}, what.filter(Boolean).join(" ")), el("time", { datetime: timestamp, title: timestamp }, date(timestamp))];
 }
 
-function history(id) {
+function history(id, firstOffset) {
   const list = region();
-  const turn = (offset) =>
+
+  function show(offset) {
     list.show(async (signal) => {
       const request = get(`users/${encodeURIComponent(id)}/interactions`, { n: PAGE, offset: offset || null });
       const { interactions, next_offset: next } = await send(request, signal);
       const known = await lookUp(interactions.map((one) => one.item_id), signal);
       const lines = interactions.map((one) => card(known.get(one.item_id), { aside: summary(one) }));
-      const button = (text, to) => el("button", { type: "button", onclick: () => turn(to) }, text);
       return [
-        lines.length ? el("ol.cards", {}, lines) : blank("This user has no interactions."),
-        el("p.pages", {}, offset > 0 && button("Newer", offset - PAGE), next != null && button("Older", next)),
+        lines.length ? el("ol.cards", {}, lines) : blank(offset ? "There are no older interactions." : "This user has no interactions."),
+        pager(turn, ["Newer", offset > 0 && Math.max(offset - PAGE, 0)], ["Older", next ?? false]),
         curl(request),
       ];
     });
-  turn(0);
+  }
+
+  function turn(offset) {
+    remember({ offset }, { step: true });
+    show(offset);
+  }
+
+  show(firstOffset);
   return panel("History", list);
 }
 
@@ -60,7 +73,7 @@ export function usersView(parameters) {
   return [
     heading("Users", "What a user did, what foldin would show them next, and why."),
     columns(
-      [picker(id), id && history(id)],
+      [picker(id), id && history(id, Number(parameters.get("offset")) || 0)],
       [ranking.rank(id && { user_id: id }), id && suggestionsPanel("Tags they like", { user_id: id })],
     ),
   ];

@@ -1,45 +1,44 @@
 // Counts, interactions over time, and the state and quality of the model.
 
 import { get, send } from "../../lib/api.js";
-import { el, put } from "../../lib/dom.js";
+import { el } from "../../lib/dom.js";
 import { counted, date, duration, phrase, precise, whole } from "../../lib/format.js";
 import { barChart, lineChart, meter } from "../../parts/charts.js";
-import { curl } from "../../parts/curl.js";
-import { blank, facts, failure, heading, hint, notice, panel, region } from "../../parts/layout.js";
+import { curl } from "../../parts/commands.js";
+import { blank, facts, failure, following, heading, hint, panel, tiles } from "../../parts/layout.js";
 import { evaluation } from "./evaluation.js";
 import { firstSteps } from "./welcome.js";
 
-const POLL_MS = 2000;
-const POLLS_PER_OVERVIEW = 15;
-const STATES = { idle: "Up to date", training: "Training", stalled: "Stalled", failed: "Failed" };
+const OVERVIEW_MS = 30_000;
+const STATES = { idle: "Up to date", training: "Training", stalled: "No trainer", failed: "Failed", unknown: "Unknown" };
 
-function tiles(model) {
-  const tile = (name, value, note) => el("div.tile", {}, el("dt", {}, name), el("dd", {}, value, note && el("small", {}, note)));
-  const state = model.state === "idle" && model.error ? "failed" : model.state;
-  const lag = model.pending ? `${whole(model.pending)} to learn, ${duration(model.lag_seconds)} behind` : "no lag";
-  return el(
-    "dl.tiles",
-    {},
-    ["items", "users", "interactions"].map((name) => tile(phrase(name), whole(model[name]))),
-    tile("Model", el(`span.state.${state}`, {}, STATES[state]), lag),
-  );
+function stateOf({ state, error, trainer_alive: alive }) {
+  if (!alive) return "stalled";
+  return error ? "failed" : state;
 }
 
-function alerts({ state, error, activity }) {
-  const progress = activity?.total > 0 && meter(activity.done / activity.total);
+function summary({ model, stale }) {
+  const state = stale ? "unknown" : stateOf(model);
+  const lag = model.pending ? `${whole(model.pending)} to learn, ${duration(model.lag_seconds)} behind` : "no lag";
+  const { activity } = model;
   return [
-    state === "stalled" && notice("There is work to do and no trainer. Start one with ", el("code", {}, "foldin train"), "."),
-    error && failure(error),
-    activity && el("p.notice.progress", {}, phrase(activity.stage), progress),
+    tiles(
+      ...["items", "users", "interactions"].map((name) => [phrase(name), whole(model[name]), stale && "last known"]),
+      ["Model", el(`span.state.${state}`, {}, STATES[state]), !stale && lag],
+    ),
+    // A trainer that was killed leaves its last progress behind.
+    activity && !stale && model.trainer_alive &&
+      el("p.notice.progress", {}, phrase(activity.stage), activity.total > 0 && meter(activity.done / activity.total)),
   ];
 }
 
-function modelFacts({ version, generation, trained_at: trained, trainer_alive: alive, report }) {
+function modelFacts({ model, stale }) {
+  const { version, generation, trained_at: trained, trainer_alive: alive, report } = model;
   const chosen = Object.entries(report ?? {}).filter(([, value]) => typeof value !== "object");
   return facts([
     ["Version", version],
     ["Generation", generation ? `${generation}, trained ${date(trained, "minute")} UTC` : "none trained yet"],
-    ["Trainer", alive ? "running" : "not running"],
+    ["Trainer", stale ? "unknown" : alive ? "running" : "not running"],
     ...chosen.map(([name, value]) => [phrase(name), typeof value === "number" && value % 1 ? precise(value) : String(value)]),
   ]);
 }
@@ -70,49 +69,54 @@ function timeline({ unit, starts, counts, earlier, later, estimated }) {
   return [hint(notes.filter(Boolean).join(" ")), barChart(description, bars)];
 }
 
-/** A region that is drawn again only when its value changes, so that polling disturbs no selection. */
-function following(draw) {
-  const element = region();
-  let shown;
-  element.follow = (value) => {
-    if (shown !== (shown = JSON.stringify([value]))) element.show(async () => draw(value));
-  };
-  return element;
-}
-
-export function overviewView(_parameters, signal) {
-  const [status, overview] = [get("model"), get("console/overview")];
+export function overviewView(_parameters, { signal, status, commands }) {
+  const request = get("console/overview");
+  const steps = following((done) => !(done.interactions && done.asked) && firstSteps(commands, done));
+  const quality = following((reports) => evaluation(commands, reports));
   const trouble = following((message) => message && failure(message));
-  const counts = following((model) => [tiles(model), alerts(model)]);
-  const steps = following((stored) => !stored.interactions && firstSteps(stored));
-  const [activity, model, curves, quality] = [timeline, modelFacts, learningCurves, evaluation].map(following);
-  const panels = [
-    panel("Interactions over time", activity, curl(overview)),
-    el("div.columns.even", {}, panel("Model", model, curl(status)), panel("Learning curve", curves)),
+  const [counts, activity, modelPanel, curves] = [summary, timeline, modelFacts, learningCurves].map(following);
+  const details = el(
+    "div.stack",
+    { hidden: true },
+    panel("Interactions over time", activity, curl(request)),
+    el("div.columns.even", {}, panel("Model", modelPanel, curl(get("model"))), panel("Learning curve", curves)),
     panel("Latest evaluation", quality),
-  ];
-  const details = el("div.stack");
-  let polls = 0;
-  let more;
+  );
+  let [progress, overview, overviewDue] = [{}, null, 0];
 
-  async function refresh() {
-    const found = await send(status, signal);
-    counts.follow(found);
-    steps.follow({ items: found.items > 0, interactions: found.interactions > 0 });
-    model.follow(found);
-    curves.follow(found.report?.curve);
-    if (!found.interactions) return put(details);
-    if (!details.children.length || ++polls % POLLS_PER_OVERVIEW === 0) more = await send(overview, signal);
-    activity.follow(more.timeline);
-    quality.follow({ report: more.evaluation, validation: found.report?.validation });
-    if (!details.children.length) put(details, panels);
+  async function refresh(model) {
+    if (!progress.asked) {
+      progress = { ...progress, ...(await send(get("console/steps"), signal)) };
+      if (model.interactions && !progress.asked) progress.user ??= (await send(get("console/users", { n: 1 }), signal)).users[0]?.id;
+    }
+    steps.follow({ ...progress, interactions: model.interactions > 0 });
+    if (!model.interactions) return (details.hidden = true);
+    if (Date.now() >= overviewDue) {
+      overviewDue = Date.now() + OVERVIEW_MS;
+      overview = send(request, signal);
+    }
+    const found = await overview;
+    activity.follow(found.timeline);
+    quality.follow({ report: found.evaluation, validation: model.report?.validation });
+    details.hidden = false;
   }
 
-  async function poll() {
-    if (!document.hidden) await refresh().then(() => trouble.follow(null), (error) => trouble.follow(error.message));
-    if (!signal.aborted) setTimeout(poll, POLL_MS);
+  async function update({ model, trouble: cause }) {
+    if (!model) return;
+    const stale = Boolean(cause);
+    for (const part of [counts, details]) part.classList.toggle("stale", stale);
+    counts.follow({ model, stale });
+    modelPanel.follow({ model, stale });
+    curves.follow(model.report?.curve);
+    try {
+      if (!stale) await refresh(model);
+      trouble.follow(null);
+    } catch (error) {
+      overviewDue = 0;
+      trouble.follow(error.message);
+    }
   }
 
-  poll();
+  status.subscribe(update);
   return [heading("Overview", "What foldin has stored, and how its model is doing."), trouble, counts, steps, details];
 }

@@ -2,34 +2,52 @@
 
 import { get, post } from "../../lib/api.js";
 import { el } from "../../lib/dom.js";
-import { curl, snippet } from "../../parts/curl.js";
+import { curl, foldinCommand, passwordPrompt } from "../../parts/commands.js";
 import { hint, panel } from "../../parts/layout.js";
 
-const DRESS = { id: "sku-1", text: "Blue linen dress", features: { brand: "Acme", price: 59 } };
+const DRESS = { id: "dress-1", text: "Blue linen dress", features: { brand: "Acme", price: 59 } };
+const ITEM_COLUMNS = "--map id=Code --map title=Title --map category=Category --map brand=Brand --map tags=Tags --map price=Price --map stock=Stock";
+const ORDER_COLUMNS = "--map user_id=Buyer --map item_id=Code --map timestamp=Ordered --type purchase";
 
-/** The steps that are still to do. */
-export function firstSteps({ items }) {
-  const step = (title, ...children) => el("li", {}, el("h3", {}, title), children);
+function step(title, done, ...children) {
+  if (done) return el("li.done", {}, el("h3", {}, title, el("small", {}, " done")));
+  return el("li", {}, el("h3", {}, title), children);
+}
+
+/** The three steps. Each keeps its commands until it is done. `user` is someone to ask about. */
+export function firstSteps(commands, { items, interactions, asked, user = "c1" }) {
+  const file = (name) => (commands.examples ? `${commands.examples}/${name}` : name);
+  const importing = (kind, name, columns) => foldinCommand(commands, `import ${kind} ${file(name)} ${columns}`, { prompt: false });
+  const files = commands.examples ? "These load a small sample shop" : "These suit the sample files in foldin's docs/examples";
+  const importsRemain = !items || !interactions;
   return panel(
     "Get started",
+    importsRemain && hint(`${files}. For your own data, change the file and name its columns with --map.`),
+    importsRemain && passwordPrompt(commands),
     el(
       "ol.steps",
       {},
-      !items &&
-        step(
-          "Add your items",
-          hint("From a file with an id column, or one at a time."),
-          snippet("foldin import items products.csv"),
-          curl(post("items", DRESS)),
-        ),
+      step(
+        "Add your items",
+        items,
+        importing("items", "products.csv", ITEM_COLUMNS),
+        hint("Or one at a time:"),
+        curl(post("items", DRESS)),
+      ),
       step(
         "Add what users did",
-        hint("From a file with user_id and item_id columns, or as it happens."),
-        snippet("foldin import interactions orders.csv"),
-        curl(post("interactions", { user_id: "u1", item_id: DRESS.id, type: "purchase" })),
+        interactions,
+        importing("interactions", "orders.csv", ORDER_COLUMNS),
+        hint("Or as it happens:"),
+        curl(post("interactions", { user_id: "c1", item_id: DRESS.id, type: "purchase" })),
       ),
-      step("Ask", hint("Training starts by itself, and this page follows along."), curl(get("recommend", { user_id: "u2" }))),
+      step(
+        "Ask for recommendations",
+        asked,
+        hint("Training starts by itself. Until there is a model, the answer is what is popular."),
+        curl(get("recommend", { user_id: user, n: 3, fields: "*" })),
+      ),
     ),
-    hint("No data at hand? ", el("code", {}, "foldin demo"), " runs on a real shop's purchases."),
+    !interactions && hint("No data at hand? ", el("code", {}, "foldin demo"), " runs on a real shop's purchases."),
   );
 }

@@ -1,7 +1,8 @@
-// A request as a line for a POSIX shell.
+// Lines to paste into a POSIX shell: requests as curl, and foldin's own commands.
 
 import { key } from "../lib/api.js";
 import { el } from "../lib/dom.js";
+import { hint } from "./layout.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 // Invisible characters could make the line look unlike what it does, or drive the terminal.
@@ -15,7 +16,7 @@ function command({ url, body }) {
   return words.join(" ");
 }
 
-export function snippet(text) {
+function snippet(text) {
   const code = el("code", {}, text);
   const button = el("button.plain", { type: "button", "aria-live": "polite", onclick: copy }, "Copy");
 
@@ -34,3 +35,16 @@ export function snippet(text) {
 }
 
 export const curl = (request) => snippet(command(request));
+
+/** The console is never told the database's password, so the shell asks for it without echoing it. */
+export const passwordPrompt = ({ needs_password: needed }) =>
+  needed && [
+    hint("First give your terminal the database's password:"),
+    snippet("printf 'Password: '; stty -echo; IFS= read -r PGPASSWORD; stty echo; echo; export PGPASSWORD"),
+  ];
+
+/** A command that acts on this server's database. `commands` comes from `GET /console/commands`. */
+export const foldinCommand = (commands, words, { prompt = true } = {}) => [
+  prompt && passwordPrompt(commands),
+  snippet(`${commands.program} ${words} ${commands.flags}`.trim()),
+];
