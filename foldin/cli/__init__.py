@@ -2,7 +2,7 @@
 
 import typer
 
-from foldin.cli import admin, delete, quality, running, transfer
+from foldin.cli import admin, backup, delete, quality, running, transfer
 from foldin.cli.errors import explained_mistakes
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+app.callback()(admin.global_options)
 app.command()(running.demo)
 app.command()(running.up)
 app.command()(running.serve)
@@ -28,6 +29,8 @@ app.command()(admin.status)
 app.command()(admin.retrain)
 app.command()(admin.rollback)
 app.command()(admin.migrate)
+app.command()(backup.backup)
+app.command()(backup.restore)
 
 
 def main() -> None:

@@ -71,6 +71,7 @@ def _discard_derived_data(conn: Connection) -> None:
         conn,
         """UPDATE foldin.training
            SET generation = NULL, previous = NULL, snapshot = NULL, trained = NULL, built = NULL,
+               failures = '{}', building = NULL, rejection = NULL,
                learned = %(start)s, requested = served + sign(%(start)s)::int, rollback = false""",
         start=start,
     )

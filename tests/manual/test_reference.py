@@ -60,7 +60,10 @@ def test_it_lists_exactly_the_commands_and_their_flags():
     text = REFERENCE
 
     assert set(re.findall(r"\| `foldin (\w+)", text)) == commands.keys()
-    assert set(re.findall(r"`(--[\w-]+)", text)) == {f for f in flags if f.startswith("--")} | {"--help"}
+    assert set(re.findall(r"`(--[\w-]+)", text)) == {f for f in flags if f.startswith("--")} | {
+        "--help",
+        "--version",
+    }
 
 
 def test_it_gives_each_type_its_weight():
