@@ -69,7 +69,7 @@ async def first_steps(service: CurrentService) -> FirstSteps:
     # The metrics are the one count that all workers share.
     asked = any(
         sample.name == "foldin_rankings_total" and sample.labels["source"] == "model" and sample.value > 0
-        for family in text_string_to_metric_families(service.metrics.render({}).decode())
+        for family in text_string_to_metric_families(service.metrics.render({}, {}).decode())
         for sample in family.samples
     )
     return {"items": service.live.snapshot.corpus.listed, "asked": asked}
