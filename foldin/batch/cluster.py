@@ -39,14 +39,14 @@ def _run_task(
     return function(shared, task)
 
 
-def _sent(client: Client, shared: object) -> list[Any]:
+def _send(client: Client, shared: object) -> list[Any]:
     """Each worker fetches these once. They are tasks: scattered data could not be made again if lost."""
     packed = np.frombuffer(packing.dumps(shared), np.uint8)
     starts = range(0, len(packed), PIECE_BYTES)
     return [client.submit(np.copy, packed[start : start + PIECE_BYTES], pure=False) for start in starts]
 
 
-def _held(client: Client, pieces: list[Any]) -> list[Any]:
+def _hold(client: Client, pieces: list[Any]) -> list[Any]:
     """Dask keeps as many copies of a result as tasks wait for it. These wait until they are dropped."""
     copies = len(client.nthreads()) + LATE_WORKERS
     return [client.submit(len, pieces, pure=False, resources={"foldin-never": 1}) for _ in range(copies)]
@@ -73,8 +73,8 @@ def _result(client: Client, future: Any) -> Any:
 def _run(
     client: Client, function: Callable[[Shared, Task], Result], shared: Shared, tasks: Iterable[Task]
 ) -> Iterator[Result]:
-    job, pieces = uuid4().hex, _sent(client, shared)
-    holders, running = _held(client, pieces), deque[Any]()
+    job, pieces = uuid4().hex, _send(client, shared)
+    holders, running = _hold(client, pieces), deque[Any]()
     try:
         for task in tasks:
             # In a partial, so that Dask does not read a task that is a tuple or a list as part of its graph.

@@ -30,7 +30,7 @@ Columns = dict[str, Any]
 
 
 @dataclass
-class Job:
+class ExportJob:
     """What every task of one export needs."""
 
     snapshot: Snapshot
@@ -44,21 +44,21 @@ class Job:
         return select(self.snapshot.corpus, self.snapshot.catalogue, condition).mask
 
 
-def _job(snapshot: Snapshot, n: int, filter: dict[str, Any] | None, threads: int) -> Job:
+def _make_job(snapshot: Snapshot, n: int, filter: dict[str, Any] | None, threads: int) -> ExportJob:
     if not 1 <= n <= limits.RANKING_LENGTH:
         raise InvalidInput(f"n: must be from 1 to {limits.RANKING_LENGTH:,}", "n")
     filter = {} if filter is None else filter
     # A file has no place for a warning, and a misspelt field would give an empty file after a long wait.
     if absent := select(snapshot.corpus, snapshot.catalogue, Parser().parse(filter)).absent_fields:
         raise InvalidInput(f'filter: no item has the field "{absent[0]}"', "filter")
-    return Job(replace(snapshot, indexes=ItemIndexes()), n, orjson.dumps(filter).decode(), threads)
+    return ExportJob(replace(snapshot, indexes=ItemIndexes()), n, orjson.dumps(filter).decode(), threads)
 
 
-def _neighbours(job: Job, items: Array) -> Tops:
+def _similar_task(job: ExportJob, items: Array) -> Tops:
     return tops_for_items(job.snapshot.corpus, job.snapshot.scorer, items, job.n, job.allowed(), job.threads)
 
 
-def _favourites(job: Job, users: Array) -> Tops:
+def _recommend_task(job: ExportJob, users: Array) -> Tops:
     corpus, scorer = job.snapshot.corpus, job.snapshot.scorer
     return tops_for_users(corpus, scorer, users, job.n, job.allowed(), job.threads, job.exclude_seen)
 
@@ -76,9 +76,9 @@ def _long_form(corpus: Corpus, subject: str, result: str, ids: list[str], tops: 
     }
 
 
-def _ranked(
-    function: Callable[[Job, Array], Tops],
-    job: Job,
+def _run_tasks(
+    function: Callable[[ExportJob, Array], Tops],
+    job: ExportJob,
     subjects: Iterable[tuple[list[str], Array]],
     scheduler: str | None,
 ) -> Iterator[tuple[list[str], Tops]]:
@@ -117,10 +117,10 @@ def similar(
     progress: Progress = quiet,
 ) -> Iterator[Columns]:
     """Every item's `n` nearest eligible items: item_id, rank, similar_id, score and source."""
-    corpus, job = snapshot.corpus, _job(snapshot, n, filter, threads)
+    corpus, job = snapshot.corpus, _make_job(snapshot, n, filter, threads)
     items, done = _listed_items(corpus), 0
     subjects = ((corpus.item_ids.take(rows), rows) for rows in _in_batches(items, QUERIES_PER_TASK))
-    for ids, tops in _ranked(_neighbours, job, subjects, scheduler):
+    for ids, tops in _run_tasks(_similar_task, job, subjects, scheduler):
         progress("finding neighbours", done := done + len(ids), len(items))
         yield _long_form(corpus, "item_id", "similar_id", ids, tops)
 
@@ -139,7 +139,7 @@ def recommendations(
 
     Users who are newer than the snapshot are left out.
     """
-    corpus, job = snapshot.corpus, _job(snapshot, n, filter, threads)
+    corpus, job = snapshot.corpus, _make_job(snapshot, n, filter, threads)
     job.exclude_seen = exclude_seen
 
     def known(ids: list[str]) -> tuple[list[str], Array]:
@@ -148,7 +148,7 @@ def recommendations(
         return [ids[at] for at in found.tolist()], corpus.user_owners[rows[found]]
 
     total, done = corpus.count_users(), 0
-    for ids, tops in _ranked(_favourites, job, map(known, user_id_batches), scheduler):
+    for ids, tops in _run_tasks(_recommend_task, job, map(known, user_id_batches), scheduler):
         progress("recommending", done := done + len(ids), max(total, done))
         yield _long_form(corpus, "user_id", "item_id", ids, tops)
 

@@ -1,4 +1,4 @@
-"""`boost`: new scores, and the bands of items within which the old order still holds."""
+"""`boost`: rescales scores, and splits the items into bands within which boosts change no order."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from foldin.arrays import Array
 from foldin.data.catalogue import Catalogue
 from foldin.data.catalogue.selections import RowSet, Selection
 
-KNEE = 0.5  # well above it `by` multiplies a score, and well below minus it `by` divides
+# A boost multiplies a score that is well above KNEE, and divides one that is well below minus KNEE.
+KNEE = 0.5
 MOST_BANDS = 40
 
 
@@ -17,7 +18,7 @@ class Boosts:
     def __init__(self, rules: Sequence[tuple[Selection, float]]) -> None:
         self._rules = [(selection, math.log(by)) for selection, by in rules]
 
-    def applied(self, rows: Array, scores: Array) -> Array:
+    def apply(self, rows: Array, scores: Array) -> Array:
         """A plain product would lower a negative score and leave zero where it is. This one lifts all."""
         lifts = np.zeros(len(rows))
         for selection, lift in self._rules:
@@ -32,11 +33,11 @@ class Boosts:
         """
         key = (eligible.condition, *((selection.condition, lift) for selection, lift in self._rules))
         versions = [eligible.version, *(selection.version for selection, _ in self._rules)]
-        kept = catalogue.recent.get(key)
+        kept = catalogue.cache.get(key)
         if kept is None or kept[0] != versions:
             kept = versions, self._split(eligible.mask)
             size = 2 * len(catalogue) * len(kept[1] or ()) + sum(rule.key_bytes for rule, _ in self._rules)
-            catalogue.recent.put(key, kept, size + eligible.key_bytes, len(catalogue))
+            catalogue.cache.put(key, kept, size + eligible.key_bytes, len(catalogue))
         found: list[RowSet] | None = kept[1]
         return found
 

@@ -31,17 +31,17 @@ class Caps:
     def _keep_among(self, rows: Array, wanted: int) -> list[int]:
         held: list[dict[int, int]] = [{} for _ in range(len(rows))]
         for name, most in self._max_per.items():
-            places, terms = self._catalogue.terms_of(rows, name)
-            for place, term in zip(places.tolist(), terms.tolist(), strict=True):
-                held[place][term] = most
+            places, codes = self._catalogue.values_of(rows, name)
+            for place, code in zip(places.tolist(), codes.tolist(), strict=True):
+                held[place][code] = most
         kept: list[int] = []
         for place, caps in enumerate(held):
             if len(kept) < wanted and self._full.isdisjoint(caps):
                 kept.append(place)
-                for term, most in caps.items():
-                    count = self._counts[term] = self._counts.get(term, 0) + 1
+                for code, most in caps.items():
+                    count = self._counts[code] = self._counts.get(code, 0) + 1
                     if count == most:
-                        self._full.add(term)
+                        self._full.add(code)
         return kept
 
     def open_items(self) -> Array | None:

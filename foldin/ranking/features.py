@@ -8,11 +8,11 @@ from foldin.arrays.keys import ITEM_FEATURES
 from foldin.arrays.keytable import MISSING
 from foldin.data.catalogue.language import EVERYTHING, Clause
 from foldin.data.catalogue.selections import select
-from foldin.data.catalogue.terms import texts_passing
+from foldin.data.catalogue.values import texts_passing
 from foldin.data.corpus import Corpus
 from foldin.errors import NotFound
 from foldin.ranking.items import known_item
-from foldin.ranking.search import Search
+from foldin.ranking.search import PageSearch
 from foldin.retrieval.picking import best_among
 from foldin.retrieval.seen import seen_rows
 from foldin.schemas.queries import FeatureQuery, Ranking, RecommendFeaturesQuery, SimilarFeaturesQuery
@@ -20,7 +20,7 @@ from foldin.snapshot import Snapshot
 
 VOTERS = 50  # the best items, whose features are counted
 EMBEDDING_WEIGHT = 0.05
-FEW_CARRIERS = 20  # the embedding of a feature that this many items have counts half
+HALF_TRUST_ITEMS = 20  # the embedding of a feature that this many items have counts half
 
 
 @kernel
@@ -83,11 +83,11 @@ def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ran
     if subject is None:
         return _ranking(snapshot, query, rows, None)
     eligible = select(corpus, snapshot.catalogue, EVERYTHING)
-    items, _ = Search(snapshot, subject, shortlists, eligible, banned).page(0, VOTERS)
+    items, _ = PageSearch(snapshot, subject, shortlists, eligible, banned).page(0, VOTERS)
     scores = _shares(corpus, items)[rows]
     if subject.vector.any():
-        carriers = corpus.feature_counts[rows]
-        trust = EMBEDDING_WEIGHT * carriers / (carriers + FEW_CARRIERS)
+        item_counts = corpus.feature_counts[rows]
+        trust = EMBEDDING_WEIGHT * item_counts / (item_counts + HALF_TRUST_ITEMS)
         scores += trust * cosines(scorer.weights.features, rows, subject.vector)
     return _ranking(snapshot, query, rows, scores)
 

@@ -18,7 +18,7 @@ from foldin.ranking.caps import Caps
 from foldin.ranking.context import NO_CONTEXT, Context
 from foldin.ranking.explain import explanations
 from foldin.ranking.rules import rules_of
-from foldin.ranking.search import Search
+from foldin.ranking.search import PageSearch
 from foldin.retrieval.seen import seen_rows
 from foldin.retrieval.shortlists import Shortlists
 from foldin.schemas.queries import ItemQuery, Ranked, Ranking, RecommendQuery, SimilarQuery
@@ -95,7 +95,7 @@ def _ranking(
         banned = np.concatenate((banned, _known_rows(corpus, query.exclude, skipped)))
     if context.placed:
         banned = np.concatenate((banned, _known_rows(corpus, list(context.placed), [])))
-    search = Search(snapshot, subject, None if query.exact else shortlists, eligible, banned)
+    search = PageSearch(snapshot, subject, None if query.exact else shortlists, eligible, banned)
     if query.candidates is not None:
         search.candidates = _known_rows(corpus, query.candidates, skipped)
     boosted = [(select(corpus, catalogue, condition), by) for condition, by in rules.boosts]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from foldin.data.catalogue.language import EVERYTHING, Condition, Parser, every
+from foldin.data.catalogue.language import EVERYTHING, Condition, Parser, all_of
 from foldin.ranking.context import NO_CONTEXT, Context
 from foldin.schemas.queries import ItemQuery
 
@@ -20,7 +20,7 @@ def rules_of(query: ItemQuery, context: Context = NO_CONTEXT) -> Rules:
         return NO_RULES
     parser = Parser()
     return Rules(
-        every(parser.parse(query.filter or {}), Parser().parse(context.filter or {})),
+        all_of(parser.parse(query.filter or {}), Parser().parse(context.filter or {})),
         [
             (parser.parse(rule.filter, f"boost[{at}].filter"), rule.by)
             for at, rule in enumerate(query.boost or ())

@@ -25,7 +25,7 @@ GATHERED_SHARE = 1 / 3  # scoring more of the items one by one is slower than sc
 
 
 @dataclass(slots=True)
-class Search:
+class PageSearch:
     """Gives one page."""
 
     snapshot: Snapshot
@@ -123,4 +123,4 @@ class Search:
 
     def _scores(self, rows: Array) -> Array:
         scores = self.subject.score(rows) if self.subject else self.snapshot.scorer.popularity[rows]
-        return self.boosts.applied(rows, scores) if self.boosts else scores
+        return self.boosts.apply(rows, scores) if self.boosts else scores

@@ -231,6 +231,9 @@ class Explanation(TypedDict):
     """Where a score comes from."""
 
     terms: Annotated[dict[str, float], Field(description="The parts of the score, which add up to it.")]
+    match: NotRequired[
+        Annotated[dict[str, float], Field(description="The parts of `terms.match`, by the model's terms.")]
+    ]
     features: Annotated[list[Contribution], Field(description="The item's features that gave most.")]
     items: Annotated[list[Contribution], Field(description="The past or query items that gave most.")]
 
@@ -255,9 +258,7 @@ class Ranking(TypedDict):
     skipped: NotRequired[
         Annotated[
             list[str],
-            Field(
-                description="The unknown ids in the query's lists, and the `candidates` that the user disliked."
-            ),
+            Field(description="Unknown ids in the query's lists, and `candidates` that the user disliked."),
         ]
     ]
     warnings: NotRequired[

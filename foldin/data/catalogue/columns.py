@@ -1,4 +1,4 @@
-"""One field's values by term, so that a filter seen for the first time visits only the items that match."""
+"""Posting lists for one field, so that a new filter visits only the items that match it."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from foldin.arrays import Array
 from foldin.arrays.jit import kernel
 from foldin.data.catalogue.catalogue import Catalogue
-from foldin.data.catalogue.terms import FIELDS
+from foldin.data.catalogue.values import FIELDS
 
 # A column is rebuilt once this share of the items may have changed. Until then those are tested by row.
 STALE_SHARE = 1 / 64
@@ -22,18 +22,18 @@ def _mark(bounds: Array, rows: Array, chosen: Array, mask: Array) -> None:
 
 
 class Column(NamedTuple):
-    """At `position`, the items with `terms[k]` were `rows[bounds[k]:bounds[k + 1]]`."""
+    """At `position`, the items with `codes[k]` were `rows[bounds[k]:bounds[k + 1]]`."""
 
-    terms: Array  # rising
+    codes: Array  # in ascending order
     bounds: Array
     rows: Array
     position: int
 
-    def places(self, terms: Array) -> Array:
-        """Where the column holds those of `terms` that it does hold."""
-        places = self.terms.searchsorted(terms)
+    def places(self, codes: Array) -> Array:
+        """The positions of these codes in the column. Codes that it lacks are left out."""
+        places = self.codes.searchsorted(codes)
         found: Array = (
-            places[self.terms.take(places, mode="clip") == terms] if len(self.terms) else places[:0]
+            places[self.codes.take(places, mode="clip") == codes] if len(self.codes) else places[:0]
         )
         return found
 
@@ -43,23 +43,23 @@ class Column(NamedTuple):
         return mask
 
 
-def kept_column(catalogue: Catalogue, name: str) -> tuple[Column, Array] | None:
-    """The field's column and the rows where it may be out of date, if one is at hand."""
-    if (column := catalogue.recent.get(name)) is None:
+def cached_column(catalogue: Catalogue, name: str) -> tuple[Column, Array] | None:
+    """The field's column and the rows where it may be out of date, if the column is cached."""
+    if (column := catalogue.cache.get(name)) is None:
         return None
-    edited = catalogue.recent.edited_since(column.position, [FIELDS.key(name)])
+    edited = catalogue.cache.edited_since(column.position, [FIELDS.key(name)])
     return (column, edited) if len(edited) <= max(STALE_ROWS, STALE_SHARE * len(catalogue)) else None
 
 
 def column_of(catalogue: Catalogue, name: str) -> tuple[Column, Array]:
     """The field's column and the rows where it may be out of date."""
-    if kept := kept_column(catalogue, name):
+    if kept := cached_column(catalogue, name):
         return kept
     holders = np.arange(len(catalogue) if catalogue.count_values(name) else 0, dtype=np.int32)
-    rows, terms = catalogue.terms_of(holders, name)
-    pairs = np.sort(terms.astype(np.int64) << 32 | rows)
-    rows, terms = pairs.astype(np.int32), (pairs >> 32).astype(np.int32)
-    bounds = np.flatnonzero(np.diff(terms, prepend=np.int32(-1), append=np.int32(-2)))
-    column = Column(terms[bounds[:-1]], bounds, rows, catalogue.recent.position)
-    catalogue.recent.put(name, column, rows.nbytes + 12 * len(bounds), len(catalogue))
+    rows, codes = catalogue.values_of(holders, name)
+    pairs = np.sort(codes.astype(np.int64) << 32 | rows)
+    rows, codes = pairs.astype(np.int32), (pairs >> 32).astype(np.int32)
+    bounds = np.flatnonzero(np.diff(codes, prepend=np.int32(-1), append=np.int32(-2)))
+    column = Column(codes[bounds[:-1]], bounds, rows, catalogue.cache.position)
+    catalogue.cache.put(name, column, rows.nbytes + 12 * len(bounds), len(catalogue))
     return column, rows[:0]

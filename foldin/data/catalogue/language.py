@@ -44,12 +44,12 @@ def spelling(value: Value) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def every(*parts: Condition) -> Condition:
+def all_of(*parts: Condition) -> Condition:
     needed = tuple(part for part in parts if part != EVERYTHING)
     return needed[0] if len(needed) == 1 else Group("$and", needed)
 
 
-def negated(part: Condition) -> Condition:
+def negate(part: Condition) -> Condition:
     return Group("$nor", (part,))
 
 
@@ -108,7 +108,7 @@ class Parser:
                 raise _refuse(here, f"needs a value, or some of {OPERATORS}")
             else:
                 parts += (self._test(name, key, value, f"{here}.{key[:80]}") for key, value in test.items())
-        return parts[0] if len(parts) == 1 else every(*parts)
+        return parts[0] if len(parts) == 1 else all_of(*parts)
 
     def _count(self, place: str) -> None:
         self._clauses += 1
@@ -146,16 +146,16 @@ class Parser:
         elif name == "$exists":
             if operand not in (True, False):
                 raise _refuse(place, "must be true or false")
-            return Clause(name, field) if operand else negated(Clause(name, field))
+            return Clause(name, field) if operand else negate(Clause(name, field))
         elif name.startswith("$"):
             raise _refuse(place, f"is not a known operator; there are {OPERATORS}")
         else:
             raise _refuse(place, "is not an operator; to look inside an object, use a dotted path")
-        return negated(found) if name in ("$ne", "$nin") else found
+        return negate(found) if name in ("$ne", "$nin") else found
 
 
 def _among(field: str, values: list[Value]) -> Condition:
     if field == ID_FIELD:  # an integer means its digits, as wherever an id is given
         values += [str(value) for value in values if type(value) is int]
     found = Clause("$in", field, tuple(map(spelling, values)))
-    return Group("$or", (found, negated(Clause("$exists", field)))) if None in values else found
+    return Group("$or", (found, negate(Clause("$exists", field)))) if None in values else found

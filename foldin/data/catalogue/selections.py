@@ -9,11 +9,11 @@ import numpy as np
 from foldin.arrays import Array, grown
 from foldin.arrays.keys import ITEMS
 from foldin.arrays.keytable import MISSING
+from foldin.data.catalogue.cache import ELIGIBILITY
 from foldin.data.catalogue.catalogue import Catalogue
-from foldin.data.catalogue.columns import column_of, kept_column
+from foldin.data.catalogue.columns import cached_column, column_of
 from foldin.data.catalogue.language import ID_FIELD, Clause, Condition, clauses
-from foldin.data.catalogue.recent import ELIGIBILITY
-from foldin.data.catalogue.terms import FIELDS, texts_passing
+from foldin.data.catalogue.values import FIELDS, texts_passing
 from foldin.data.corpus import Corpus
 
 REBUILT_SHARE = 1 / 16  # with more edits than this to catch up on, starting afresh is quicker
@@ -22,20 +22,20 @@ CLAUSE_COST, VALUE_COST, MASK_ROW_COST, TESTED_ROW_COST = 30e-6, 1.5e-6, 1e-9, 3
 _versions = itertools.count()
 
 
-def _combined(condition: Condition, test: Callable[[Clause], Array], count: int) -> Array:
+def _evaluate(condition: Condition, test: Callable[[Clause], Array], count: int) -> Array:
     if isinstance(condition, Clause):
         return test(condition)
     if not condition.parts:
         return np.ones(count, np.bool_)
     join = np.logical_and if condition.operator == "$and" else np.logical_or
-    passing = _combined(condition.parts[0], test, count)
+    passing = _evaluate(condition.parts[0], test, count)
     for part in condition.parts[1:]:
-        join(passing, _combined(part, test, count), out=passing)
+        join(passing, _evaluate(part, test, count), out=passing)
     return np.logical_not(passing, out=passing) if condition.operator == "$nor" else passing
 
 
 def _ids_passing(corpus: Corpus, clause: Clause, rows: Array | None) -> Array:
-    """For `rows`, or for all."""
+    """Which of `rows`, or of all items, have an id that passes the clause."""
     count = len(corpus.items) if rows is None else len(rows)
     if clause.operator == "$in":
         named = corpus.items.find(ITEMS.keys(spelt[1:] for spelt in clause.operand if spelt[0] == '"'))
@@ -52,18 +52,18 @@ def _ids_passing(corpus: Corpus, clause: Clause, rows: Array | None) -> Array:
 
 
 def _rows_passing(catalogue: Catalogue, clause: Clause, rows: Array) -> Array:
-    places, terms = catalogue.terms_of(rows, clause.field)
+    places, codes = catalogue.values_of(rows, clause.field)
     passing = np.zeros(len(rows), np.bool_)
-    passing[places[catalogue.terms.passing(clause, terms)]] = True
+    passing[places[catalogue.values.passing(clause, codes)]] = True
     return passing
 
 
 def _all_passing(catalogue: Catalogue, clause: Clause) -> Array:
     column, edited = column_of(catalogue, clause.field)
     if clause.operator == "$in":
-        places = column.places(catalogue.terms.named(clause))
+        places = column.places(catalogue.values.listed(clause))
     else:
-        places = np.flatnonzero(catalogue.terms.passing(clause, column.terms))
+        places = np.flatnonzero(catalogue.values.passing(clause, column.codes))
     passing = column.mask(places, len(catalogue))
     if len(edited):
         passing[edited] = _rows_passing(catalogue, clause, edited)
@@ -77,23 +77,23 @@ def passing(corpus: Corpus, catalogue: Catalogue, condition: Condition, rows: Ar
         found = _all_passing(catalogue, clause) if rows is None else _rows_passing(catalogue, clause, rows)
         return found | _ids_passing(corpus, clause, rows) if clause.field == ID_FIELD else found
 
-    return _combined(condition, test, len(catalogue) if rows is None else len(rows))
+    return _evaluate(condition, test, len(catalogue) if rows is None else len(rows))
 
 
-def holding(catalogue: Catalogue, name: str, terms: set[int]) -> Array:
-    """A mask of the items that have any of these terms in one field."""
+def holding(catalogue: Catalogue, name: str, codes: set[int]) -> Array:
+    """A mask of the items that have any of these codes in one field."""
     column, edited = column_of(catalogue, name)
-    wanted = np.fromiter(terms, np.int32, len(terms))
+    wanted = np.fromiter(codes, np.int32, len(codes))
     mask = column.mask(column.places(wanted), len(catalogue))
     if len(edited):
-        places, held = catalogue.terms_of(edited, name)
+        places, held = catalogue.values_of(edited, name)
         mask[edited] = False
         mask[edited[places[np.isin(held, wanted)]]] = True
     return mask
 
 
 class RowSet:
-    """Some items. Callers must not change `mask` or `rows`."""
+    """A set of items. Callers must not change `mask` or `rows`."""
 
     def __init__(self, mask: Array) -> None:
         self.mask, self.count = mask, int(np.count_nonzero(mask))
@@ -101,7 +101,7 @@ class RowSet:
 
     @property
     def rows(self) -> Array:
-        """Rising, as int32. Kept only while they take less memory than the mask."""
+        """The rows in ascending order. They are cached only if they take less memory than the mask."""
         if (rows := self._rows) is None:
             rows = np.flatnonzero(self.mask).astype(np.int32)
             self._rows = rows if rows.nbytes <= max(len(self.mask), 2**13) else None
@@ -109,7 +109,7 @@ class RowSet:
 
 
 class Selection(RowSet):
-    """`version` is another number whenever the mask is another."""
+    """The eligible items that meet a condition. `version` changes whenever the mask does."""
 
     def __init__(self, corpus: Corpus, catalogue: Catalogue, condition: Condition) -> None:
         self.condition = condition
@@ -119,7 +119,7 @@ class Selection(RowSet):
         self._lock = Lock()
         self._build(corpus, catalogue)
         self._note_absent(catalogue)
-        self.position = catalogue.recent.position
+        self.position = catalogue.cache.position
 
     def _build(self, corpus: Corpus, catalogue: Catalogue) -> None:
         super().__init__(passing(corpus, catalogue, self.condition) & corpus.eligible.view(np.bool_))
@@ -129,7 +129,7 @@ class Selection(RowSet):
         self.absent_fields = [n for n in self._names if n != ID_FIELD and not catalogue.count_values(n)]
 
     def edits(self, catalogue: Catalogue) -> Array:
-        return catalogue.recent.edited_since(self.position, self._field_keys)
+        return catalogue.cache.edited_since(self.position, self._field_keys)
 
     def catch_up(self, corpus: Corpus, catalogue: Catalogue) -> None:
         with self._lock:
@@ -141,7 +141,7 @@ class Selection(RowSet):
                 else:
                     self._retest(corpus, catalogue, np.unique(edited) if len(edited) > 1 else edited)
                 self._note_absent(catalogue)
-            self.position = catalogue.recent.position
+            self.position = catalogue.cache.position
 
     def _retest(self, corpus: Corpus, catalogue: Catalogue, rows: Array) -> None:
         now = passing(corpus, catalogue, self.condition, rows) & corpus.eligible[rows].view(np.bool_)
@@ -157,26 +157,26 @@ def _operand_size(clause: Clause) -> int:
 
 
 def select(corpus: Corpus, catalogue: Catalogue, condition: Condition) -> Selection:
-    selection: Selection | None = catalogue.recent.get(condition)
+    selection: Selection | None = catalogue.cache.get(condition)
     if selection is None:
         selection = Selection(corpus, catalogue, condition)
-        catalogue.recent.put(condition, selection, 2 * len(catalogue) + selection.key_bytes, len(catalogue))
-    elif selection.position != catalogue.recent.position:
+        catalogue.cache.put(condition, selection, 2 * len(catalogue) + selection.key_bytes, len(catalogue))
+    elif selection.position != catalogue.cache.position:
         selection.catch_up(corpus, catalogue)
     return selection
 
 
 def column_cost(catalogue: Catalogue, name: str) -> float:
     """About how many seconds it takes to mark the items with some of a field's values."""
-    kept = kept_column(catalogue, name)
-    tested = len(kept[1]) + len(kept[0].terms) / 4 if kept else len(catalogue) + catalogue.count_values(name)
+    kept = cached_column(catalogue, name)
+    tested = len(kept[1]) + len(kept[0].codes) / 4 if kept else len(catalogue) + catalogue.count_values(name)
     return CLAUSE_COST + MASK_ROW_COST * len(catalogue) + TESTED_ROW_COST * tested
 
 
 def selection_cost(catalogue: Catalogue, condition: Condition) -> tuple[float, int | None]:
     """About how many seconds `select` would take, and how many items it passed when last asked."""
-    selection: Selection | None = catalogue.recent.get(condition)
-    if selection and selection.position == catalogue.recent.position:
+    selection: Selection | None = catalogue.cache.get(condition)
+    if selection and selection.position == catalogue.cache.position:
         return 0.0, selection.count
     edits = len(selection.edits(catalogue)) if selection else len(catalogue)
     cost = 0.0

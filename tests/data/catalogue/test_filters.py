@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from foldin import limits
 from foldin.arrays import packing
-from foldin.data.catalogue import Catalogue, recent, selections
+from foldin.data.catalogue import Catalogue, cache, selections
 from foldin.data.catalogue.language import Parser
 from foldin.data.changes import DeleteItems, PutItems
 from foldin.data.corpus import Corpus
@@ -17,7 +17,7 @@ from tests.data.catalogue.oracle import filters, matches, random_record
 from tests.ranking.shops import interactions
 
 
-class Shelf:
+class Store:
     def __init__(self, records=()):
         self.corpus, self.catalogue = Corpus(), Catalogue()
         if records:
@@ -37,11 +37,11 @@ class Shelf:
 
 
 def holding(**values):
-    return Shelf({"id": name, "attributes": {"x": value}} for name, value in values.items())
+    return Store({"id": name, "attributes": {"x": value}} for name, value in values.items())
 
 
 def numbered(count):
-    return Shelf({"id": f"i{k}", "attributes": {"group": k % 10, "stock": 5}} for k in range(count))
+    return Store({"id": f"i{k}", "attributes": {"group": k % 10, "stock": 5}} for k in range(count))
 
 
 @settings(max_examples=120)
@@ -49,118 +49,118 @@ def numbered(count):
 def test_filters_agree_with_a_slow_reading_of_them_through_any_edits(some_filters, seed):
     rng = random.Random(seed)
     records = {f"i{k}": random_record(rng, f"i{k}") for k in range(30)}
-    shelf = Shelf(records.values())
+    store = Store(records.values())
     for _ in range(6):
         for filter in rng.sample(some_filters, rng.randint(1, len(some_filters))):
             expected = {key for key, item in records.items() if item["available"] and matches(item, filter)}
-            assert shelf.ids(filter) == expected
+            assert store.ids(filter) == expected
         ids = [f"i{k}" for k in rng.sample(range(90), rng.choice([1, 5, 80]))]
         if rng.random() < 0.2:
-            shelf.apply(DeleteItems(ids))
+            store.apply(DeleteItems(ids))
             records = {key: item for key, item in records.items() if key not in ids}
         else:
             records |= {key: random_record(rng, key) for key in ids}
-            shelf.apply(PutItems([records[key] for key in ids]))
+            store.apply(PutItems([records[key] for key in ids]))
 
 
 def test_values_of_different_kinds_are_never_equal():
-    shelf = holding(flag=True, whole=1, real=1.0, text="1")
+    store = holding(flag=True, whole=1, real=1.0, text="1")
 
-    assert shelf.ids({"x": 1}) == shelf.ids({"x": {"$gte": 0}}) == {"whole", "real"}
-    assert shelf.ids({"x": True}) == {"flag"}
-    assert shelf.ids({"x": "1"}) == {"text"}
+    assert store.ids({"x": 1}) == store.ids({"x": {"$gte": 0}}) == {"whole", "real"}
+    assert store.ids({"x": True}) == {"flag"}
+    assert store.ids({"x": "1"}) == {"text"}
 
 
 def test_integers_too_long_for_a_float_compare_exactly():
-    shelf = holding(low=2**63 - 3, high=2**63 - 2)
+    store = holding(low=2**63 - 3, high=2**63 - 2)
 
-    assert shelf.ids({"x": 2**63 - 2}) == shelf.ids({"x": {"$gt": 2**63 - 3}}) == {"high"}
+    assert store.ids({"x": 2**63 - 2}) == store.ids({"x": {"$gt": 2**63 - 3}}) == {"high"}
 
 
 def test_iso_dates_compare_as_ranges():
-    shelf = holding(old="2025-12-31T23:59:59Z", new="2026-03-01T10:00:00Z", number=20260301)
+    store = holding(old="2025-12-31T23:59:59Z", new="2026-03-01T10:00:00Z", number=20260301)
 
-    assert shelf.ids({"x": {"$gte": "2026-01-01", "$lt": "2026-03-02"}}) == {"new"}
+    assert store.ids({"x": {"$gte": "2026-01-01", "$lt": "2026-03-02"}}) == {"new"}
 
 
 def test_a_map_matches_by_its_keys_and_its_contents_by_a_dotted_path():
-    shelf = Shelf([{"id": "a", "features": {"style": {"boho": 0.8}}}, {"id": "b", "features": {"style": {}}}])
+    store = Store([{"id": "a", "features": {"style": {"boho": 0.8}}}, {"id": "b", "features": {"style": {}}}])
 
-    assert shelf.ids({"style": "boho"}) == shelf.ids({"style.boho": {"$gt": 0.5}}) == {"a"}
-    assert shelf.ids({"style": {"$exists": False}}) == {"b"}
+    assert store.ids({"style": "boho"}) == store.ids({"style.boho": {"$gt": 0.5}}) == {"a"}
+    assert store.ids({"style": {"$exists": False}}) == {"b"}
 
 
 def test_an_integer_in_a_filter_on_id_means_its_digits():
-    assert Shelf([{"id": "7"}, {"id": "007"}]).ids({"id": {"$in": [7]}}) == {"7"}
+    assert Store([{"id": "7"}, {"id": "007"}]).ids({"id": {"$in": [7]}}) == {"7"}
 
 
 def test_items_that_interactions_name_pass_until_the_first_record_arrives():
-    shelf, unbranded = Shelf(), {"brand": {"$ne": "Acme"}}
-    assert shelf.ids(unbranded) == set()
+    store, unbranded = Store(), {"brand": {"$ne": "Acme"}}
+    assert store.ids(unbranded) == set()
 
-    shelf.apply(interactions([("u", "a"), ("u", "b")]))
-    assert shelf.ids(unbranded) == {"a", "b"}
+    store.apply(interactions([("u", "a"), ("u", "b")]))
+    assert store.ids(unbranded) == {"a", "b"}
 
-    shelf.apply(PutItems([{"id": "b"}]))
-    shelf.apply(interactions([("u", "c")]))
-    assert shelf.ids(unbranded) == {"b"}
-    assert len(shelf.select(unbranded).mask) == 3
+    store.apply(PutItems([{"id": "b"}]))
+    store.apply(interactions([("u", "c")]))
+    assert store.ids(unbranded) == {"b"}
+    assert len(store.select(unbranded).mask) == 3
 
 
 def test_a_field_is_absent_until_an_item_has_it_and_after_the_last_loses_it():
-    shelf = Shelf([{"id": "a"}])
-    assert shelf.select({"colour": "red"}).absent_fields == ["colour"]
+    store = Store([{"id": "a"}])
+    assert store.select({"colour": "red"}).absent_fields == ["colour"]
 
-    shelf.apply(PutItems([{"id": "a", "features": {"colour": "blue"}}]))
-    assert shelf.select({"colour": "red"}).absent_fields == []
+    store.apply(PutItems([{"id": "a", "features": {"colour": "blue"}}]))
+    assert store.select({"colour": "red"}).absent_fields == []
 
-    shelf.apply(DeleteItems(["a"]))
-    assert shelf.select({"colour": "red"}).absent_fields == ["colour"]
+    store.apply(DeleteItems(["a"]))
+    assert store.select({"colour": "red"}).absent_fields == ["colour"]
 
 
 def test_an_edit_retests_its_own_row_and_only_for_filters_on_the_edited_field(monkeypatch):
-    shelf, tested, passing = numbered(5_000), [], selections.passing
-    shelf.ids({"group": 3}), shelf.ids({"stock": {"$gt": 0}})
+    store, tested, passing = numbered(5_000), [], selections.passing
+    store.ids({"group": 3}), store.ids({"stock": {"$gt": 0}})
     monkeypatch.setattr(selections, "passing", lambda *given: tested.append(given[3:]) or passing(*given))
 
-    shelf.apply(PutItems([{"id": "i3", "attributes": {"group": 3, "stock": 0}}]))
+    store.apply(PutItems([{"id": "i3", "attributes": {"group": 3, "stock": 0}}]))
 
-    assert len(shelf.ids({"group": 3})) == 500
-    assert len(shelf.ids({"stock": {"$gt": 0}})) == 4_999
+    assert len(store.ids({"group": 3})) == 500
+    assert len(store.ids({"stock": {"$gt": 0}})) == 4_999
     assert [rows.tolist() for (rows,) in tested] == [[3]]
 
 
 def test_threads_that_catch_up_at_once_agree():
-    shelf = numbered(5_000)
+    store = numbered(5_000)
     with ThreadPoolExecutor(4) as pool:
         for k in range(50):
-            shelf.apply(PutItems([{"id": f"i{k}", "attributes": {"stock": 0}}]))
-            assert set(pool.map(lambda _: shelf.select({"stock": 0}).count, range(4))) == {k + 1}
+            store.apply(PutItems([{"id": f"i{k}", "attributes": {"stock": 0}}]))
+            assert set(pool.map(lambda _: store.select({"stock": 0}).count, range(4))) == {k + 1}
 
 
 def test_a_stream_of_stock_changes_takes_no_more_memory():
-    shelf, sizes = numbered(10), []
+    store, sizes = numbered(10), []
     for k in range(200):
-        shelf.apply(PutItems([{"id": "i0", "attributes": {"group": 0, "stock": k % 20}}]))
-        sizes.append(len(packing.dumps(shelf.catalogue)))
+        store.apply(PutItems([{"id": "i0", "attributes": {"group": 0, "stock": k % 20}}]))
+        sizes.append(len(packing.dumps(store.catalogue)))
 
     assert sizes[-1] == sizes[20]
 
 
 def test_sparse_fields_cost_memory_for_their_values_alone():
-    shelf = Shelf({"id": f"i{k}", "attributes": {f"field{k}": k}} for k in range(3_000))
+    store = Store({"id": f"i{k}", "attributes": {f"field{k}": k}} for k in range(3_000))
 
-    assert len(packing.dumps(shelf.catalogue)) < 200 * 3_000
-    assert shelf.ids({"field77": {"$exists": True}}) == {"i77"}
+    assert len(packing.dumps(store.catalogue)) < 200 * 3_000
+    assert store.ids({"field77": {"$exists": True}}) == {"i77"}
 
 
 def test_cached_masks_stay_within_their_bytes(monkeypatch):
-    monkeypatch.setattr(recent, "LEAST_BYTES", 200_000)
-    shelf = numbered(1_000)
+    monkeypatch.setattr(cache, "LEAST_BYTES", 200_000)
+    store = numbered(1_000)
     for k in range(100):
-        assert len(shelf.ids({"group": {"$lt": k / 10}})) == 100 * -(-k // 10)
+        assert len(store.ids({"group": {"$lt": k / 10}})) == 100 * -(-k // 10)
 
-    assert 100_000 < shelf.catalogue.recent.bytes <= 200_000
+    assert 100_000 < store.catalogue.cache.bytes <= 200_000
 
 
 def test_a_saved_catalogue_filters_and_returns_fields_as_they_were_sent():
@@ -170,15 +170,15 @@ def test_a_saved_catalogue_filters_and_returns_fields_as_they_were_sent():
         "attributes": {"box": {"w": 1}},
         "text": "Hi",
     }
-    shelf = Shelf([item, {"id": "b"}])
-    shelf.catalogue = packing.loads(Catalogue, packing.dumps(shelf.catalogue))
+    store = Store([item, {"id": "b"}])
+    store.catalogue = packing.loads(Catalogue, packing.dumps(store.catalogue))
 
-    assert shelf.ids({"box.w": 1}) == {"a"}
-    assert shelf.catalogue.fields_of(np.arange(2), ["text", "box", "url"]) == [
+    assert store.ids({"box.w": 1}) == {"a"}
+    assert store.catalogue.fields_of(np.arange(2), ["text", "box", "url"]) == [
         {"text": "Hi", "box": {"w": 1}},
         {},
     ]
-    assert shelf.catalogue.fields_of(np.arange(1), ["*"])[0].keys() == {"price", "tags", "box", "text"}
+    assert store.catalogue.fields_of(np.arange(1), ["*"])[0].keys() == {"price", "tags", "box", "text"}
 
 
 def nested(depth):

@@ -1,4 +1,4 @@
-"""Terms: the distinct pairs of a field and a value, numbered, so that an item is a list of integers."""
+"""Each distinct pair of a field and a value has a code, and an item is a list of codes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from foldin.data.changes import factorised
 from foldin.schemas.records import Record
 
 FIELDS = Namespace("field")
-TERMS = Namespace("term")
+VALUES = Namespace("value")
 Pair = tuple[str, Value]
 
 
@@ -46,7 +46,7 @@ def pairs_of(values: Record) -> list[Pair]:
 
 
 def _split(number: float) -> tuple[float, int]:
-    """The nearest float, and what an integer too long for it has in excess. The pairs sort exactly."""
+    """The nearest float and the remainder. These pairs sort exactly, even for integers above 2**53."""
     return float(number), number - int(float(number)) if isinstance(number, int) else 0
 
 
@@ -73,64 +73,64 @@ def texts_passing(texts: Texts, rows: Array, clause: Clause) -> Array:
 
 
 @dataclass
-class Terms:
+class ValueTable:
     field_table: KeyTable = field(default_factory=KeyTable)
     table: KeyTable = field(default_factory=KeyTable)
-    fields: Array = field(default_factory=empty(np.int32))  # each term's row in `field_table`
+    fields: Array = field(default_factory=empty(np.int32))  # each code's row in `field_table`
     is_text: Array = field(default_factory=empty(np.bool_))
     texts: Texts = field(default_factory=Texts)
     numbers: Array = field(default_factory=empty(np.float64))  # NaN for all but numbers
-    excesses: Array = field(default_factory=empty(np.int16))
+    remainders: Array = field(default_factory=empty(np.int16))
 
     def field_row(self, name: str) -> int:
         """MISSING if no item ever had the field."""
         return self.field_table.row(FIELDS.key(name))
 
     def add(self, pairs: Sequence[Pair]) -> Array:
-        """Each pair's term, made if need be."""
+        """Each pair's code, made if need be."""
         # No name holds a NUL. Most values are strings, which are spelt here to save a call.
         spelt = [f'{name}\0"{v}' if type(v) is str else f"{name}\0{spelling(v)}" for name, v in pairs]
-        distinct, codes = factorised(spelt)
-        terms, firsts = self.table.add(TERMS.keys(distinct))
+        distinct, places = factorised(spelt)
+        codes, firsts = self.table.add(VALUES.keys(distinct))
         if len(firsts):
             examples = np.empty(len(distinct), np.int64)
-            examples[codes] = np.arange(len(codes))
+            examples[places] = np.arange(len(places))
             self._describe([pairs[at] for at in examples[firsts].tolist()])
-        found: Array = terms[codes]
+        found: Array = codes[places]
         return found
 
     def _describe(self, pairs: list[Pair]) -> None:
-        names, codes = factorised([name for name, _ in pairs])
-        self.fields = appended(self.fields, self.field_table.add(FIELDS.keys(names))[0][codes])
+        names, places = factorised([name for name, _ in pairs])
+        self.fields = appended(self.fields, self.field_table.add(FIELDS.keys(names))[0][places])
         self.is_text = appended(self.is_text, np.array([isinstance(value, str) for _, value in pairs]))
         self.texts.extend([value if isinstance(value, str) else "" for _, value in pairs])
         split = np.array(
             [(np.nan, 0) if v is None or isinstance(v, str | bool) else _split(v) for _, v in pairs]
         )
-        self.numbers, self.excesses = (
+        self.numbers, self.remainders = (
             appended(self.numbers, split[:, 0]),
-            appended(self.excesses, split[:, 1]),
+            appended(self.remainders, split[:, 1]),
         )
 
-    def named(self, clause: Clause) -> Array:
-        """The terms that an `$in` lists, as far as they exist."""
-        terms = self.table.find(TERMS.keys(f"{clause.field}\0{spelt}" for spelt in clause.operand))
-        known: Array = terms[terms != MISSING]
+    def listed(self, clause: Clause) -> Array:
+        """The codes of the values that an `$in` lists. Values that no item has ever had are left out."""
+        codes = self.table.find(VALUES.keys(f"{clause.field}\0{spelt}" for spelt in clause.operand))
+        known: Array = codes[codes != MISSING]
         return known
 
-    def passing(self, clause: Clause, terms: Array) -> Array:
-        """Which of `terms`, all of the clause's field, pass it. Only values of one kind compare."""
+    def passing(self, clause: Clause, codes: Array) -> Array:
+        """Which of `codes`, all of the clause's field, pass it. Only values of one kind compare."""
         passing: Array
         if clause.operator == "$exists":
-            passing = np.ones(len(terms), np.bool_)
+            passing = np.ones(len(codes), np.bool_)
         elif clause.operator == "$in":
-            passing = np.isin(terms, self.named(clause))
+            passing = np.isin(codes, self.listed(clause))
         elif isinstance(clause.operand, str):
-            passing = self.is_text[terms] & texts_passing(self.texts, terms, clause)
+            passing = self.is_text[codes] & texts_passing(self.texts, codes, clause)
         else:
-            compare, (number, excess) = COMPARISONS[clause.operator], _split(clause.operand)
-            numbers = self.numbers[terms]
+            compare, (number, remainder) = COMPARISONS[clause.operator], _split(clause.operand)
+            numbers = self.numbers[codes]
             passing = compare(numbers, number)
             level = np.flatnonzero(numbers == number)
-            passing[level] = compare(self.excesses[terms[level]], excess)
+            passing[level] = compare(self.remainders[codes[level]], remainder)
         return passing

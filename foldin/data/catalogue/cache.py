@@ -1,4 +1,4 @@
-"""What one process has derived from the catalogue lately, and the edits that have happened since."""
+"""The masks and columns that this process has built, and a journal of edits that keeps them current."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -12,10 +12,10 @@ from foldin.arrays import Array, appended
 LEAST_BYTES = 64 * 2**20
 BYTES_PER_ITEM = 32
 ENTRY_BYTES = 2**14  # charged on top of each entry, which bounds their number on a small catalogue
-ELIGIBILITY = 0  # stands among the keys of fields
+ELIGIBILITY = 0  # a change of eligibility is journalled as if it were a field with this key
 
 
-class Recent:
+class FilterCache:
     """A cache that drops the least recently used. Queries in several threads share it."""
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class Recent:
         self._lock = Lock()
         self.bytes = 0
         self.position = 0  # how many item edits there have been
-        self._edits = np.zeros(0, np.int32)  # the rows of the latest
+        self._edits = np.zeros(0, np.int32)  # the rows of the latest edits
         self._changed_at: dict[int, int] = {}
 
     def get(self, key: Hashable) -> Any:
@@ -57,7 +57,7 @@ class Recent:
             self.clear()
 
     def edited_since(self, position: int, field_keys: Iterable[int]) -> Array:
-        """Rows, with repeats, among which are all whose values of these fields have changed."""
+        """The rows whose values of these fields may have changed since `position`. A row may repeat."""
         if any(self._changed_at.get(key, 0) > position for key in field_keys):
             return self._edits[len(self._edits) - (self.position - position) :]
         return self._edits[:0]
