@@ -8,6 +8,7 @@ from foldin.data.changes import DeleteUser, Entry, Learned, NewInteractions, Pos
 from foldin.data.corpus import Corpus
 from foldin.model import Patch, Scorer
 from foldin.retrieval.indexes import ItemIndexes
+from foldin.retrieval.windows import Windows
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Snapshot:
     position: Position = field(default_factory=Position)
     learned_at: int = 0  # the last entry that changed the weights
     id: str | None = field(default=None, init=False)  # of the published snapshot that this one began as
+    windows: Windows = field(default_factory=Windows, init=False, repr=False)
 
     @classmethod
     def empty(cls) -> "Snapshot":
@@ -41,6 +43,7 @@ class Snapshot:
         else:
             described = self.corpus.apply(change)
             self.catalogue.apply(self.corpus, change)
+            self.windows.follow(self.corpus, change)
             self.scorer.refresh(self.corpus, described)
             self.indexes.update(self.scorer, described, self.corpus)
             if isinstance(change, NewInteractions):

@@ -10,18 +10,30 @@ from foldin.arrays import Array, appended, empty, grown, spans
 
 @dataclass
 class Ragged:
-    """A sparse matrix whose rows can be replaced: row r is `indices[starts[r]:stops[r]]`, with weights."""
+    """Rows that can be replaced: row r is `indices[starts[r]:stops[r]]`, with `weights` if `put` gets any.
+
+    A row is overwritten in place if it fits before `ends[r]`, so a stream of edits leaves nothing behind.
+    """
 
     starts: Array = field(default_factory=empty(np.int64))
     stops: Array = field(default_factory=empty(np.int64))
     indices: Array = field(default_factory=empty(np.int32))
     weights: Array = field(default_factory=empty(np.float32))
+    ends: Array = field(default_factory=empty(np.int64))
 
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def data(self) -> Array:
+        return self.indices
+
+    @property
+    def lengths(self) -> Array:
+        return self.stops - self.starts
+
     def grow(self, length: int) -> None:
-        self.starts, self.stops = grown(self.starts, length), grown(self.stops, length)
+        self.starts, self.stops, self.ends = (grown(a, length) for a in (self.starts, self.stops, self.ends))
 
     def row(self, row: int) -> tuple[Array, Array]:
         span = slice(self.starts[row], self.stops[row])
@@ -30,11 +42,20 @@ class Ragged:
     def positions(self, rows: Array) -> Array:
         return spans(self.starts[rows], self.stops[rows])
 
-    def put(self, rows: Array, lengths: Array, indices: Array, weights: Array) -> None:
-        """Replace distinct `rows`. What they held stays behind, unused, until the next snapshot."""
-        self.stops[rows] = len(self.indices) + np.cumsum(lengths)
-        self.starts[rows] = self.stops[rows] - lengths
-        self.indices, self.weights = appended(self.indices, indices), appended(self.weights, weights)
+    def put(self, rows: Array, lengths: Array, indices: Array, weights: Array | None = None) -> None:
+        """Replace distinct `rows`. One that outgrows its room moves to the end, with room to spare."""
+        rooms = self.ends[rows] - self.starts[rows]
+        if len(cramped := np.flatnonzero(lengths > rooms)):
+            rooms = lengths[cramped] + rooms[cramped] // 2
+            ends = len(self.indices) + np.cumsum(rooms)
+            self.starts[rows[cramped]], self.ends[rows[cramped]] = ends - rooms, ends
+            self.indices = grown(self.indices, ends[-1])
+        self.stops[rows] = self.starts[rows] + lengths
+        positions = self.positions(rows)
+        self.indices[positions] = indices
+        if weights is not None:
+            self.weights = grown(self.weights, len(self.indices))
+            self.weights[positions] = weights
 
     def clear(self, rows: Array) -> None:
         self.stops[rows] = self.starts[rows]

@@ -1,101 +1,88 @@
-"""Exact rankings for every item or user, and the embeddings, as batches of columns."""
+"""Rankings for every item or user, and the embeddings, as batches of columns."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import orjson
+from pydantic import TypeAdapter
 
-from foldin import limits
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
 from foldin.arrays.keytable import MISSING
 from foldin.batch.scheduling import mapper
-from foldin.data.catalogue.language import Parser
+from foldin.batch.tasks import ExportJob, rank_each, rank_in_blocks, subject_of
+from foldin.data.catalogue.language import Parser, Value
 from foldin.data.catalogue.selections import select
 from foldin.data.corpus import AVAILABLE, UNAVAILABLE, Corpus
+from foldin.data.sequences import IMPRESSION
 from foldin.errors import InvalidInput
 from foldin.progress import Progress, quiet
 from foldin.ranking.features import described_features
-from foldin.retrieval.exhaustive import Tops, tops_for_items, tops_for_users
+from foldin.ranking.subjects.subject import Notes
+from foldin.retrieval.exhaustive import Tops
 from foldin.retrieval.indexes import ItemIndexes
+from foldin.schemas.queries import ITEM_QUERIES, ItemQuery, RankingName
+from foldin.schemas.records import validated
 from foldin.snapshot import Snapshot
 
 QUERIES_PER_TASK = 1_024
 EMBEDDINGS_PER_BATCH = 20_000
+INDEX_FROM = 200_000  # items; with fewer, exact matrix products take about as long as the index
+# The columns that name a row's subject and its result. A ranking that is for nobody has no subject.
+ID_COLUMNS: dict[RankingName, tuple[str | None, str]] = {
+    "recommend": ("user_id", "item_id"),
+    "again": ("user_id", "item_id"),
+    "similar": ("item_id", "similar_id"),
+    "together": ("item_id", "together_id"),
+    "popular": (None, "item_id"),
+    "trending": (None, "item_id"),
+}
 
 Columns = dict[str, Any]
 
 
-@dataclass
-class ExportJob:
-    """What every task of one export needs."""
+def _check(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) -> bool:
+    """Refuse what the service would warn of. Returns whether the filter depends on each subject.
 
-    snapshot: Snapshot
-    n: int
-    filter: str  # JSON
-    threads: int
-    exclude_seen: bool = True
+    A file has no place for a warning, and a misspelt field would give an empty file after a long wait.
+    """
+    referred: list[str] = []
 
-    def allowed(self) -> Array:
-        condition = Parser().parse(orjson.loads(self.filter))
-        return select(self.snapshot.corpus, self.snapshot.catalogue, condition).mask
+    def item_values(name: str) -> list[Value] | None:
+        referred.append(name)
+        return [] if ID_COLUMNS[ranking][0] == "item_id" else None
 
-
-def _make_job(snapshot: Snapshot, n: int, filter: dict[str, Any] | None, threads: int) -> ExportJob:
-    if not 1 <= n <= limits.RANKING_LENGTH:
-        raise InvalidInput(f"n: must be from 1 to {limits.RANKING_LENGTH:,}", "n")
-    filter = {} if filter is None else filter
-    # A file has no place for a warning, and a misspelt field would give an empty file after a long wait.
-    if absent := select(snapshot.corpus, snapshot.catalogue, Parser().parse(filter)).absent_fields:
-        raise InvalidInput(f'filter: no item has the field "{absent[0]}"', "filter")
-    return ExportJob(replace(snapshot, indexes=ItemIndexes()), n, orjson.dumps(filter).decode(), threads)
+    notes, condition = Notes(snapshot.corpus), Parser(item_values).parse(query.filter or {})
+    notes.warnings += (
+        f"filter: {w}" for w in select(snapshot.corpus, snapshot.catalogue, condition).warnings
+    )
+    notes.check_types("types", vars(query).get("types") or ())
+    if notes.warnings:
+        raise InvalidInput(notes.warnings[0], notes.warnings[0].partition(":")[0])
+    return bool(referred)
 
 
-def _similar_task(job: ExportJob, items: Array) -> Tops:
-    return tops_for_items(job.snapshot.corpus, job.snapshot.scorer, items, job.n, job.allowed(), job.threads)
+def _suits_blocks(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) -> bool:
+    """Whether the model's plain scores and a filter are all that decides this ranking."""
+    rules = query.model_dump(exclude_defaults=True).keys() - {"n", "filter", "exact", "user_id", "item_id"}
+    if rules or snapshot.catalogue.variant_count or not (query.exact or len(snapshot.catalogue) < INDEX_FROM):
+        return False
+    shown = ranking == "recommend" and (snapshot.corpus.sequences.pool.actions == IMPRESSION).any()
+    return ranking in ("recommend", "similar") and not shown
 
 
-def _recommend_task(job: ExportJob, users: Array) -> Tops:
-    corpus, scorer = job.snapshot.corpus, job.snapshot.scorer
-    return tops_for_users(corpus, scorer, users, job.n, job.allowed(), job.threads, job.exclude_seen)
-
-
-def _long_form(corpus: Corpus, subject: str, result: str, ids: list[str], tops: Tops) -> Columns:
-    rows, scores, answered = tops
+def _long_form(corpus: Corpus, ranking: RankingName, ids: list[str], tops: Tops) -> Columns:
+    (subject, result), (rows, scores, answered) = ID_COLUMNS[ranking], tops
     queries, ranks = np.nonzero(rows != MISSING)
     distinct, codes = np.unique(rows[queries, ranks], return_inverse=True)
-    return {
-        subject: np.array(ids, object)[queries].tolist(),
+    return ({subject: np.array(ids, object)[queries].tolist()} if subject else {}) | {
         "rank": ranks + 1,
         result: np.array(corpus.item_ids.take(distinct), object)[codes].tolist(),
         "score": scores[queries, ranks],
         "source": np.array(["popular", "model"], object)[answered[queries].view(np.uint8)].tolist(),
     }
-
-
-def _run_tasks(
-    function: Callable[[ExportJob, Array], Tops],
-    job: ExportJob,
-    subjects: Iterable[tuple[list[str], Array]],
-    scheduler: str | None,
-) -> Iterator[tuple[list[str], Tops]]:
-    """Subjects come as ids and rows. Only the rows travel. There is always at least one result."""
-    waiting: deque[list[str]] = deque()
-
-    def tasks() -> Iterator[Array]:
-        for ids, rows in subjects:
-            for start in range(0, len(rows), QUERIES_PER_TASK):
-                waiting.append(ids[start : start + QUERIES_PER_TASK])
-                yield rows[start : start + QUERIES_PER_TASK]
-
-    yield [], Tops(np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32), np.zeros(0, np.bool_))
-    # A worker's own threads each take a task.
-    with mapper(scheduler) as run:
-        for tops in run(function, replace(job, threads=1) if scheduler else job, tasks()):
-            yield waiting.popleft(), tops
 
 
 def _listed_items(corpus: Corpus) -> Array:
@@ -108,21 +95,66 @@ def _in_batches(rows: Array, size: int) -> list[Array]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def similar(
+def _subjects(
+    corpus: Corpus, ranking: RankingName, user_id_batches: Iterable[list[str]]
+) -> tuple[Iterable[list[str]], int]:
+    """The subjects' ids in batches, and about how many there are."""
+
+    def known(ids: list[str]) -> list[str]:
+        return [ids[at] for at in np.flatnonzero(corpus.users.find(USERS.keys(ids)) != MISSING).tolist()]
+
+    match ID_COLUMNS[ranking][0]:
+        case "user_id":
+            return map(known, user_id_batches), corpus.count_users()
+        case "item_id":
+            items = _listed_items(corpus)
+            return map(corpus.item_ids.take, _in_batches(items, QUERIES_PER_TASK)), len(items)
+    return [[""]], 1
+
+
+def ranked(
     snapshot: Snapshot,
-    n: int = 10,
-    filter: dict[str, Any] | None = None,
+    ranking: RankingName,
+    params: dict[str, Any],
+    user_id_batches: Iterable[list[str]] = (),
     scheduler: str | None = None,
     threads: int = 1,
     progress: Progress = quiet,
 ) -> Iterator[Columns]:
-    """Every item's `n` nearest eligible items: item_id, rank, similar_id, score and source."""
-    corpus, job = snapshot.corpus, _make_job(snapshot, n, filter, threads)
-    items, done = _listed_items(corpus), 0
-    subjects = ((corpus.item_ids.take(rows), rows) for rows in _in_batches(items, QUERIES_PER_TASK))
-    for ids, tops in _run_tasks(_similar_task, job, subjects, scheduler):
-        progress("finding neighbours", done := done + len(ids), len(items))
-        yield _long_form(corpus, "item_id", "similar_id", ids, tops)
+    """A ranking for each item, for each of these users, or for nobody, with its route's own parameters.
+
+    The columns are those of ID_COLUMNS, with rank, score and source. Users who are newer than the snapshot
+    are left out. The first batch is empty, so that a file has its columns even if it has no rows.
+    """
+    query = validated(TypeAdapter(ITEM_QUERIES[ranking]), params | subject_of(ranking, "any"))
+    in_blocks = not _check(snapshot, ranking, query) and _suits_blocks(snapshot, ranking, query)
+    if in_blocks or query.exact:
+        snapshot = replace(snapshot, indexes=ItemIndexes())  # a cluster need not be sent them
+    # On a cluster, each of a worker's own threads takes a task.
+    job = ExportJob(snapshot, ranking, params, 1 if scheduler else threads)
+    (batches, total), done = _subjects(snapshot.corpus, ranking, user_id_batches), 0
+    waiting: deque[list[str]] = deque()
+
+    def tasks() -> Iterator[list[str]]:
+        for ids in batches:
+            for start in range(0, len(ids), QUERIES_PER_TASK):
+                waiting.append(ids[start : start + QUERIES_PER_TASK])
+                yield waiting[-1]
+
+    nothing = Tops(np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32), np.zeros(0, np.bool_))
+    progress("ranking", 0, total)
+    yield _long_form(snapshot.corpus, ranking, [], nothing)
+    with mapper(scheduler) as run:
+        for tops in run(rank_in_blocks if in_blocks else rank_each, job, tasks()):
+            ids = waiting.popleft()
+            progress("ranking", done := done + len(ids), max(total, done))
+            yield _long_form(snapshot.corpus, ranking, ids, tops)
+
+
+def similar(
+    snapshot: Snapshot, n: int = 10, filter: dict[str, Any] | None = None, **how: Any
+) -> Iterator[Columns]:
+    return ranked(snapshot, "similar", {"n": n, "filter": filter}, **how)
 
 
 def recommendations(
@@ -131,26 +163,10 @@ def recommendations(
     n: int = 10,
     filter: dict[str, Any] | None = None,
     exclude_seen: bool = True,
-    scheduler: str | None = None,
-    threads: int = 1,
-    progress: Progress = quiet,
+    **how: Any,
 ) -> Iterator[Columns]:
-    """The users' `n` best eligible items: user_id, rank, item_id, score and source.
-
-    Users who are newer than the snapshot are left out.
-    """
-    corpus, job = snapshot.corpus, _make_job(snapshot, n, filter, threads)
-    job.exclude_seen = exclude_seen
-
-    def known(ids: list[str]) -> tuple[list[str], Array]:
-        rows = corpus.users.find(USERS.keys(ids))
-        found = np.flatnonzero(rows != MISSING)
-        return [ids[at] for at in found.tolist()], corpus.user_owners[rows[found]]
-
-    total, done = corpus.count_users(), 0
-    for ids, tops in _run_tasks(_recommend_task, job, map(known, user_id_batches), scheduler):
-        progress("recommending", done := done + len(ids), max(total, done))
-        yield _long_form(corpus, "user_id", "item_id", ids, tops)
+    params = {"n": n, "filter": filter, "exclude_seen": exclude_seen}
+    return ranked(snapshot, "recommend", params, user_id_batches, **how)
 
 
 def embeddings(snapshot: Snapshot, progress: Progress = quiet) -> Iterator[Columns]:

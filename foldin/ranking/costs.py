@@ -1,58 +1,84 @@
-"""Which queries take long enough to be worth a thread of their own. Costs are rough, in seconds."""
+"""Which queries take long enough, about two milliseconds, to be worth a thread of their own.
+
+A query is quick if it scores few items, reads few ids, and finds what its rules need in the caches.
+"""
+
+from typing import cast
 
 import orjson
 
 from foldin.arrays.keytable import MISSING
-from foldin.data.catalogue.selections import column_cost, selection_cost
-from foldin.ranking.boosts import MOST_BANDS
-from foldin.ranking.rules import rules_of
-from foldin.retrieval.shortlists import NARROW
-from foldin.schemas.queries import FeatureQuery, ItemQuery, RecommendQuery, SimilarQuery
+from foldin.data.catalogue.catalogue import VARIANTS
+from foldin.data.catalogue.columns import cached_column
+from foldin.data.catalogue.language import clauses
+from foldin.data.catalogue.selections import is_prepared
+from foldin.ranking.rules.parsing import NO_RULES, parse_rules
+from foldin.ranking.subjects.windows import window_of
+from foldin.schemas.queries import (
+    ITEM_QUERIES,
+    FeatureQuery,
+    Filter,
+    ItemQuery,
+    PopularQuery,
+    SimilarQuery,
+    TrendingQuery,
+    UserQuery,
+)
 from foldin.snapshot import Snapshot
 
-SLOW = 2e-3
-COORDINATE_COST = 0.4e-9  # of a vector that is scored
-ROW_COST = 0.5e-9  # of a pass over a mask or a column
-ID_COST = 1.5e-6
-PLACE_COST = 8e-6  # of each place down to the end of the page
-TOUCH_COST = 10e-9
-CHARACTER_COST = 0.1e-6
-SEARCH_COST = 100e-6
-LISTED_COST = 1e-6  # of each row in a plain shortlist; behind a rule it is about four times that
+FEW_ROWS = 25_000  # items that are scored or tested, or events of one user
+FEW_IDS = 200  # in the query's lists and on its pages
+FEW_RULES = 12  # clauses and caps, where a boost counts as three
+FEW_BYTES = 500_000  # of the records that `fields` reads
+SHORT_RECORD = 10_000  # bytes of an inline user or item
+_ITEM_QUERIES = frozenset(ITEM_QUERIES.values())
 
 
-def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> bool:
-    corpus, dimension = snapshot.corpus, snapshot.scorer.dim
-    # Not isinstance, which takes a microsecond on a model of another class.
-    if type(query) is not RecommendQuery and type(query) is not SimilarQuery:
-        scanned = len(corpus.features) + (0 if snapshot.indexes.dot else len(corpus.eligible))
-        return 10 * SEARCH_COST + scanned * (dimension + 50) * COORDINATE_COST > SLOW
-    if query.explain:
+def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery, filter: Filter | None = None) -> bool:
+    """`filter` is the second one, as `Ranker` takes it."""
+    corpus, kind = snapshot.corpus, type(query)
+    items = len(corpus.eligible)
+    if kind not in _ITEM_QUERIES:
+        return len(corpus.features) + items > FEW_ROWS
+    query = cast(ItemQuery, query)
+    ids = query.offset + query.n + len(query.exclude or ()) + len(query.candidates or ()) // 4
+    # Only some kinds of query have these, and `getattr` is slow on a pydantic model that lacks them.
+    if record := vars(query).get("item") or vars(query).get("user"):
+        ids += FEW_IDS * len(orjson.dumps(record)) // SHORT_RECORD
+    if kind is not SimilarQuery:
+        personal = cast(UserQuery, query)
+        ids += len(personal.item_ids or ())
+        if personal.user_id is not None and _has_long_history(snapshot, personal.user_id):
+            return True
+    if query.explain or ids * (1 + 3 * bool(query.diversity)) > FEW_IDS:
         return True
-    catalogue, items = snapshot.catalogue, len(corpus.eligible)
-    rules = rules_of(query)
-    cost, scored = selection_cost(catalogue, rules.filter)
-    cost += PLACE_COST * (query.offset + query.n) + ID_COST * len(query.exclude or ())
-    for condition, _ in rules.boosts:
-        cost += selection_cost(catalogue, condition)[0] + SEARCH_COST + ROW_COST * items
-    for name in query.max_per or ():
-        cost += column_cost(catalogue, name) + SEARCH_COST
-    shortlists = snapshot.indexes.dot if type(query) is RecommendQuery else snapshot.indexes.cosine
-    if query.candidates is not None:
-        cost, scored = cost + ID_COST * len(query.candidates), len(query.candidates)
-    elif shortlists and not query.exact and 2 ** len(rules.boosts) <= MOST_BANDS:
-        searches = 1 + 4 * (bool(query.filter) + len(rules.boosts) + len(query.max_per or ()))
-        cost, scored = cost + LISTED_COST * shortlists.width * searches, NARROW
-    cost += (items if scored is None else scored) * dimension * COORDINATE_COST
-    record = query.item if isinstance(query, SimilarQuery) else query.user
-    if record:
-        cost += CHARACTER_COST * len(orjson.dumps(record))
-    if type(query) is RecommendQuery:
-        cost += ID_COST * len(query.item_ids or ())
-        if cost + TOUCH_COST * items > SLOW:  # otherwise no history can be long enough to matter
-            user = MISSING if query.user_id is None else corpus.user_row(query.user_id)
-            touches = (
-                0 if user == MISSING else int(corpus.histories.stops[user] - corpus.histories.starts[user])
-            )
-            cost += TOUCH_COST * touches if touches or query.item_ids else ROW_COST * items
-    return cost > SLOW
+    if query.fields and query.n * snapshot.catalogue.longest_document > FEW_BYTES:
+        return True
+    if _has_slow_rules(snapshot, query, filter):
+        return True
+    if kind is PopularQuery or kind is TrendingQuery:
+        return not snapshot.windows.is_prepared(corpus, window_of(corpus, cast(PopularQuery, query)))
+    return items > FEW_ROWS and query.candidates is None and (query.exact or not snapshot.indexes.dot)
+
+
+def _has_long_history(snapshot: Snapshot, user_id: str) -> bool:
+    corpus = snapshot.corpus
+    if len(corpus.eligible) <= FEW_ROWS or (user := corpus.user_row(user_id)) == MISSING:
+        return False
+    return bool(corpus.histories.stops.item(user) - corpus.histories.starts.item(user) > FEW_ROWS)
+
+
+def _has_slow_rules(snapshot: Snapshot, query: ItemQuery, filter: Filter | None) -> bool:
+    catalogue, rules = snapshot.catalogue, parse_rules(query, lambda _: [], filter)
+    capped = [*(query.max_per or ()), *([VARIANTS] if catalogue.variant_count else ())]
+    if rules is NO_RULES and not capped:
+        return False
+    conditions = [rules.filter, *(condition for condition, _ in rules.boosts)]
+    tests = [clause for condition in conditions for clause in clauses(condition)]
+    listed = sum(len(clause.operand) for clause in tests if clause.operator == "$in")
+    if len(tests) + len(capped) + 2 * len(rules.boosts) > FEW_RULES or listed > 4 * FEW_IDS:
+        return True
+    return len(catalogue) > FEW_ROWS and not (
+        all(is_prepared(catalogue, condition) for condition in conditions)
+        and all(cached_column(catalogue, name) for name in capped)
+    )

@@ -2,25 +2,30 @@
 
 import numpy as np
 
+from foldin import deadline
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.jit import kernel
 from foldin.arrays.keys import ITEM_FEATURES
 from foldin.arrays.keytable import MISSING
+from foldin.data.catalogue.catalogue import ALL_FIELDS
 from foldin.data.catalogue.language import EVERYTHING, Clause
 from foldin.data.catalogue.selections import select
 from foldin.data.catalogue.values import texts_passing
 from foldin.data.corpus import Corpus
+from foldin.data.features import TEXT_FIELD
+from foldin.data.seen import seen_rows
 from foldin.errors import NotFound
-from foldin.ranking.items import known_item
 from foldin.ranking.search import PageSearch
+from foldin.ranking.subjects.learned import ModelScores, known_item
 from foldin.retrieval.picking import best_among
-from foldin.retrieval.seen import seen_rows
 from foldin.schemas.queries import FeatureQuery, Ranking, RecommendFeaturesQuery, SimilarFeaturesQuery
 from foldin.snapshot import Snapshot
 
 VOTERS = 50  # the best items, whose features are counted
 EMBEDDING_WEIGHT = 0.05
 HALF_TRUST_ITEMS = 20  # the embedding of a feature that this many items have counts half
+SAMPLED_ITEMS = 5_000  # that show whether items have one value of a field
+STRAY_SHARE = 0.02  # of them may have several, as a product of two brands does
 
 
 @kernel
@@ -45,10 +50,33 @@ def described_features(corpus: Corpus, field: str | None = None) -> Array:
     """The rows of the features that some item has, in one field or in all. Users' features have no names."""
     names = corpus.feature_names
     rows = np.flatnonzero((corpus.feature_counts > 0) & (np.diff(names.offsets) > 0)).astype(np.int32)
-    if field is not None:  # ";" follows ":", so the names that start with `field:` lie between
-        rows = rows[texts_passing(names, rows, Clause("$gte", field, f"{field}:"))]
-        rows = rows[texts_passing(names, rows, Clause("$lt", field, f"{field};"))]
+    return rows if field is None else _in_field(corpus, rows, field)
+
+
+def _in_field(corpus: Corpus, rows: Array, field: str) -> Array:
+    # ";" follows ":", so the names that start with `field:` lie between these two.
+    for operator, bound in (("$gte", f"{field}:"), ("$lt", f"{field};")):
+        rows = rows[texts_passing(corpus.feature_names, rows, Clause(operator, field, bound))]
     return rows
+
+
+def _ruled_out(snapshot: Snapshot, item: int) -> Array:
+    """The item's own features, and all others of each field that it has and that items have one value of."""
+    corpus, (sent,) = snapshot.corpus, snapshot.catalogue.fields_of(np.array([item]), [ALL_FIELDS])
+    records, described = corpus.item_features, described_features(corpus)
+    own = records.row(item)[0]
+    sample = np.arange(0, len(records), len(records) // SAMPLED_ITEMS + 1)
+    sampled = records.indices[records.positions(sample)]
+    owners = np.repeat(sample, (records.stops - records.starts)[sample])
+    ruled_out = [own]
+    for field in {name.partition(":")[0] for name in corpus.feature_names.take(own)} - {TEXT_FIELD}:
+        deadline.check()
+        if not isinstance(sent.get(field), list | dict):  # a list has room for more, however short it is
+            features = _in_field(corpus, described, field)
+            counts = np.bincount(owners[np.isin(sampled, features)])
+            if np.count_nonzero(counts > 1) <= STRAY_SHARE * np.count_nonzero(counts):
+                ruled_out.append(features)
+    return np.concatenate(ruled_out)
 
 
 def similar_features(snapshot: Snapshot, query: SimilarFeaturesQuery) -> Ranking:
@@ -74,7 +102,7 @@ def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ran
     if query.item_id is not None:
         row = known_item(corpus, query.item_id)
         subject, shortlists = scorer.like_item(corpus, row), snapshot.indexes.cosine
-        banned, held = np.array([row], np.int32), corpus.item_features.row(row)[0]
+        banned, held = np.array([row], np.int32), _ruled_out(snapshot, row)
     else:
         row = corpus.user_row(query.user_id or "")
         subject, shortlists = scorer.for_user(corpus, row), snapshot.indexes.dot
@@ -83,7 +111,9 @@ def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ran
     if subject is None:
         return _ranking(snapshot, query, rows, None)
     eligible = select(corpus, snapshot.catalogue, EVERYTHING)
-    items, _ = PageSearch(snapshot, subject, shortlists, eligible, banned).page(0, VOTERS)
+    items, _ = PageSearch(snapshot, ModelScores(snapshot, subject, shortlists), eligible, banned).page(
+        0, VOTERS
+    )
     scores = _shares(corpus, items)[rows]
     if subject.vector.any():
         item_counts = corpus.feature_counts[rows]

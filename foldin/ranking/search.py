@@ -10,30 +10,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin import deadline
+from foldin.arrays import NO_ROWS, Array
 from foldin.data.catalogue.language import EVERYTHING
 from foldin.data.catalogue.selections import RowSet, Selection
-from foldin.model import Query
-from foldin.ranking.boosts import Boosts
-from foldin.ranking.caps import Caps
+from foldin.ranking.rules.boosts import Boosts
+from foldin.ranking.rules.caps import Caps
+from foldin.ranking.rules.freshness import Penalties
+from foldin.ranking.subjects.subject import Scores
 from foldin.retrieval.picking import admitted, best_allowed, best_among
-from foldin.retrieval.shortlists import NARROW, Shortlists
+from foldin.retrieval.shortlists import NARROW
 from foldin.snapshot import Snapshot
 
-TIERS = (10, 40, 200, 1_000, 9_000)
+TIERS: tuple[int, ...] = (10, 40, 200, 1_000, 9_000)
+MANY_VARIANTS = 0.25  # with this share of the items in groups, the first tier seldom fills a page
 GATHERED_SHARE = 1 / 3  # scoring more of the items one by one is slower than scanning them all
 
 
 @dataclass(slots=True)
 class PageSearch:
-    """Gives one page."""
+    """Finds one page. It changes its own fields as it goes, so it cannot be used twice."""
 
     snapshot: Snapshot
-    subject: Query | None  # None ranks by popularity
-    shortlists: Shortlists | None  # None ranks exactly
+    scores: Scores
     eligible: Selection
     banned: Array
+    exact: bool = False
     candidates: Array | None = None
+    penalties: Penalties | None = None
     boosts: Boosts | None = None
     caps: Caps | None = None
     _scanned: Array | None = None
@@ -56,14 +60,17 @@ class PageSearch:
         return rows[order], scores[order]
 
     def _batches(self, needed: int) -> Iterator[tuple[Array, Array]]:
-        """All eligible items in falling order, a few at first. Drawn on only as far as the page needs."""
+        """All eligible items in falling order, a few at first. The page reads only as far as it needs."""
         keys, bands = self.snapshot.corpus.items.keys, self._bands()
-        tiers = TIERS if self.shortlists and self.subject and bands else ()
+        tiers = TIERS if self.scores.has_shortlists and not self.exact and bands else ()
+        if self.snapshot.catalogue.variant_count > MANY_VARIANTS * len(keys):
+            tiers = tiers[1:]
         # Past the tiers the order is exact, so it does not matter where it is cut.
-        first = max(4 * needed, 256) if self.caps else needed
+        first = max(4 * needed, 64) if self.caps else needed
         overlooked: list[tuple[Array, Array]] = []
         floor = np.inf
         for step in itertools.count():
+            deadline.check()
             exact = step >= len(tiers)
             depth = first << 2 * (step - len(tiers)) if exact else tiers[step]
             pool, complete = self._pool(bands, depth, exact)
@@ -98,29 +105,34 @@ class PageSearch:
         if not bands:
             rows = self.eligible.rows if self.candidates is None else self.candidates
             return admitted(rows, self.eligible.mask, self.banned), True
-        if len(bands) == 1:
-            return self._best_of(bands[0], depth, exact)
-        pools, completes = zip(*(self._best_of(band, depth, exact) for band in bands), strict=True)
-        return np.concatenate(pools), all(completes)
+        if len(bands) == 1 and not self.penalties:
+            return self._best_of(bands[0], depth, exact, self.banned)
+        # Penalties change the order within a band, so the items that have one are always scored.
+        lowered = self.penalties.rows if self.penalties else NO_ROWS
+        banned = np.concatenate((self.banned, lowered))
+        pools, completes = zip(*(self._best_of(band, depth, exact, banned) for band in bands), strict=True)
+        return np.concatenate((*pools, admitted(lowered, self.eligible.mask, self.banned))), all(completes)
 
-    def _best_of(self, band: RowSet, depth: int, exact: bool) -> tuple[Array, bool]:
-        subject, shortlists = self.subject, self.shortlists
-        if shortlists and subject and not exact:
+    def _best_of(self, band: RowSet, depth: int, exact: bool, banned: Array) -> tuple[Array, bool]:
+        deadline.check()
+        if not exact:
             filtered = band is not self.eligible or self.eligible.condition != EVERYTHING
-            if (rows := shortlists.rows(subject, depth, band, self.banned, filtered)) is not None:
+            if (rows := self.scores.shortlist(depth, band, banned, filtered)) is not None:
                 return rows, False
-        scanning = subject is None or self._scanned is not None
-        if band.count <= (NARROW if scanning else max(NARROW, GATHERED_SHARE * len(band.mask))):
-            return admitted(band.rows, band.mask, self.banned), True
+        scanned = self.scores.is_precomputed or self._scanned is not None
+        if band.count <= (NARROW if scanned else max(NARROW, GATHERED_SHARE * len(band.mask))):
+            return admitted(band.rows, band.mask, banned), True
         if self._scanned is None:
-            self._scanned = self.snapshot.scorer.popularity if subject is None else subject.scan()
+            self._scanned = self.scores.scan()
         allowed = band.mask
-        if len(self.banned):
+        if len(banned):
             allowed = allowed.copy()
-            allowed[self.banned] = False
+            allowed[banned] = False
         rows, _ = best_allowed(allowed, self._scanned, self.snapshot.corpus.items.keys, depth)
         return rows, len(rows) < depth
 
     def _scores(self, rows: Array) -> Array:
-        scores = self.subject.score(rows) if self.subject else self.snapshot.scorer.popularity[rows]
+        scores = self.scores.score(rows)
+        if self.penalties:
+            scores = self.penalties.apply(rows, scores, self.scores.are_log_odds)
         return self.boosts.apply(rows, scores) if self.boosts else scores

@@ -7,16 +7,16 @@ from foldin.arrays import NO_ROWS
 from foldin.arrays.keys import USERS
 from foldin.data.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
 from foldin.ranking import features
-from foldin.ranking.items import recommend
+from foldin.ranking.ranker import Ranker
 from foldin.retrieval import sketches
-from foldin.schemas.queries import RecommendQuery
+from foldin.schemas.queries import ITEM_QUERIES
 from foldin.snapshot import Snapshot
 
 
 def _changes() -> list[Change]:
     users, zeros = USERS.keys(["u", "v"]), np.zeros(2, np.int32)
     return [
-        PutItems([{"id": name, "features": {"kind": name}} for name in "abc"]),
+        PutItems([{"id": name, "features": {"kind": name}, "group": name} for name in "abc"]),
         NewInteractions(users, ["a"], zeros, [""], zeros, np.ones(2, np.float32), np.ones(2)),
         MergeUsers(users[:1], int(users[1])),
         DeleteItems(["c"]),
@@ -30,7 +30,10 @@ def warm_up() -> None:
     for change in _changes():
         snapshot.apply(Entry(Position(), change))
     for rules in ({}, {"boost": [{"filter": {"kind": {"$gt": "a"}}, "by": 2}]}):
-        recommend(snapshot, RecommendQuery.model_validate(rules))
+        for name, kind in ITEM_QUERIES.items():
+            subject = {"item_id": "a"} if name == "similar" else {"user_id": "v", "item_ids": ["b"]}
+            if name not in ("together", "again"):
+                Ranker(snapshot, kind.model_validate(subject | rules)).page(0, 10)
     if item := snapshot.scorer.like_item(snapshot.corpus, 0):
         sketches.query_point(item)
     sketches.item_points(snapshot.corpus, snapshot.scorer, NO_ROWS)

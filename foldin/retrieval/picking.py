@@ -4,8 +4,8 @@ from threading import local
 
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array, grown
-from foldin.arrays.jit import helper, kernel
+from foldin.arrays import NO_ROWS, Array, grown, heap
+from foldin.arrays.jit import bare_kernel, helper, kernel
 
 STRIDE = 64  # scores are compared with the worst kept this many at a time, in vector registers
 _NO_MASK = np.zeros(0, np.bool_)
@@ -43,51 +43,43 @@ def admitted(rows: Array, allowed: Array, banned: Array) -> Array:
 
 
 @helper
-def _trails(score: float, row: int, other_score: float, other_row: int, keys: Array) -> bool:
-    if score != other_score:
-        return score < other_score
-    return other_row >= 0 and (row < 0 or keys[row] > keys[other_row])
+def _is_worse(at: int, other: int, context: tuple[Array, Array, Array]) -> bool:
+    """Compares two positions in the scores. A negative one is an empty place in the heap."""
+    scores, rows, keys = context
+    if at < 0 or other < 0:
+        return other >= 0
+    if scores[at] != scores[other]:
+        return bool(scores[at] < scores[other])
+    return bool(keys[rows[at]] > keys[rows[other]] if rows.size else keys[at] > keys[other])
 
 
-@helper
-def _sink(rows: Array, scores: Array, size: int, row: int, score: float, keys: Array) -> None:
-    """Put an entry in place of the root of a heap, which is its worst."""
-    at, child = 0, 1
-    while child < size:
-        if child + 1 < size and _trails(scores[child + 1], rows[child + 1], scores[child], rows[child], keys):
-            child += 1
-        if not _trails(scores[child], rows[child], score, row, keys):
-            break
-        rows[at], scores[at] = rows[child], scores[child]
-        at, child = child, 2 * child + 1
-    rows[at], scores[at] = row, score
+_replace_worst, _sort_best_first = heap.ordered_by(_is_worse)
 
 
-@kernel
+@bare_kernel
 def _pick(scores: Array, rows: Array, allowed: Array, keys: Array, kept: Array, kept_scores: Array) -> int:
     """Fill `kept`, best first. Scores belong to `rows`; or, given a mask, to all rows. Returns how many."""
+    context, worst = (scores, rows, keys), np.float32(-np.inf)
     for at in range(kept.size):
-        kept[at], kept_scores[at] = -1, -np.inf
+        kept[at] = -1
     for start in range(0, scores.size, STRIDE):
         if start + STRIDE <= allowed.size:
-            contenders, worst = np.int32(0), kept_scores[0]
+            contenders = np.int32(0)
             for step in range(STRIDE):
                 place = np.uint64(start + step)
                 contenders = np.int32(contenders + ((scores[place] >= worst) & allowed[place]))
             if contenders == 0:
                 continue
         for at in range(start, min(start + STRIDE, scores.size)):
-            if scores[at] >= kept_scores[0] and (allowed.size == 0 or allowed[at]):
-                row = at if allowed.size else rows[at]
-                if _trails(kept_scores[0], kept[0], scores[at], row, keys):
-                    _sink(kept, kept_scores, kept.size, row, scores[at], keys)
+            if scores[at] >= worst and (allowed.size == 0 or allowed[at]) and _is_worse(kept[0], at, context):
+                _replace_worst(kept, kept.size, at, context)
+                worst = scores[kept[0]] if kept[0] >= 0 else worst
+    _sort_best_first(kept, kept.size, context)
     count = 0
-    for last in range(kept.size - 1, -1, -1):
-        row, score = kept[last], kept_scores[last]
-        worst_row, worst_score = kept[0], kept_scores[0]
-        _sink(kept, kept_scores, last, row, score, keys)
-        kept[last], kept_scores[last] = worst_row, worst_score
-        count += worst_row >= 0
+    while count < kept.size and kept[count] >= 0:
+        kept_scores[count] = scores[kept[count]]
+        kept[count] = rows[kept[count]] if rows.size else kept[count]
+        count += 1
     return count
 
 

@@ -6,7 +6,8 @@ from tests.ranking.shops import planted_shop, trained
 @pytest.fixture(scope="session")
 def snapshot():
     records, events = planted_shop(300, users=100)
-    return trained(list(records.values()), [*events, ("idle", "i0", "impression")], dim=16, epochs=4)
+    events = [event for event in events if event[2] != "impression"]
+    return trained(list(records.values()), [*events, ("idle", "i0", "return")], dim=16, epochs=4)
 
 
 @pytest.fixture

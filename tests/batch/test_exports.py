@@ -3,10 +3,12 @@ import polars as pl
 import pytest
 
 from foldin.batch import exports
+from foldin.batch.tasks import subject_of
+from foldin.data.changes import PutItems
 from foldin.errors import InvalidInput
 from foldin.snapshot import Snapshot
 from tests.batch.tables import table
-from tests.ranking.shops import ask, ids
+from tests.ranking.shops import apply, ask, copied, ids, interactions
 
 
 def assert_served(rows, column, ranking):
@@ -37,6 +39,33 @@ def test_exported_neighbours_are_those_that_the_service_gives(snapshot, rules):
     assert len(found) == 300
     for (item_id,), rows in found.items():
         assert_served(rows, "similar_id", ask(snapshot, item_id=item_id, n=300, **rules))
+
+
+@pytest.mark.parametrize(
+    ("ranking", "params"),
+    [
+        ("recommend", {}),
+        ("similar", {}),
+        ("similar", {"diversity": 0.5, "filter": {"group": {"$ne": {"$item": "group"}}}}),
+        ("popular", {"days": 0.001, "types": ["purchase"]}),
+        ("trending", {"days": 0.001, "n": 3}),
+    ],
+)
+def test_exports_follow_groups_impressions_and_every_parameter(snapshot, ranking, params):
+    variants = PutItems([{"id": f"i{k}", "group": f"product{k % 6}"} for k in range(24)])
+    shown = interactions(
+        [("u1", key, "impression") for key in ids(ask(snapshot, user_id="u1")) * 9], 1.7001e9
+    )
+    snapshot = apply(copied(snapshot), shown if ranking == "recommend" else variants)
+    subject, result = exports.ID_COLUMNS[ranking]
+    subject_id = "u1" if subject == "user_id" else "i30"
+
+    found = table(exports.ranked(snapshot, ranking, params, [["u1", "u2"]]))
+
+    served = ask(snapshot, ranking=ranking, **params, **subject_of(ranking, subject_id))
+    assert (found.filter(pl.col(subject) == subject_id) if subject else found)[result].to_list() == ids(
+        served
+    )
 
 
 def test_exported_embeddings_give_the_nearest_item(snapshot):

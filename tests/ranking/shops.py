@@ -9,7 +9,7 @@ from foldin.arrays.keys import USERS
 from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised
 from foldin.ranking import answers
 from foldin.retrieval.indexes import ItemIndexes
-from foldin.schemas.queries import RecommendQuery, SimilarQuery
+from foldin.schemas.queries import ITEM_QUERIES
 from foldin.schemas.weights import USUAL_WEIGHTS
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
@@ -19,15 +19,15 @@ from tests.data.catalogue.oracle import random_record
 TYPES = ["view"] * 6 + ["purchase", "purchase", "impression", "dislike"]
 
 
-def interactions(events, start=1_700_000_000):
-    """Each event is (user, item) or (user, item, type), a second after the one before."""
+def interactions(events, start=1_700_000_000, step=1):
+    """Each event is (user, item) or (user, item, type), `step` seconds after the one before."""
     types = [event[2] if len(event) > 2 else "view" for event in events]
     return NewInteractions(
         USERS.keys(event[0] for event in events),
         *factorised([event[1] for event in events]),
         *factorised(types),
         np.array([USUAL_WEIGHTS[name] for name in types], np.float32),
-        start + np.arange(len(events), dtype=np.float64),
+        start + step * np.arange(len(events), dtype=np.float64),
     )
 
 
@@ -43,7 +43,7 @@ def untrained(items, events=()):
 
 def trained(items, events, index_from=10**9, **model):
     start = untrained(items, events)
-    start.corpus.histories.compact()
+    start.corpus.compact()
     settings = Settings(threads=1, index_from=index_from, **model)
     scorer = Learner.fit(start.corpus, settings.model, 1).scorer(1)
     return Snapshot(
@@ -55,11 +55,15 @@ def copied(snapshot):
     return packing.loads(Snapshot, packing.dumps(snapshot))
 
 
+def query_of(ranking=None, **query):
+    """Unless a ranking is named, the similar items if the query has one, and otherwise recommendations."""
+    return ITEM_QUERIES[ranking or ("similar" if {"item_id", "item"} & query.keys() else "recommend")](
+        **query
+    )
+
+
 def ask(snapshot, **query):
-    """The similar items if the query names one, and otherwise the recommendations."""
-    if "item_id" in query or "item" in query:
-        return answers.similar(snapshot, SimilarQuery(**query))
-    return answers.recommend(snapshot, RecommendQuery(**query))
+    return answers.rank(snapshot, query_of(**query))
 
 
 def ids(ranking):

@@ -3,7 +3,7 @@ import pytest
 from foldin.arrays.keys import USERS
 from foldin.data.changes import PutItems, PutUsers
 from foldin.errors import NotFound
-from foldin.ranking.answers import recommend_features, similar_features
+from foldin.ranking.answers import rank
 from foldin.schemas.queries import RecommendFeaturesQuery, SimilarFeaturesQuery
 from tests.ranking.shops import apply, copied, ids, trained, untrained
 from tests.shop import shop_interactions, shop_items
@@ -20,11 +20,11 @@ def tagged():
 
 
 def similar(snapshot, **query):
-    return similar_features(snapshot, SimilarFeaturesQuery(**query))
+    return rank(snapshot, SimilarFeaturesQuery(**query))
 
 
 def suggested(snapshot, **query):
-    return recommend_features(snapshot, RecommendFeaturesQuery(**query))
+    return rank(snapshot, RecommendFeaturesQuery(**query))
 
 
 def test_tags_that_the_same_people_like_are_similar(tagged):
@@ -65,3 +65,16 @@ def test_an_unknown_field_is_named_in_the_answer(tagged):
 
     assert ranking["items"] == []
     assert '"genre"' in ranking["warnings"][0]
+
+
+def test_an_item_is_offered_no_second_value_of_a_field_that_items_have_one_of():
+    items = [
+        {"id": k, "features": {"brand": f"b{k % 3}", "price": 3**k, "tags": [f"t{k % 4}", f"t{k % 5}"]}}
+        for k in range(12)
+    ]
+    snapshot = untrained(
+        [item | {"id": str(item["id"])} for item in items] + [{"id": "x", "features": {"price": 1}}]
+    )
+
+    assert {name.split(":")[0] for name in ids(suggested(snapshot, item_id="0", n=50))} == {"tags"}
+    assert ids(suggested(snapshot, item_id="x", field="brand"))[0] == "brand:b0"

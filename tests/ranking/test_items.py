@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from foldin.data.changes import DeleteItems, PutItems
-from foldin.errors import InvalidInput, NotFound
+from foldin.errors import InvalidInput, NotFound, TooLarge
 from foldin.ranking.answers import is_slow
 from foldin.schemas.queries import RecommendQuery, SimilarQuery
 from foldin.schemas.records import causes
@@ -97,7 +97,7 @@ def test_a_boost_above_one_lifts_every_score_and_one_below_lowers_it(shop, subje
 
 @pytest.mark.parametrize("at_once", [2, 1_024])
 def test_max_per_counts_each_member_of_a_list_and_leaves_items_without_the_field_alone(monkeypatch, at_once):
-    monkeypatch.setattr("foldin.ranking.caps.ROWS_AT_ONCE", at_once)
+    monkeypatch.setattr("foldin.ranking.rules.caps.ROWS_AT_ONCE", at_once)
     tags = {"a": ["x", "y"], "b": ["y"], "c": [], "d": ["z", "z"], "e": None, "f": ["z", "w"], "g": "w"}
     events = [(f"u{k}", key) for place, key in enumerate(tags) for k in range(20 - 2 * place)]
     snapshot = untrained([{"id": key, "features": {"tags": held}} for key, held in tags.items()], events)
@@ -201,6 +201,17 @@ def test_only_costly_queries_count_as_slow(shop):
     assert not is_slow(shop, RecommendQuery(user_id="ua0", filter={"category": "a"}, max_per={"brand": 2}))
     assert is_slow(shop, RecommendQuery(n=1_000))
     assert is_slow(shop, SimilarQuery(item_id="a0", candidates=["a1"] * 5_000))
+
+
+def test_long_fields_are_slow_and_are_refused_once_they_pass_the_limit_on_an_answer(monkeypatch):
+    monkeypatch.setattr("foldin.limits.ANSWER_BYTES", 300_000)
+    snapshot = untrained([{"id": f"i{k}", "attributes": {"body": "x" * 90_000, "k": k}} for k in range(10)])
+
+    assert is_slow(snapshot, RecommendQuery(fields=["k"]))
+    assert len(ask(snapshot, fields=["k"])["items"]) == 10
+    for fields in (["*"], ["body"]):
+        with pytest.raises(TooLarge, match="fewer items or fields"):
+            ask(snapshot, fields=fields)
 
 
 def test_queries_import_without_numba():

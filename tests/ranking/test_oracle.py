@@ -1,6 +1,7 @@
-"""Both rankings against brute force. The oracle takes plain scores from the scorer, and nothing else."""
+"""Every item ranking against brute force. The oracle takes learned scores from the model, and no more."""
 
 import math
+import operator
 import random
 from collections import Counter
 from functools import cache
@@ -14,9 +15,11 @@ from hypothesis import strategies as st
 from foldin.arrays.keys import ITEMS
 from foldin.data.changes import DeleteItems, PutItems
 from foldin.index import Index
-from foldin.ranking import boosts, search
+from foldin.ranking import search
+from foldin.ranking.rules import boosts
 from foldin.schemas.weights import USUAL_WEIGHTS
 from tests.data.catalogue.oracle import filters, kind, matches, random_record, values_of
+from tests.ranking.oracle import penalties, window_scores
 from tests.ranking.shops import apply, ask, copied, ids, interactions, planted_shop, trained
 
 SMALL, LARGE = 100, 3_000
@@ -25,7 +28,13 @@ SMALL, LARGE = 100, 3_000
 @cache
 def prepared(count):
     records, events = planted_shop(count, users=count // 4)
+    for k in range(0, count // 5):
+        records[f"i{k}"]["group"] = f"product{k // 4}"
     return records, events, trained(list(records.values()), events, index_from=1_000, dim=16, epochs=4)
+
+
+def lifted(score, lift):
+    return boosts.KNEE * math.sinh(math.asinh(score / boosts.KNEE) + lift) if lift else score
 
 
 class World:
@@ -44,7 +53,10 @@ class World:
         named = [f"i{k}" for k in rng.sample(range(self.count + 20), 14)]
         self.records |= {key: random_record(rng, key) for key in named[:8]}
         self.records = {key: item for key, item in self.records.items() if key not in named[8:10]}
-        events = [(f"u{rng.randrange(3)}", key, rng.choice(["view", "dislike"])) for key in named[10:]]
+        self.records[named[0]]["group"] = f"product{rng.randrange(3)}"
+        events = [
+            (f"u{rng.randrange(3)}", key, rng.choice(["view", "dislike", "impression"])) for key in named[10:]
+        ]
         apply(
             self.snapshot,
             PutItems([self.records[key] for key in named[:8]]),
@@ -54,7 +66,7 @@ class World:
         self.events += events
 
     def withheld(self, query):
-        signs, types, seen = {}, set(), query.get("exclude_seen", True)
+        signs, types, seen = {}, set(), query.get("exclude_seen", "ranking" not in query)
         for user, item, word in self.events:
             if user == query.get("user_id"):
                 signs[item] = USUAL_WEIGHTS[word] or signs.get(item, 0)
@@ -64,10 +76,20 @@ class World:
             for item, sign in signs.items()
             if sign < 0 or (sign if seen is True else any((item, word) in types for word in seen or ()))
         }
-        return past | {*query.get("exclude", ()), *query.get("item_ids", ()), query.get("item_id")}
+        about = {*query.get("item_ids", ()), query.get("item_id")}
+        groups = {self.records.get(key, {}).get("group") for key in about} - {None}
+        variants = {key for key, record in self.records.items() if record.get("group") in groups}
+        return past | about | variants | {*query.get("exclude", ())}
+
+    def timed_events(self):
+        return [(*event, 1_700_000_000 + at) for at, event in enumerate(self.events)]
 
     def plain_scores(self, query):
+        """By item, and whether they are log odds."""
         corpus, scorer = self.snapshot.corpus, self.snapshot.scorer
+        if query.get("ranking") in ("popular", "trending"):
+            found = window_scores(self.timed_events(), query)
+            return {key: float(np.float32(found.get(key, 0))) for key in self.records}, False
         if "item_id" in query:
             subject = scorer.like_item(corpus, corpus.item_row(query["item_id"]))
         else:
@@ -76,17 +98,21 @@ class World:
                 corpus, corpus.user_row(query.get("user_id", "")), session[session >= 0]
             )
         scores = scorer.popularity if subject is None else subject.scan()
-        return dict(zip(corpus.item_ids.take(np.arange(len(scores))), scores.tolist(), strict=True))
+        return dict(zip(corpus.item_ids.take(np.arange(len(scores))), scores.tolist(), strict=True)), bool(
+            subject
+        )
 
     def scores(self, query):
         """Of every item that may be ranked, best first."""
-        plain, withheld, found = self.plain_scores(query), self.withheld(query), {}
+        (plain, log_odds), withheld, found = self.plain_scores(query), self.withheld(query), {}
+        for key, penalty in penalties(self.timed_events(), query.get("user_id")).items():
+            if key in plain:
+                plain[key] = plain[key] - penalty if log_odds else lifted(plain[key], -penalty)
         for key in query.get("candidates", self.records):
             item = self.records.get(key)
             if item and item["available"] and key not in withheld and matches(item, query.get("filter", {})):
                 lift = sum(math.log(r["by"]) for r in query.get("boost", ()) if matches(item, r["filter"]))
-                lifted = boosts.KNEE * math.sinh(math.asinh(plain[key] / boosts.KNEE) + lift)
-                found[key] = lifted if lift else plain[key]
+                found[key] = lifted(plain[key], lift)
         return dict(sorted(found.items(), key=lambda pair: (-pair[1], ITEMS.key(pair[0]))))
 
     def capped(self, keys, query):
@@ -97,21 +123,46 @@ class World:
                 for name in query.get("max_per", ())
                 for value in values_of(self.records[key], name)
             }
-            if all(counts[value] < query["max_per"][value[0]] for value in held):
-                counts.update(held)
+            caps = {value: query["max_per"][value[0]] for value in held}
+            if group := self.records[key].get("group"):
+                caps[group] = 1
+            if all(counts[value] < most for value, most in caps.items()):
+                counts.update(caps.keys())
                 kept.append(key)
         return kept
 
+    def diversified(self, scores, diversity):
+        """Maximal marginal relevance over the pool, and then the other items in their order."""
+        corpus, size = self.snapshot.corpus, round(50 + 200 * diversity)
+        pool, found = dict(list(scores.items())[:size]), {}
+        spread = max(pool.values(), default=0) - min(pool.values(), default=0)
+        weight, nearest = (spread or 1) * diversity / (1.1 - diversity), dict.fromkeys(pool, 0)
+        rows = corpus.item_rows(pool)
+        while left := {key: pool[key] - weight * nearest[key] for key in pool if key not in found}:
+            best = max(left, key=left.get)
+            found[best] = left[best]
+            if like := self.snapshot.scorer.like_item(corpus, corpus.item_row(best)):
+                for key, likeness in zip(pool, like.score(rows).tolist(), strict=True):
+                    nearest[key] = max(nearest[key], min(likeness, 1))
+        return found | {key: score - weight for key, score in scores.items() if key not in pool}
+
 
 item_ids = st.integers(0, SMALL + 20).map("i{}".format)
-subjects = st.fixed_dictionaries({"item_id": st.integers(0, SMALL - 1).map("i{}".format)}) | (
-    st.fixed_dictionaries(
-        {"user_id": st.sampled_from(["u0", "u1", "u2", "u7", "stranger"])},
-        optional={
-            "item_ids": st.lists(item_ids, max_size=3),
-            "exclude_seen": st.booleans() | st.lists(st.sampled_from(["purchase", "impression"]), max_size=2),
-        },
-    )
+personal = st.fixed_dictionaries(
+    {"user_id": st.sampled_from(["u0", "u1", "u2", "u7", "stranger"])},
+    optional={
+        "item_ids": st.lists(item_ids, max_size=3),
+        "exclude_seen": st.booleans() | st.lists(st.sampled_from(["purchase", "impression"]), max_size=2),
+    },
+)
+windows = st.fixed_dictionaries(
+    {"ranking": st.sampled_from(["popular", "trending"])},
+    optional={"days": st.sampled_from([2**-10, 2**-6]), "types": st.just(["purchase"])},
+)
+subjects = st.one_of(
+    st.fixed_dictionaries({"item_id": st.integers(0, SMALL - 1).map("i{}".format)}),
+    personal,
+    st.builds(operator.or_, personal, windows),
 )
 broad = st.sampled_from(
     [{}, {"stock": {"$ne": 1}}, {"brand": {"$exists": True}}, {"tags": {"$nin": ["a", 7]}}]
@@ -126,6 +177,7 @@ rules = st.fixed_dictionaries(
             st.sampled_from(["group", "brand", "tags"]), st.integers(1, 30), max_size=2
         ),
         "boost": st.lists(boost, max_size=3),
+        "diversity": st.sampled_from([0, 0.05, 0.3, 1]),
     },
 )
 candidates = st.sampled_from([False, False, False, True]).flatmap(
@@ -147,9 +199,13 @@ def edited_world(count, query, seed):
 
 def assert_exact(world, query, ranking):
     scores = world.scores(query)
-    expected = world.capped(scores, query)[query["offset"] :][: query["n"]]
+    scores = {key: scores[key] for key in world.capped(scores, query)}
+    if query.get("diversity"):
+        scores = world.diversified(scores, query["diversity"])
+    expected = list(scores)[query["offset"] :][: query["n"]]
     assert ids(ranking) == expected
-    assert [item["score"] for item in ranking["items"]] == pytest.approx([scores[key] for key in expected])
+    found = [item["score"] for item in ranking["items"]]
+    assert found == pytest.approx([scores[key] for key in expected], rel=1e-4, abs=1e-4)
 
 
 def assert_sound(world, query):
@@ -161,7 +217,8 @@ def assert_sound(world, query):
     found = [item["score"] for item in ranking["items"]]
 
     assert len(set(whole)) == len(whole)
-    assert found == sorted(found, reverse=True) == pytest.approx([scores[key] for key in ids(ranking)])
+    assert found == sorted(found, reverse=True)
+    assert "diversity" in query or found == pytest.approx([scores[key] for key in ids(ranking)], abs=1e-5)
     assert set(whole) <= scores.keys()
     assert world.capped(whole, query) == whole
     if len(whole) < end:  # then no other item can be added

@@ -21,10 +21,12 @@ SUBJECTS = [
     {"item_id": "i1"},
     {"item": {"features": {"group": "g1"}, "vector": [1.0, 2.0]}},
     {},
+    {"ranking": "popular", "user_id": "u1", "types": ["view"]},
+    {"ranking": "trending", "days": 0.001},
 ]
 RULES = [
     {"n": 100, "exclude": ["i5"], "fields": ["*"]},
-    {"exact": True, "explain": True},
+    {"exact": True, "explain": True, "diversity": 0.1},
     {"filter": {"id": {"$gt": "i5"}, "stock": {"$lt": 5}, "brand": {"$gte": "a"}}},
     {"candidates": ["i1", "i2"], "boost": [{"filter": {"brand": "a"}, "by": 2}]},
     {"max_per": {"group": 1}, "boost": [{"filter": {"brand": "a"}, "by": 2}]},
@@ -65,9 +67,9 @@ def serve_everything(paths):
             for subject in SUBJECTS:
                 for rule in RULES:
                     ask(snapshot, **subject, **rule)
-            answers.similar_features(snapshot, SimilarFeaturesQuery(feature="group:g1", field="group"))
-            answers.recommend_features(snapshot, RecommendFeaturesQuery(user_id="u1"))
-            answers.recommend_features(snapshot, RecommendFeaturesQuery(item_id="i1"))
+            answers.rank(snapshot, SimilarFeaturesQuery(feature="group:g1", field="group"))
+            answers.rank(snapshot, RecommendFeaturesQuery(user_id="u1"))
+            answers.rank(snapshot, RecommendFeaturesQuery(item_id="i1"))
             apply(snapshot, *changes(snapshot))
     assert len(warmed) > 10
     assert signatures() == warmed, signatures() - warmed

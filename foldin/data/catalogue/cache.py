@@ -15,7 +15,7 @@ ENTRY_BYTES = 2**14  # charged on top of each entry, which bounds their number o
 ELIGIBILITY = 0  # a change of eligibility is journalled as if it were a field with this key
 
 
-class FilterCache:
+class DerivedCache:
     """A cache that drops the least recently used. Queries in several threads share it."""
 
     def __init__(self) -> None:

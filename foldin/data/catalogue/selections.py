@@ -1,24 +1,23 @@
 """The eligible items that pass a filter, as a mask that is kept up to date row by row."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from threading import Lock
 
 import numpy as np
 
-from foldin.arrays import Array, grown
+from foldin import deadline
+from foldin.arrays import Array, grown, spans
 from foldin.arrays.keys import ITEMS
 from foldin.arrays.keytable import MISSING
 from foldin.data.catalogue.cache import ELIGIBILITY
 from foldin.data.catalogue.catalogue import Catalogue
 from foldin.data.catalogue.columns import cached_column, column_of
 from foldin.data.catalogue.language import ID_FIELD, Clause, Condition, clauses
-from foldin.data.catalogue.values import FIELDS, texts_passing
+from foldin.data.catalogue.values import FIELDS, KIND_NAMES, TEXT, kinds_compared, texts_passing
 from foldin.data.corpus import Corpus
 
 REBUILT_SHARE = 1 / 16  # with more edits than this to catch up on, starting afresh is quicker
-# Rough costs in seconds, for telling slow requests from quick ones.
-CLAUSE_COST, VALUE_COST, MASK_ROW_COST, TESTED_ROW_COST = 30e-6, 1.5e-6, 1e-9, 30e-9
 _versions = itertools.count()
 
 
@@ -74,22 +73,22 @@ def passing(corpus: Corpus, catalogue: Catalogue, condition: Condition, rows: Ar
     """Which of `rows`, or of all items, meet the condition, eligible or not."""
 
     def test(clause: Clause) -> Array:
+        deadline.check()
         found = _all_passing(catalogue, clause) if rows is None else _rows_passing(catalogue, clause, rows)
         return found | _ids_passing(corpus, clause, rows) if clause.field == ID_FIELD else found
 
     return _evaluate(condition, test, len(catalogue) if rows is None else len(rows))
 
 
-def holding(catalogue: Catalogue, name: str, codes: set[int]) -> Array:
-    """A mask of the items that have any of these codes in one field."""
+def holders(catalogue: Catalogue, name: str, codes: Array) -> Array:
+    """The rows of the items that have any of these values in one field. A row may repeat."""
     column, edited = column_of(catalogue, name)
-    wanted = np.fromiter(codes, np.int32, len(codes))
-    mask = column.mask(column.places(wanted), len(catalogue))
-    if len(edited):
-        places, held = catalogue.values_of(edited, name)
-        mask[edited] = False
-        mask[edited[places[np.isin(held, wanted)]]] = True
-    return mask
+    places = column.places(codes)
+    rows: Array = column.rows[spans(column.bounds[places], column.bounds[places + 1])]
+    if not len(edited):
+        return rows
+    places, held = catalogue.values_of(edited, name)
+    return np.concatenate((rows[~np.isin(rows, edited)], edited[places[np.isin(held, codes)]]))
 
 
 class RowSet:
@@ -108,25 +107,38 @@ class RowSet:
         return rows
 
 
+def _mistakes(catalogue: Catalogue, condition: Condition) -> Iterator[str]:
+    """Describes each clause that no item can pass, because of its field's name or its value's kind."""
+    for clause in clauses(condition):
+        name, compared = clause.field, kinds_compared(clause)
+        held = catalogue.kinds_held(name) + ([TEXT] if name == ID_FIELD else [])
+        if not held:
+            yield f'no item has the field "{name}"'
+        elif compared and compared.isdisjoint(held):
+            holds = " and ".join(KIND_NAMES[kind] for kind in held)
+            yield f'the field "{name}" holds {holds}, but is compared with {KIND_NAMES[min(compared)]}'
+
+
 class Selection(RowSet):
     """The eligible items that meet a condition. `version` changes whenever the mask does."""
+
+    warnings: list[str]
 
     def __init__(self, corpus: Corpus, catalogue: Catalogue, condition: Condition) -> None:
         self.condition = condition
         self.key_bytes = sum(map(_operand_size, clauses(condition)))
-        self._names = list(dict.fromkeys(clause.field for clause in clauses(condition)))
-        self._field_keys = [ELIGIBILITY, *map(FIELDS.key, self._names)]
+        self._field_keys = [ELIGIBILITY, *map(FIELDS.key, {clause.field for clause in clauses(condition)})]
         self._lock = Lock()
         self._build(corpus, catalogue)
-        self._note_absent(catalogue)
+        self._check(catalogue)
         self.position = catalogue.cache.position
 
     def _build(self, corpus: Corpus, catalogue: Catalogue) -> None:
         super().__init__(passing(corpus, catalogue, self.condition) & corpus.eligible.view(np.bool_))
         self.version = next(_versions)
 
-    def _note_absent(self, catalogue: Catalogue) -> None:
-        self.absent_fields = [n for n in self._names if n != ID_FIELD and not catalogue.count_values(n)]
+    def _check(self, catalogue: Catalogue) -> None:
+        self.warnings = list(dict.fromkeys(_mistakes(catalogue, self.condition)))
 
     def edits(self, catalogue: Catalogue) -> Array:
         return catalogue.cache.edited_since(self.position, self._field_keys)
@@ -140,7 +152,7 @@ class Selection(RowSet):
                     self._build(corpus, catalogue)
                 else:
                     self._retest(corpus, catalogue, np.unique(edited) if len(edited) > 1 else edited)
-                self._note_absent(catalogue)
+                self._check(catalogue)
             self.position = catalogue.cache.position
 
     def _retest(self, corpus: Corpus, catalogue: Catalogue, rows: Array) -> None:
@@ -166,24 +178,11 @@ def select(corpus: Corpus, catalogue: Catalogue, condition: Condition) -> Select
     return selection
 
 
-def column_cost(catalogue: Catalogue, name: str) -> float:
-    """About how many seconds it takes to mark the items with some of a field's values."""
-    kept = cached_column(catalogue, name)
-    tested = len(kept[1]) + len(kept[0].codes) / 4 if kept else len(catalogue) + catalogue.count_values(name)
-    return CLAUSE_COST + MASK_ROW_COST * len(catalogue) + TESTED_ROW_COST * tested
-
-
-def selection_cost(catalogue: Catalogue, condition: Condition) -> tuple[float, int | None]:
-    """About how many seconds `select` would take, and how many items it passed when last asked."""
+def is_prepared(catalogue: Catalogue, condition: Condition) -> bool:
+    """Whether `select` can answer from what is cached, without reading every item's values."""
     selection: Selection | None = catalogue.cache.get(condition)
-    if selection and selection.position == catalogue.cache.position:
-        return 0.0, selection.count
-    edits = len(selection.edits(catalogue)) if selection else len(catalogue)
-    cost = 0.0
-    for clause in clauses(condition) if edits else ():
-        cost += VALUE_COST * (len(clause.operand) if clause.operator == "$in" else 1)
-        if edits > REBUILT_SHARE * len(catalogue):
-            cost += column_cost(catalogue, clause.field)
-        else:
-            cost += CLAUSE_COST + 4 * TESTED_ROW_COST * edits
-    return cost, selection.count if selection else None
+    if selection and (
+        selection.position == catalogue.cache.position or len(selection.edits(catalogue)) < 1_000
+    ):
+        return True
+    return all(cached_column(catalogue, clause.field) for clause in clauses(condition))

@@ -12,13 +12,16 @@ from foldin.arrays.jit import kernel
 from foldin.arrays.keys import Namespace
 from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Texts
-from foldin.data.catalogue.language import COMPARISONS, Clause, Value, spelling
+from foldin.data.catalogue.language import COMPARISONS, Clause, Moment, Value, date_seconds, spelling
 from foldin.data.changes import factorised
-from foldin.schemas.records import Record
+from foldin.schemas.records import FIRST_MICROSECONDS, FIRST_MILLISECONDS, FIRST_NANOSECONDS, Record
 
 FIELDS = Namespace("field")
 VALUES = Namespace("value")
 Pair = tuple[str, Value]
+# The kinds of value. A date is text in ISO 8601, and null occurs only inside lists.
+TEXT, DATE, NUMBER, BOOLEAN, NULL = range(5)
+KIND_NAMES = ("text", "dates", "numbers", "booleans", "nulls")
 
 
 def _nested_pairs(path: str, value: Any) -> Iterator[Pair]:
@@ -50,6 +53,42 @@ def _split(number: float) -> tuple[float, int]:
     return float(number), number - int(float(number)) if isinstance(number, int) else 0
 
 
+def _classify(value: Value) -> tuple[int, float, int]:
+    """The value's kind, and the number that it sorts by as `_split` gives it."""
+    if isinstance(value, str):
+        seconds = date_seconds(value)
+        return (TEXT, np.nan, 0) if seconds is None else (DATE, seconds, 0)
+    if value is None or isinstance(value, bool):
+        return NULL if value is None else BOOLEAN, np.nan, 0
+    return NUMBER, *_split(value)
+
+
+def kinds_compared(clause: Clause) -> set[int]:
+    """The kinds of value that the clause is meant for. It is empty if the clause suits every kind."""
+    operand = clause.operand
+    if clause.operator == "$in":
+        by_first_letter = {'"': TEXT, "T": BOOLEAN, "F": BOOLEAN, "N": NULL}
+        kinds = {by_first_letter.get(spelt[0], NUMBER) for spelt in operand}
+        return set() if NULL in kinds else kinds
+    if clause.operator == "$at":
+        return {DATE}
+    if isinstance(operand, Moment):
+        return {DATE, NUMBER}
+    if operand is None:
+        return set()
+    kind = _classify(operand)[0]
+    return {TEXT, DATE} if kind == TEXT else {kind}  # a part of a date, such as "2026-03", compares as text
+
+
+def _as_seconds(numbers: Array) -> Array:
+    """Epoch times in any unit, told apart by their size as an interaction's timestamp is."""
+    units = np.searchsorted(
+        (FIRST_MILLISECONDS, FIRST_MICROSECONDS, FIRST_NANOSECONDS), abs(numbers), "right"
+    )
+    seconds: Array = numbers / 1000.0**units
+    return seconds
+
+
 @kernel
 def _compare_texts(offsets: Array, data: Array, rows: Array, other: Array, signs: Array) -> None:
     for at in range(rows.size):
@@ -77,9 +116,9 @@ class ValueTable:
     field_table: KeyTable = field(default_factory=KeyTable)
     table: KeyTable = field(default_factory=KeyTable)
     fields: Array = field(default_factory=empty(np.int32))  # each code's row in `field_table`
-    is_text: Array = field(default_factory=empty(np.bool_))
+    kinds: Array = field(default_factory=empty(np.uint8))
     texts: Texts = field(default_factory=Texts)
-    numbers: Array = field(default_factory=empty(np.float64))  # NaN for all but numbers
+    numbers: Array = field(default_factory=empty(np.float64))  # a date has its epoch seconds
     remainders: Array = field(default_factory=empty(np.int16))
 
     def field_row(self, name: str) -> int:
@@ -102,15 +141,11 @@ class ValueTable:
     def _describe(self, pairs: list[Pair]) -> None:
         names, places = factorised([name for name, _ in pairs])
         self.fields = appended(self.fields, self.field_table.add(FIELDS.keys(names))[0][places])
-        self.is_text = appended(self.is_text, np.array([isinstance(value, str) for _, value in pairs]))
         self.texts.extend([value if isinstance(value, str) else "" for _, value in pairs])
-        split = np.array(
-            [(np.nan, 0) if v is None or isinstance(v, str | bool) else _split(v) for _, v in pairs]
-        )
-        self.numbers, self.remainders = (
-            appended(self.numbers, split[:, 0]),
-            appended(self.remainders, split[:, 1]),
-        )
+        kinds, numbers, remainders = np.array([_classify(value) for _, value in pairs]).T
+        self.kinds = appended(self.kinds, kinds)
+        self.numbers = appended(self.numbers, numbers)
+        self.remainders = appended(self.remainders, remainders)
 
     def listed(self, clause: Clause) -> Array:
         """The codes of the values that an `$in` lists. Values that no item has ever had are left out."""
@@ -120,17 +155,26 @@ class ValueTable:
 
     def passing(self, clause: Clause, codes: Array) -> Array:
         """Which of `codes`, all of the clause's field, pass it. Only values of one kind compare."""
-        passing: Array
         if clause.operator == "$exists":
-            passing = np.ones(len(codes), np.bool_)
-        elif clause.operator == "$in":
-            passing = np.isin(codes, self.listed(clause))
-        elif isinstance(clause.operand, str):
-            passing = self.is_text[codes] & texts_passing(self.texts, codes, clause)
+            return np.ones(len(codes), np.bool_)
+        if clause.operator == "$in":
+            return np.isin(codes, self.listed(clause))
+        kinds, numbers, operand = self.kinds[codes], self.numbers[codes], clause.operand
+        if clause.operator == "$at":
+            return np.isin(np.where(kinds == DATE, numbers, np.nan), operand)
+        compare = COMPARISONS[clause.operator]
+        if isinstance(operand, Moment):
+            passing: Array = compare(np.where(kinds == DATE, numbers, _as_seconds(numbers)), operand.seconds)
+        elif isinstance(operand, str):
+            seconds = date_seconds(operand)
+            timed = (kinds == DATE) & (seconds is not None)
+            passing = timed & compare(numbers, seconds or 0)
+            texts = np.flatnonzero((kinds <= DATE) & ~timed)
+            passing[texts] = texts_passing(self.texts, codes[texts], clause)
         else:
-            compare, (number, remainder) = COMPARISONS[clause.operator], _split(clause.operand)
-            numbers = self.numbers[codes]
+            number, remainder = _split(operand)
             passing = compare(numbers, number)
             level = np.flatnonzero(numbers == number)
             passing[level] = compare(self.remainders[codes[level]], remainder)
+            passing &= kinds == NUMBER
         return passing

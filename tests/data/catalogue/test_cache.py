@@ -1,8 +1,8 @@
-from foldin.data.catalogue.cache import LEAST_BYTES, FilterCache
+from foldin.data.catalogue.cache import LEAST_BYTES, DerivedCache
 
 
 def test_an_entry_too_large_for_the_cache_leaves_the_others_in_it():
-    cache = FilterCache()
+    cache = DerivedCache()
     cache.put("small", 1, 100, items=10)
 
     cache.put("huge", 2, LEAST_BYTES, items=10)

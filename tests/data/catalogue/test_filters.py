@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ from hypothesis import strategies as st
 
 from foldin import limits
 from foldin.arrays import packing
+from foldin.arrays.keys import USERS
 from foldin.data.catalogue import Catalogue, cache, selections
 from foldin.data.catalogue.language import Parser
-from foldin.data.changes import DeleteItems, PutItems
+from foldin.data.changes import DeleteItems, DeleteUser, PutItems
 from foldin.data.corpus import Corpus
 from foldin.errors import InvalidInput
 from tests.data.catalogue.oracle import filters, matches, random_record
@@ -83,6 +85,71 @@ def test_iso_dates_compare_as_ranges():
     assert store.ids({"x": {"$gte": "2026-01-01", "$lt": "2026-03-02"}}) == {"new"}
 
 
+def test_dates_compare_as_times_however_they_are_written():
+    store = holding(
+        millis="2026-05-04T08:00:00.000Z", paris="2026-05-04 10:00:00+02:00", later="2026-05-04T08:00:00.001"
+    )
+
+    for same in ("2026-05-04T08:00:00Z", "2026-05-04T03:00-05:00", "2026-05-04T08:00:00.000Z"):
+        assert store.ids({"x": {"$lte": same}}) == store.ids({"x": same}) == {"millis", "paris"}
+        assert store.ids({"x": {"$gt": same}}) == store.ids({"x": {"$nin": [same]}}) == {"later"}
+    assert len(store.ids({"x": {"$gte": "2026-05"}})) == 3
+    assert store.ids({"x": {"$gt": 0}}) == set()
+
+
+def test_ago_counts_back_from_the_clock_for_dates_and_epoch_numbers(monkeypatch):
+    now = datetime(2030, 1, 10, 12, tzinfo=UTC).timestamp()
+    monkeypatch.setattr("time.time", lambda: now)
+    store = holding(
+        hour="2030-01-10T11:00:00Z",
+        days="2030-01-05",
+        old="2029-01-01",
+        vague="soon",
+        millis=1000 * (now - 90),
+    )
+
+    assert store.ids({"x": {"$gte": {"$ago": "7d"}}}) == {"hour", "days", "millis"}
+    assert store.ids({"x": {"$gte": {"$ago": "1.5h"}}}) == {"hour", "millis"}
+    assert store.ids({"x": {"$lt": {"$ago": "1m"}}}) == {"hour", "days", "old", "millis"}
+    now += 3 * 86_400
+    assert store.ids({"x": {"$gte": {"$ago": "7d"}}}) == {"hour", "millis"}
+
+
+@pytest.mark.parametrize(
+    ("held", "test", "holds"),
+    [
+        ("1", 1, "text"),
+        (4.5, {"$lt": "5"}, "numbers"),
+        (7, {"$nin": ["7", "8"]}, "numbers"),
+        (True, "true", "booleans"),
+        ("yes", {"$ne": True}, "text"),
+        ("04/05/2026", {"$gte": "2026-01-01"}, "text"),
+        ("04/05/2026", {"$gte": {"$ago": "1d"}}, "text"),
+        ("2026-05-04", {"$gt": 1_700_000_000}, "dates"),
+        ("1", {"$in": [1, "2"]}, None),
+        (7, None, None),
+        ("2026-05-04", {"$gt": "2026"}, None),
+        (7, {"$exists": False}, None),
+    ],
+)
+def test_a_value_of_another_kind_than_the_field_holds_gives_a_warning(held, test, holds):
+    warnings = holding(a=held).select({"x": test}).warnings
+
+    assert [warning.split(",")[0] for warning in warnings] == (
+        [f'the field "x" holds {holds}'] if holds else []
+    )
+
+
+def test_an_item_without_a_record_stops_passing_when_its_last_event_is_erased():
+    store = Store()
+    store.apply(interactions([("u", "a"), ("v", "b")]))
+    assert store.ids({}) == {"a", "b"}
+
+    store.apply(DeleteUser(USERS.keys(["u"])))
+
+    assert store.ids({}) == {"b"}
+
+
 def test_a_map_matches_by_its_keys_and_its_contents_by_a_dotted_path():
     store = Store([{"id": "a", "features": {"style": {"boho": 0.8}}}, {"id": "b", "features": {"style": {}}}])
 
@@ -109,13 +176,13 @@ def test_items_that_interactions_name_pass_until_the_first_record_arrives():
 
 def test_a_field_is_absent_until_an_item_has_it_and_after_the_last_loses_it():
     store = Store([{"id": "a"}])
-    assert store.select({"colour": "red"}).absent_fields == ["colour"]
+    assert store.select({"colour": "red"}).warnings == ['no item has the field "colour"']
 
     store.apply(PutItems([{"id": "a", "features": {"colour": "blue"}}]))
-    assert store.select({"colour": "red"}).absent_fields == []
+    assert store.select({"colour": "red"}).warnings == []
 
     store.apply(DeleteItems(["a"]))
-    assert store.select({"colour": "red"}).absent_fields == ["colour"]
+    assert store.select({"colour": "red"}).warnings == ['no item has the field "colour"']
 
 
 def test_an_edit_retests_its_own_row_and_only_for_filters_on_the_edited_field(monkeypatch):
@@ -200,6 +267,10 @@ def nested(depth):
         ({"a": "\ud800"}, "filter.a", "surrogate"),
         ({"\0": 1}, "filter.?", "must be text"),
         ({"a": {"$exists": "yes"}}, "filter.a.$exists", "true or false"),
+        ({"a": {"$gt": {"$ago": "7 weeks"}}}, "filter.a.$gt.$ago", "hours or days"),
+        ({"a": {"$ago": "7d"}}, "filter.a", "goes with $lt"),
+        ({"a": {"$ne": {"$item": 3}}}, "filter.a.$ne.$item", "a field's name"),
+        ({"a": {"$ne": {"$item": "a"}}}, "filter.a.$ne.$item", "needs an item"),
         ({"$or": []}, "filter.$or", "one or more"),
         ({"$or": [{"a": 1}, 2]}, "filter.$or[1]", "must be an object"),
         ({"$or": [{}] * 300}, "filter.$or", "256 clauses"),

@@ -14,17 +14,21 @@ KNEE = 0.5
 MOST_BANDS = 40
 
 
+def rescale(scores: Array, lifts: Array) -> Array:
+    """Multiply scores by about exp(lifts). A plain product would lower a negative score and not move zero."""
+    plain = scores.astype(np.float64)
+    return np.where(lifts == 0, plain, KNEE * np.sinh(np.arcsinh(plain / KNEE) + lifts))
+
+
 class Boosts:
     def __init__(self, rules: Sequence[tuple[Selection, float]]) -> None:
         self._rules = [(selection, math.log(by)) for selection, by in rules]
 
     def apply(self, rows: Array, scores: Array) -> Array:
-        """A plain product would lower a negative score and leave zero where it is. This one lifts all."""
         lifts = np.zeros(len(rows))
         for selection, lift in self._rules:
             lifts += lift * selection.mask[rows]
-        plain = scores.astype(np.float64)
-        return np.where(lifts == 0, plain, KNEE * np.sinh(np.arcsinh(plain / KNEE) + lifts))
+        return rescale(scores, lifts)
 
     def bands(self, catalogue: Catalogue, eligible: Selection) -> list[RowSet] | None:
         """The eligible items split by their total boost, or None if that gives too many sets.

@@ -1,0 +1,83 @@
+"""`max_per` and `group`: how many items of a ranking may share a value."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from foldin import deadline
+from foldin.arrays import Array
+from foldin.data.catalogue import Catalogue
+from foldin.data.catalogue.catalogue import VARIANTS
+from foldin.data.catalogue.language import Clause, spelling
+from foldin.data.catalogue.selections import holders
+
+ROWS_AT_ONCE = 1_024  # each becomes a dict, and a deep search may offer the whole catalogue
+
+
+class Caps:
+    """Counts the values of the items kept so far. Items must be offered best first."""
+
+    def __init__(self, catalogue: Catalogue, max_per: Mapping[str, int]) -> None:
+        self._catalogue, self._max_per = catalogue, max_per
+        self._counts: dict[int, int] = {}
+        self._full: set[int] = set()
+
+    def keep(self, rows: Array, wanted: int) -> list[int]:
+        """The positions of the first `wanted` rows that no cap turns away."""
+        kept: list[int] = []
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            if len(kept) < wanted:
+                deadline.check()
+                places = self._keep_among(rows[start : start + ROWS_AT_ONCE], wanted - len(kept))
+                kept += (start + place for place in places)
+        return kept
+
+    def count(self, rows: Array) -> None:
+        """Count items that are in the answer whatever the caps say."""
+        for caps in self._caps_of(rows):
+            self._count(caps)
+
+    def _caps_of(self, rows: Array) -> list[dict[int, int]]:
+        """For each row, the cap on each of its values, by the value's code."""
+        held: list[dict[int, int]] = [{} for _ in range(len(rows))]
+        for name, most in self._max_per.items():
+            places, codes = self._catalogue.values_of(rows, name)
+            for place, code in zip(places.tolist(), codes.tolist(), strict=True):
+                held[place][code] = most
+        return held
+
+    def _count(self, caps: dict[int, int]) -> None:
+        for code, most in caps.items():
+            count = self._counts[code] = self._counts.get(code, 0) + 1
+            if count == most:
+                self._full.add(code)
+
+    def _keep_among(self, rows: Array, wanted: int) -> list[int]:
+        kept: list[int] = []
+        for place, caps in enumerate(self._caps_of(rows)):
+            if self._full.isdisjoint(caps):
+                kept.append(place)
+                self._count(caps)
+                if len(kept) == wanted:
+                    break
+        return kept
+
+    def open_items(self) -> Array | None:
+        """A mask of the items that no cap would turn away by now; None if that is all."""
+        if not self._full:
+            return None
+        mask, full = np.ones(len(self._catalogue), np.bool_), np.fromiter(self._full, np.int32)
+        for name in self._max_per:
+            mask[holders(self._catalogue, name, full)] = False
+        return mask
+
+
+def with_variants(catalogue: Catalogue, rows: Array) -> Array:
+    """These rows and those of every item that shares a group with one of them."""
+    groups = catalogue.values_of(rows, VARIANTS)[1]
+    return np.concatenate((rows, holders(catalogue, VARIANTS, groups))) if len(groups) else rows
+
+
+def members(catalogue: Catalogue, group: str) -> Array:
+    """The rows of a group's items."""
+    return holders(catalogue, VARIANTS, catalogue.values.listed(Clause("$in", VARIANTS, (spelling(group),))))

@@ -1,0 +1,28 @@
+"""A query's filters and boosts, read into conditions."""
+
+from typing import NamedTuple
+
+from foldin.data.catalogue.language import EVERYTHING, Condition, ItemValues, Parser, all_of
+from foldin.schemas.queries import Filter, ItemQuery
+
+
+class Rules(NamedTuple):
+    filter: Condition
+    boosts: list[tuple[Condition, float]]
+
+
+NO_RULES = Rules(EVERYTHING, [])
+
+
+def parse_rules(query: ItemQuery, item_values: ItemValues, second_filter: Filter | None = None) -> Rules:
+    if not query.filter and not query.boost and not second_filter:
+        return NO_RULES
+    parser = Parser(item_values)
+    condition = parser.parse(query.filter or {})
+    if second_filter:
+        condition = all_of(condition, Parser(item_values).parse(second_filter))
+    boosts = [
+        (parser.parse(rule.filter, f"boost[{at}].filter"), rule.by)
+        for at, rule in enumerate(query.boost or ())
+    ]
+    return Rules(condition, boosts)

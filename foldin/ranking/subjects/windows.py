@@ -1,0 +1,23 @@
+"""`/popular` and `/trending`: counts of distinct users in windows of time."""
+
+from foldin.data.corpus import Corpus
+from foldin.ranking.subjects.subject import Notes, PrecomputedScores, Subject
+from foldin.retrieval.windows import Window
+from foldin.schemas.queries import PopularQuery, TrendingQuery
+from foldin.snapshot import Snapshot
+
+DAY = 86_400
+
+
+def window_of(corpus: Corpus, query: PopularQuery) -> Window:
+    types = None if query.types is None else tuple(sorted(corpus.type_codes(query.types)))
+    return Window(query.days * DAY, types, type(query) is TrendingQuery)
+
+
+def popular(snapshot: Snapshot, query: PopularQuery, notes: Notes) -> Subject:
+    """Answers a TrendingQuery too."""
+    notes.check_types("types", query.types or ())
+    window = window_of(snapshot.corpus, query)
+    scores = snapshot.windows.scores(snapshot.corpus, window)
+    term = "trend" if window.trending else "popularity"
+    return Subject(PrecomputedScores(scores, term), *notes.user_and_items(query))
