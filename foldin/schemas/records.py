@@ -104,13 +104,34 @@ def _leaves(value: object, depth: int = 0) -> Iterator[object]:
             yield from _leaves(member, depth + 1)
 
 
-def _attribute(value: Any) -> Any:
-    for count, leaf in enumerate(_leaves(value)):
-        if count == limits.VALUES_PER_RECORD:
+def _count_values(attribute: object) -> int:
+    """How many values one attribute holds, each of which is checked."""
+    count = 0
+    for count, leaf in enumerate(_leaves(attribute), 1):
+        if count > limits.VALUES_PER_RECORD:
             raise ValueError(f"holds more than {limits.VALUES_PER_RECORD:,} values")
         if leaf is not None:
             _scalar(leaf, limits.TEXT_LENGTH)
-    return value
+    return count
+
+
+def _fault_at(field: str, cause: str, value: object) -> ValidationError:
+    """An error that a validator of a whole object raises about one of its fields."""
+    fault = PydanticCustomError("value_error", "{cause}", {"cause": cause})
+    return ValidationError.from_exception_data("record", [{"type": fault, "loc": (field,), "input": value}])
+
+
+def _attributes(attributes: Any) -> Any:
+    """Checks them all in one pass, since their values are limited both singly and together."""
+    total = 0
+    for name, value in attributes.items():
+        try:
+            total += _count_values(value)
+        except ValueError as error:
+            raise _fault_at(name, str(error), value) from None
+        if total > limits.ATTRIBUTE_VALUES:
+            raise ValueError(f"hold more than {limits.ATTRIBUTE_VALUES:,} values in all")
+    return attributes
 
 
 def _few_values(features: Record) -> Record:
@@ -171,7 +192,7 @@ Features = Annotated[
     AfterValidator(_few_values),
 ]
 Attributes = Annotated[
-    dict[Name, Annotated[Any, AfterValidator(_attribute)]], Field(max_length=limits.FIELDS_PER_RECORD)
+    dict[Name, Any], Field(max_length=limits.FIELDS_PER_RECORD), AfterValidator(_attributes)
 ]
 CLOSED = ConfigDict(extra="forbid")
 
@@ -231,10 +252,7 @@ class InteractionRecord(TypedDict):
 
 def _user_or_order(interaction: Any) -> Any:
     if interaction.get("user_id") is None and interaction.get("order_id") is None:
-        fault = PydanticCustomError("missing", "Field required, unless there is an order_id")
-        raise ValidationError.from_exception_data(
-            "Interaction", [{"type": fault, "loc": ("user_id",), "input": interaction}]
-        )
+        raise _fault_at("user_id", "Field required, unless there is an order_id", interaction)
     return interaction
 
 

@@ -10,7 +10,7 @@ from foldin.data.features import description
 from foldin.errors import InvalidInput, NotFound
 from foldin.schemas import records
 from foldin.schemas.records import Record
-from foldin.store import log
+from foldin.store import log, training
 from foldin.store.database import one, run, stream
 from foldin.store.documents import RECORDS_PER_READ, Merge, Written, changed_texts, json_array, parsed
 
@@ -70,6 +70,7 @@ def write_items(
         done = set(texts) if dry_run or not texts else _write_versions(conn, texts, versions)
         written |= {id: text for id, text in texts.items() if id in done}
         pending = [id for id in texts if id not in done]
+    counts = Written.counted(len(ids), written, before)
     if written and not dry_run:
         changed = orjson.loads(json_array(written.values()))
         described = sum(
@@ -79,7 +80,9 @@ def write_items(
         log.append(conn, PutItems(changed), described=described)
         if any(record.get("vector") for record in changed):
             _check_vector_lengths(conn)  # under the log's lock, so no other writer can slip past
-    return Written.counted(len(ids), written, before)
+        if counts.restored:  # the served snapshot may have left out the item's interactions
+            training.request_snapshot(conn)
+    return counts
 
 
 def put_items(conn: Connection, items: Sequence[Record]) -> int:
