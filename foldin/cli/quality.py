@@ -26,16 +26,22 @@ def _print_table(headings: list[str], rows: list[list[Any]]) -> None:
 
 
 def _print_evaluation(report: dict[str, Any]) -> None:
-    results = report["results"]
-    metrics = next(iter(results.values()))["model"]
+    results, compared = report["results"], []
+    metrics = list(next(iter(results.values()))["model"])
     rows = [
-        [case if ranker == "model" else "", ranker, *values.values()]
+        [case if ranker == "model" else "", ranker, *(values.get(name, "") for name in metrics)]
         for case, rankers in results.items()
         for ranker, values in rankers.items()
     ]
     _print_table(["", "", *(HEADINGS.get(name, name) for name in metrics)], rows)
-    asked = ", ".join(f"{count:,} for {case}" for case, count in report["questions"].items())
-    print(f"\nLists of {report['n']}: {asked}. Higher is better.")
+    for case, (model, rule) in report["intervals"].items():
+        ranges = (
+            "{:.4f} to {:.4f}".format(*report["intervals"][case][name]["ndcg"]) for name in (model, rule)
+        )
+        compared.append([case, f"{report['questions'][case]:,}", *ranges, report["gains"][case]["verdict"]])
+    print()
+    _print_table(["", "lists", "model's NDCG", "rule's NDCG", "the model is"], compared)
+    print(f"\nEach list has {report['n']} items, and higher is better. The ranges are 95% intervals.")
     if report["held_out"] == "random":
         print("The interactions span less than an hour, so random ones were held out, not the latest.")
 
@@ -48,10 +54,11 @@ def evaluate(
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Measure the recommendations on your own latest data, beside popularity.
+    """Measure the recommendations on your own latest data, beside simple rules.
 
     Trains a model of its own without the latest fifth of the interactions, a tenth of the items and a tenth
-    of the users, and asks it for what was left out. The serving model is not touched.
+    of the users, and asks it for what was left out. Where the data has them, it also asks for the next item,
+    the next basket and what is bought together. The serving model is not touched.
 
     \b
     Examples:
@@ -63,7 +70,7 @@ def evaluate(
     from foldin.trainer.daemon.sources import read_corpus
     from foldin.trainer.quality import evaluation
 
-    with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
+    with open_database(create=False, database_url=database_url, data_dir=data_dir) as (settings, engine):
         with mapper(scheduler) as run, progress_bars() as progress:
             corpus, model, threads = read_corpus(engine, progress), settings.model, settings.threads
             report = evaluation.evaluate(
@@ -137,7 +144,7 @@ def tune(
     from foldin.trainer.quality import tuning
 
     with (
-        open_database(database_url=database_url, data_dir=data_dir) as (settings, engine),
+        open_database(create=False, database_url=database_url, data_dir=data_dir) as (settings, engine),
         mapper(scheduler) as run,
         progress_bars() as progress,
     ):
