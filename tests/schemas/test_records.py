@@ -117,7 +117,7 @@ def test_a_mistake_in_the_settings_file_is_named(text, cause, tmp_path, monkeypa
 
 def test_a_machine_with_hundreds_of_cores_starts(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(384), raising=False)
-    monkeypatch.setattr(Path, "read_text", lambda _: "max 100000")
+    monkeypatch.setattr("foldin.settings.cpu_quotas", list)
 
     assert load_settings().threads == 256
 

@@ -32,7 +32,7 @@ def set_aside(corpus: Corpus, questions: int, seed: int) -> Holdout:
 
 
 def _add_case(report: dict[str, Any], case: str, rankers: dict[str, QueryMetrics], allowed: Array) -> None:
-    """`rankers` holds the model, then its baseline. Coverage is the share of `allowed` that is recommended."""
+    """`rankers` holds the model, then its baseline. Coverage is a share of the `allowed` items."""
     results, intervals = {}, {}
     for ranker, (values, recommended) in rankers.items():
         columns = dict(zip(METRICS, values.T, strict=False))  # some cases have no AUC, which comes last
