@@ -38,7 +38,7 @@ def order_keys(order_ids: list[str], codes: Array) -> Array:
     return by_row
 
 
-def _used(texts: list[str], codes: Array) -> tuple[list[str], Array]:
+def _drop_unused(texts: list[str], codes: Array) -> tuple[list[str], Array]:
     used, renumbered = np.unique(codes, return_inverse=True)
     return [texts[code] for code in used.tolist()], renumbered.astype(np.int32)
 
@@ -66,14 +66,14 @@ class NewInteractions:
 
     @cached_property
     def item_keys(self) -> Array:
-        """Of `item_ids`. Whoever applies the entry needs them twice, and hashing is most of that work."""
+        """The keys of `item_ids`. They are cached because hashing is much of the work of applying an entry."""
         return ITEMS.keys(self.item_ids)
 
     def only(self, rows: Array | slice) -> "NewInteractions":
         return NewInteractions(
             self.user_keys[rows],
-            *_used(self.item_ids, self.item_codes[rows]),
-            *_used(self.types, self.type_codes[rows]),
+            *_drop_unused(self.item_ids, self.item_codes[rows]),
+            *_drop_unused(self.types, self.type_codes[rows]),
             self.weights[rows],
             self.times[rows],
             *(column[rows] if len(column) else column for column in (self.quantities, self.order_keys)),
@@ -116,7 +116,7 @@ class MergeUsers:
 
 @dataclass
 class Learned:
-    """Newly learned weights. `patch` is a packed `scoring.Patch`, or empty once erased."""
+    """Newly learned weights. `patch` is a packed `foldin.model.Patch`. An erasure may empty it."""
 
     generation: int
     patch: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
@@ -223,5 +223,5 @@ def without_users(change: Change, user_keys: Array) -> Change:
             kept = np.flatnonzero(~np.isin(keys, user_keys))
             return PutUsers(keys[kept], [records[at] for at in kept])
         case Learned():
-            return replace(change, patch=change.patch[:0])  # the next snapshot holds the rest of it
+            return replace(change, patch=change.patch[:0])  # the next snapshot has these weights
     return change

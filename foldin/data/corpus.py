@@ -28,15 +28,18 @@ from foldin.data.sequences import Events, Sequences, match_events
 from foldin.schemas.records import Record
 from foldin.schemas.weights import type_name
 
-# An item's status.
-NAMED, AVAILABLE, UNAVAILABLE, DELETED = range(4)  # NAMED: by interactions alone, with no record
+# An item's status. A NAMED item appears in interactions, but has no record.
+NAMED, AVAILABLE, UNAVAILABLE, DELETED = range(4)
 LAST_TYPE = np.iinfo(np.uint16).max  # the code that all further types share
 DESCRIPTIONS = Namespace("description")
 
 
 @dataclass
 class Corpus:
-    """Rows are only ever added. Features are metadata alone, at the weights that the records give them."""
+    """Items, users and features each have rows, which are only ever added.
+
+    The features are those of the records, at the weights that the records give them. Ids are not among them.
+    """
 
     item_encoder: Encoder = field(default_factory=Encoder)
     user_encoder: Encoder = field(default_factory=Encoder)
@@ -45,7 +48,8 @@ class Corpus:
     item_ids: Texts = field(default_factory=Texts)
     item_features: Ragged = field(default_factory=Ragged)
     item_vectors: ItemVectors = field(default_factory=ItemVectors)
-    item_descriptions: Array = field(default_factory=empty(np.int64))  # hashes, to skip edits of stock alone
+    # A hash of what is learned from each record, so that an edit of its stock does not encode it again.
+    item_descriptions: Array = field(default_factory=empty(np.int64))
     # The row in `features` that stands for each item's group, or MISSING. Variants have the same row.
     item_groups: Array = field(default_factory=empty(np.int32))
     item_status: Array = field(default_factory=empty(np.uint8))
@@ -68,7 +72,7 @@ class Corpus:
 
     features: KeyTable = field(default_factory=KeyTable)  # of items and of users
     feature_names: Texts = field(default_factory=Texts)  # "" for a user's, which may be personal
-    feature_counts: Array = field(default_factory=empty(np.int32))  # the records that carry each
+    feature_counts: Array = field(default_factory=empty(np.int32))  # how many records have each
 
     def __post_init__(self) -> None:
         self._type_codes = {name: min(code, LAST_TYPE) for code, name in enumerate(self.types)}
@@ -78,7 +82,7 @@ class Corpus:
         return self.item_vectors.of(np.arange(len(self.items)))
 
     def item_row(self, item_id: str) -> int:
-        """MISSING for an unknown or deleted item."""
+        """The item's row, or MISSING if it is unknown or deleted."""
         row = self.items.row(ITEMS.key(item_id))
         return MISSING if row == MISSING or self.item_status[row] == DELETED else row
 
@@ -101,7 +105,7 @@ class Corpus:
         return sum({1 << min(code, SHARED_BIT) for code in self.type_codes(types)})
 
     def count_items(self) -> int:
-        """Items with a record; until there is one, those that interactions name."""
+        """How many items have a record. Until any has had one, those that interactions name are counted."""
         return int(
             np.count_nonzero(np.isin(self.item_status, (AVAILABLE, UNAVAILABLE)) | (self.eligible != 0))
         )

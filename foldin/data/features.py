@@ -1,4 +1,4 @@
-"""Where a record becomes named, weighted features, for training and serving alike."""
+"""Turns a record into named, weighted features. Training and serving both use it."""
 
 import html
 import math
@@ -59,7 +59,7 @@ def _is_number(value: object) -> bool:
 
 
 def _edges(numbers: list[float]) -> list[float]:
-    """Lower edges of buckets that hold equal shares. A value as common as a whole bucket gets its own."""
+    """The lower edges of quantile buckets. A value that would fill a bucket gets one to itself."""
     distinct, counts = np.unique(numbers, return_counts=True)
     if len(distinct) <= BUCKETS:
         return list(distinct.tolist())

@@ -45,8 +45,6 @@ class HistoryEntries(NamedTuple):
         return HistoryEntries(*(column[positions] for column in self))
 
 
-Touches = HistoryEntries
-
 # What has been read so far of one user's events on one item. Each pair of numbers is kept twice: first
 # over all the events that were read, then over the old ones alone. The difference is what the new ones do.
 TALLY = np.dtype(

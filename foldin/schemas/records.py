@@ -31,7 +31,7 @@ Scalar = str | bool | float
 FeatureValue = Scalar | list[Scalar] | dict[str, float] | None
 
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-# As seconds this is the year 5138, and as milliseconds 1973, so the two units cannot be confused.
+# An epoch time's size tells its unit. Read as seconds this one is the year 5138, and as milliseconds 1973.
 FIRST_MILLISECONDS = 1e11
 LAST_SECOND = datetime.max.replace(tzinfo=UTC).timestamp()  # databases write the last day for "never"
 FIRST_SECOND = datetime(1, 1, 2, tzinfo=UTC).timestamp()
@@ -134,14 +134,14 @@ def _attributes(attributes: Any) -> Any:
     return attributes
 
 
-def _few_values(features: Record) -> Record:
+def _check_value_count(features: Record) -> Record:
     count = sum(len(value) if isinstance(value, list | dict) else 1 for value in features.values())
     if count > limits.VALUES_PER_RECORD:
         raise ValueError(f"holds {count:,} values; the limit is {limits.VALUES_PER_RECORD:,}")
     return features
 
 
-def _one_role_each(item: Any) -> Any:
+def _check_names_distinct(item: Any) -> Any:
     if both := (item.get("features") or {}).keys() & (item.get("attributes") or {}).keys():
         raise ValueError(f"{min(both)!r} is in both features and attributes; keep it in one")
     return item
@@ -159,7 +159,7 @@ def epoch_seconds(value: object) -> float:
     """A timestamp in any accepted spelling, as seconds since 1970, to the microsecond."""
     if isinstance(value, datetime):
         value = value.isoformat()
-    # Eight digits are ISO 8601's basic date.
+    # A string needs nine digits to be an epoch time, since eight are an ISO 8601 date.
     if isinstance(value, str) and not re.fullmatch(r"[0-9]{9,}(\.[0-9]+)?", value):
         seconds = _iso_seconds(value)
     else:
@@ -189,7 +189,7 @@ Vector = Annotated[list[Weight], Field(max_length=limits.VECTOR_LENGTH, fail_fas
 Features = Annotated[
     dict[Name, Annotated[Any, PlainValidator(_feature, json_schema_input_type=FeatureValue)]],
     Field(max_length=limits.FIELDS_PER_RECORD),
-    AfterValidator(_few_values),
+    AfterValidator(_check_value_count),
 ]
 Attributes = Annotated[
     dict[Name, Any], Field(max_length=limits.FIELDS_PER_RECORD), AfterValidator(_attributes)
@@ -263,8 +263,8 @@ INTERACTION_FIELDS: dict[str, Literal["text", "number", "time"]] = {
 }
 
 Interaction = Annotated[InteractionRecord, AfterValidator(_user_or_order)]
-Item = Annotated[ItemRecord, AfterValidator(_one_role_each)]
-InlineItem = Annotated[ItemDescription, AfterValidator(_one_role_each)]
+Item = Annotated[ItemRecord, AfterValidator(_check_names_distinct)]
+InlineItem = Annotated[ItemDescription, AfterValidator(_check_names_distinct)]
 ITEM: TypeAdapter[Any] = TypeAdapter(Item)
 USER: TypeAdapter[Any] = TypeAdapter(User)
 INTERACTION: TypeAdapter[Any] = TypeAdapter(Interaction)

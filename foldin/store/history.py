@@ -45,7 +45,7 @@ def page_ranges(conn: Connection) -> list[dict[str, str]]:
     ]
 
 
-def _unpacked(row: tuple[Any, ...]) -> NewInteractions:
+def _unpack(row: tuple[Any, ...]) -> NewInteractions:
     """The interactions in a result of PACKED."""
     users, item_ids, types, weights, times, quantities, order_ids, any_quantity, any_order = row
     interactions = NewInteractions(
@@ -66,7 +66,7 @@ def select_interactions(conn: Connection, statement: str, **values: Any) -> Iter
     """Run a statement that returns rows of the table of interactions, and yield them if there are any."""
     (row,) = run(conn, f"WITH chosen AS ({statement}) SELECT {PACKED} FROM chosen", **values)
     if row[0]:
-        interactions, now = _unpacked(row), database_time(conn)
+        interactions, now = _unpack(row), database_time(conn)
         # These arrived while the clock was wrong. As stored, they would make all the others look old.
         interactions.times[interactions.times > (now + SLACK) / 1e6] = now / 1e6
         yield interactions
@@ -120,7 +120,8 @@ def _record(row: tuple[Any, ...]) -> Record:
 
 def user_history(conn: Connection, user_id: str, n: int, offset: int) -> list[Record]:
     """One page of the interactions of a user and their aliases, latest first."""
-    # One scan a key: the index gives no order for several at once, so a page would read the whole history.
+    # Each key is scanned on its own. The index gives no order across keys, so one scan for them all
+    # would read the whole history for every page.
     rows = run(
         conn,
         f"""SELECT {", ".join(RECORD_COLUMNS)} FROM unnest(%(keys)s::bigint[]) key, LATERAL (

@@ -118,7 +118,7 @@ def _content(batch: InteractionBatch, row: int) -> tuple[Any, ...]:
 
 
 def _stored_contents(conn: Connection, ids: list[str]) -> dict[str, tuple[Any, ...]]:
-    # LIMIT keeps this to one index probe an id, whatever the planner believes of the table.
+    # LIMIT forces one index probe for each id, whatever the planner believes of the table.
     rows = run(
         conn,
         f"""SELECT sent, {", ".join(CONTENT_FIELDS)}, {microseconds("sent_at")}, {microseconds("happened_at")}

@@ -17,7 +17,7 @@ from foldin.store.documents import RECORDS_PER_READ, Merge, Written, changed_tex
 
 def _read_versions(conn: Connection, ids: list[str]) -> tuple[dict[str, str | None], dict[str, str]]:
     """The stored text of each id that has a row, which is None for a deleted item; and the row's version."""
-    # LIMIT keeps this to one index probe an id, whatever the planner believes of the table.
+    # LIMIT forces one index probe for each id, whatever the planner believes of the table.
     rows = run(
         conn,
         """SELECT sent, text, version FROM json_array_elements_text(%(ids)s::json) sent, LATERAL (
@@ -133,7 +133,10 @@ def patch_item(conn: Connection, item_id: str, patch: object) -> Record:
 
 
 def delete_items(conn: Connection, ids: Sequence[str]) -> int:
-    """Returns how many were not deleted already. An id with no record is marked too: clicks may name it."""
+    """Delete items, and return how many were not deleted already.
+
+    An id with no record is marked as deleted too, because interactions may name it.
+    """
     rows = run(
         conn,
         """INSERT INTO foldin.items (id, listed)
@@ -158,7 +161,7 @@ def read_item_ids(conn: Connection, *, deleted: bool = False) -> Iterator[list[s
 
 
 def sample_items(conn: Connection, count: int) -> list[Record]:
-    """Spread evenly over the catalogue, and the same each time."""
+    """A sample that is spread evenly over the catalogue, and is the same each time."""
     query = """SELECT record::text FROM foldin.items WHERE record IS NOT NULL
                ORDER BY hashtextextended(id, 0) LIMIT %(count)s"""
     return parsed(run(conn, query, count=count))

@@ -1,4 +1,4 @@
-"""User records, merges and erasure. These writes take turns, by the PEOPLE lock."""
+"""User records, merges and erasure. The PEOPLE lock lets only one of these writes run at a time."""
 
 from collections.abc import Iterator, Sequence
 
@@ -30,7 +30,7 @@ NOT_MERGED = "NOT EXISTS (SELECT FROM foldin.aliases WHERE aliases.key = users.k
 
 def _look_up(conn: Connection, table: str, value: str, ids: list[str]) -> dict[str, str | None]:
     """The SQL expression `value`, for each of these ids that has a row in `table`."""
-    # LIMIT keeps this to one index probe an id, whatever the planner believes of the table.
+    # LIMIT forces one index probe for each id, whatever the planner believes of the table.
     rows = run(
         conn,
         f"""SELECT place, value FROM unnest(%(keys)s::bigint[]) WITH ORDINALITY sent (wanted, place),
@@ -104,7 +104,7 @@ def _record(conn: Connection, user_id: str) -> Record | None:
 
 
 def get_user(conn: Connection, user_id: str) -> Record:
-    """A user known by interactions alone has a record with just the id. An alias gives its owner's."""
+    """The record of the user whom this id names. One who only has interactions gets just an id."""
     user_id = owner(conn, user_id)
     if record := _record(conn, user_id):
         return record
@@ -163,7 +163,7 @@ def _merge(conn: Connection, visitor_id: str, into_id: str) -> list[Change]:
 
 
 def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
-    """Make the visitor an alias, and return of whom. The user inherits its record if they have none.
+    """Make the visitor an alias, and return its owner, who inherits its record if they have none.
 
     Interactions are not rewritten, so one that arrives late, or during the merge, follows by itself.
     """
@@ -195,10 +195,10 @@ def delete_user(conn: Connection, user_id: str) -> None:
     seen = log.head(conn)[0].seq
     held = erase("users") + erase("aliases")
     removed = erase("interactions", "user_key")
-    # These may be all that is left of someone whose interactions have expired.
+    # The log and the embeddings may be all that is left of someone whose interactions have expired.
     held += log.erase(conn, user_keys, after=0) + generations.erase_rows(conn, keys)
     people.erase_served(conn, keys)
-    # The long part is done with writers running. Now stop them, and erase what they added meanwhile.
+    # Other writers ran during the slow part above. Now they wait, while what they added is erased too.
     log.hold(conn)
     removed += erase("interactions", "user_key")
     log.erase(conn, user_keys, after=seen)
@@ -212,7 +212,7 @@ def read_users(conn: Connection) -> Iterator[list[Record]]:
 
 
 def sample_users(conn: Connection, count: int) -> list[Record]:
-    """Keys are hashes, so the first ones are an even sample."""
+    """An even sample of the records. Keys are hashes, so the lowest ones are as good as random."""
     query = f"SELECT record::text FROM foldin.users WHERE {NOT_MERGED} ORDER BY key LIMIT %(count)s"
     return parsed(run(conn, query, count=count))
 
