@@ -11,6 +11,8 @@ import httpx
 import psutil
 import pytest
 
+from foldin.cli import main
+from foldin.cli.running import BUILDS
 from tests.shop import shop_interactions, shop_items
 from tests.waiting import wait_for
 
@@ -55,6 +57,14 @@ class Command(subprocess.Popen):
         for process in psutil.Process(self.pid).children():
             with suppress(psutil.NoSuchProcess):
                 if process.cmdline()[-1:] == [command]:
+                    return process
+        return None
+
+    def build_process(self):
+        """The trainer's child, if there is one just now."""
+        for process in self.descendants():
+            with suppress(psutil.NoSuchProcess):
+                if process.cmdline()[-1:] == [BUILDS]:
                     return process
         return None
 
@@ -134,3 +144,20 @@ def machine(tmp_path):
     machine = Machine(tmp_path)
     yield machine
     machine.close()
+
+
+@pytest.fixture
+def foldin(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, and returns its exit code and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FOLDIN_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["foldin", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return run

@@ -1,3 +1,3 @@
-from tests.processes import machine
+from tests.processes import foldin, machine
 
-__all__ = ["machine"]
+__all__ = ["foldin", "machine"]

@@ -1,32 +1,20 @@
 import json
+import re
 import socket
 import subprocess
 import sys
+import warnings
 
 import pytest
 
-from foldin.cli import app, main
+from foldin.cli import app
+from foldin.cli.errors import explained_mistakes
 from foldin.store import transaction
 from foldin.store.items import put_items
-from foldin.store.training import read_training, take_lease
+from foldin.store.schedule import Failure
+from foldin.store.training import read_training, take_lease, update_training
 from tests.processes import free_port
 from tests.store.writing import sql
-
-
-@pytest.fixture
-def foldin(monkeypatch, capsys, tmp_path):
-    """Runs a command in this process, and returns its exit code and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FOLDIN_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["foldin", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.mark.parametrize("command", [c.name or c.callback.__name__ for c in app.registered_commands])
@@ -83,6 +71,51 @@ def test_status_as_a_health_check_needs_a_live_trainer(foldin, engine, database_
     with transaction(engine) as conn:
         take_lease(conn)
     assert foldin("status", "--check", "--database-url", database_url)[0] == 0
+
+
+def test_status_as_a_health_check_fails_while_a_live_trainers_work_does(foldin, engine, database_url):
+    with transaction(engine) as conn:
+        update_training(conn, take_lease(conn), 0, failures={"housekeeping": Failure("no room", 4, 0, 60)})
+
+    code, printed = foldin("status", "--check", "--json", "--database-url", database_url)
+
+    assert code == 1
+    assert json.loads(printed)["error"] == "housekeeping failed 4 times: no room"
+    assert json.loads(printed)["failures"][0]["retry_at"] == "1970-01-01T00:01:00Z"
+
+
+def test_a_new_database_is_announced_once_and_a_write_says_where_it_went(foldin, tmp_path):
+    first, second = (foldin("retrain", "--data-dir", "shpo")[1] for _ in range(2))
+
+    assert f"Made a new database in {tmp_path / 'shpo'}." in first
+    assert "Made" not in second
+    assert str(tmp_path / "shpo") in second
+
+
+def test_the_version_is_printed(foldin):
+    code, printed = foldin("--version")
+    assert code == 0
+    assert re.fullmatch(r"foldin \d+\.\d+\S*\n", printed)
+
+
+def test_a_folder_that_cannot_hold_the_model_is_named_in_one_line(foldin, database_url):
+    code, printed = foldin(
+        "serve", "--port", free_port(), "--database-url", database_url, "--data-dir", "/proc/x"
+    )
+
+    assert (code, printed.count("\n")) == (2, 1)
+    assert "cannot keep the model in /proc/x/snapshots" in printed
+
+
+def test_a_cpu_that_polars_cannot_use_is_named_in_one_line(monkeypatch, capsys):
+    from polars import _cpu_check
+
+    monkeypatch.setattr(_cpu_check, "_read_cpu_flags", lambda: {"avx2": False})
+    with pytest.raises(SystemExit, match="2"), warnings.catch_warnings(), explained_mistakes():
+        _cpu_check.check_cpu_flags("+avx2")
+
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "polars[rtcompat]" in line
 
 
 def test_retrain_leaves_a_request_and_says_that_nobody_is_there_to_take_it(foldin, engine, database_url):

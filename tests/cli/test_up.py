@@ -7,6 +7,7 @@ import time
 import pytest
 
 from foldin.postgres.cluster import Cluster
+from tests.shop import shop_interactions, shop_items
 from tests.waiting import alive, wait_for
 
 
@@ -54,3 +55,19 @@ def test_the_demo_resumes_an_interrupted_load_and_prints_curl_lines_that_work(ma
         assert api.model()["interactions"] == 1_460_438
         demo.terminate()
         assert demo.wait() == 0
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_it_runs_with_a_home_that_cannot_be_written(machine, monkeypatch):
+    for name in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    up, api = machine.listen("up", HOME="/proc/nowhere")
+    wait_for(api.ready, 600)
+
+    api.store("/items", shop_items())
+    api.store("/interactions", shop_interactions())
+
+    assert api.settle(600)["generation"]
+    assert api.recommend(user_id="ua0")[0].startswith("a")
+    assert "Traceback" not in up.output()

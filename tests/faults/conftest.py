@@ -1,9 +1,10 @@
 import pytest
 
 from foldin.postgres.cluster import Cluster
-from tests.processes import machine
+from tests.processes import foldin, machine
+from tests.serving import serve, served
 
-__all__ = ["machine"]
+__all__ = ["foldin", "machine", "serve", "served"]
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import httpx
 import psutil
+import psycopg
 import pytest
 
 from foldin.postgres import embedded
@@ -13,14 +14,13 @@ from foldin.postgres.cluster import Cluster
 from tests.faults.writers import Writers, assert_stored_once_and_learned
 from tests.waiting import alive, wait_for
 
-VICTIMS = ("serve", "train", "postgres", "everything")
+VICTIMS = ("serve", "train", "build", "postgres", "everything")
 
 
 def kill(victim, up, cluster):
     """Wait for the victim to exist, since it may be coming back from the round before."""
-    process = wait_for(
-        cluster.postmaster if victim in ("postgres", "everything") else lambda: up.child(victim)
-    )
+    finders = {"postgres": cluster.postmaster, "everything": cluster.postmaster, "build": up.build_process}
+    process = wait_for(finders.get(victim, lambda: up.child(victim)), 300)
     doomed = [process]
     if victim == "everything":
         up.send_signal(signal.SIGSTOP)  # so that it starts nothing while its processes are listed
@@ -29,6 +29,15 @@ def kill(victim, up, cluster):
         with suppress(psutil.NoSuchProcess):
             process.kill()
     wait_for(lambda: not any(map(alive, doomed)))
+
+
+def a_build_is_running(api, cluster):
+    """If none is, and none is due, this asks for one."""
+    with suppress(psycopg.OperationalError, httpx.TransportError), psycopg.connect(cluster.url()) as conn:
+        building, asked = conn.execute("SELECT building, requested > served FROM foldin.training").fetchone()
+        if not (building or asked):
+            api.post("/model/retrain", json={})
+        return building
 
 
 def wait_for_learning(api):
@@ -40,10 +49,15 @@ def wait_for_learning(api):
     "victims",
     [
         pytest.param(VICTIMS, id="each once"),
-        pytest.param(
-            random.Random(0).sample(VICTIMS, 100, counts=(30, 30, 30, 10)),
-            id="100 rounds",
-            marks=[pytest.mark.long, pytest.mark.timeout(3600)],
+        *(
+            pytest.param(
+                random.Random(0).sample(
+                    VICTIMS, 10 * tens, counts=[tens * share for share in (3, 2, 2, 2, 1)]
+                ),
+                id=f"{10 * tens} rounds",
+                marks=[pytest.mark.long, pytest.mark.timeout(3600)],
+            )
+            for tens in (1, 10)
         ),
     ],
 )
@@ -51,6 +65,7 @@ def test_no_acknowledged_event_is_lost_to_kill_9(machine, victims):
     rng = random.Random(0)
     up, api = machine.listen("up")
     api.open_shop()
+    cluster = Cluster(machine.data_dir)
     with Writers(api.port) as writers:
         for victim in victims:
             if victim == "train" and rng.random() < 0.7:  # let it get its lease back, and be hit at work
@@ -59,7 +74,9 @@ def test_no_acknowledged_event_is_lost_to_kill_9(machine, victims):
                 with suppress(httpx.TransportError):
                     api.post("/model/retrain", json={})
             time.sleep(rng.random())
-            kill(victim, up, Cluster(machine.data_dir))
+            if victim == "build":
+                wait_for(lambda: a_build_is_running(api, cluster), 300)
+            kill(victim, up, cluster)
             if victim == "everything":
                 up.wait()
                 up = machine.foldin("up", "--port", api.port)

@@ -9,20 +9,10 @@ import psycopg
 import pytest
 
 from foldin.postgres import embedded
-from foldin.postgres.binaries import find_binaries
 from tests.faults.writers import Writers, assert_stored_once_and_learned
 from tests.waiting import wait_for
 
 CLICK = {"user_id": "newcomer", "item_id": "a1", "id": "click-1"}
-
-
-def run_tool(cluster, tool, *arguments):
-    binaries = find_binaries(int((cluster.files / "PG_VERSION").read_text()), None)
-    command = [binaries / tool, "--dbname", cluster.url(), *arguments]
-    # Beside running processes a restore may lose a deadlock, and is then run again.
-    while "deadlock" in (done := subprocess.run(command, capture_output=True, text=True)).stderr:
-        pass
-    assert done.returncode == 0, done.stderr
 
 
 def stored_model(cluster):
@@ -66,16 +56,16 @@ def test_rankings_go_on_while_postgres_is_frozen_or_dead_and_writes_resume_after
     assert "a1" not in api.recommend(user_id="newcomer", n=100)
 
 
-def test_running_processes_follow_a_restore_to_a_new_cluster_or_in_place(shop, new_cluster, tmp_path):
+def test_running_processes_follow_a_restore_to_a_new_cluster_or_in_place(shop, new_cluster, tmp_path, foldin):
     cluster, api = shop
     answer, model = api.store("/recommend", {"user_id": "ua0"}), stored_model(cluster)
-    run_tool(cluster, "pg_dump", "--format=custom", "--schema=foldin", "--file", tmp_path / "dump")
+    assert foldin("backup", "dump", "--database-url", cluster.url())[0] == 0
     api.store("/items", {"id": "after-the-dump", "features": {"category": "a"}})
     api.store("/interactions", {"user_id": "ua0", "item_id": answer["items"][0]["id"]})
     api.settle()
 
     restored = new_cluster()
-    run_tool(restored, "pg_restore", "--single-transaction", "--no-owner", tmp_path / "dump")
+    assert foldin("restore", "dump", "--database-url", restored.url())[0] == 0
     assert model
     assert stored_model(restored) == model
     restored.stop()
@@ -90,8 +80,7 @@ def test_running_processes_follow_a_restore_to_a_new_cluster_or_in_place(shop, n
     assert api.settle()["interactions"] == 481
     assert stored_model(cluster) != model, "training goes on"
 
-    in_place = ("--single-transaction", "--no-owner", "--clean", "--if-exists")
-    run_tool(cluster, "pg_restore", *in_place, tmp_path / "dump")
+    assert foldin("restore", "dump", "--force", "--database-url", cluster.url())[0] == 0
     wait_for(lambda: api.store("/recommend", {"user_id": "newcomer"})["source"] == "popular")
     wait_for(lambda: api.try_to_store("/interactions", CLICK))
     assert api.settle()["interactions"] == 481
