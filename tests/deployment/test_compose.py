@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from foldin.service.state.database import LONG_SECONDS
+from tests.manual.pages import blocks
 from tests.processes import Api, free_port
 from tests.waiting import wait_for
 
@@ -80,6 +81,23 @@ def test_a_key_comes_from_the_shell_or_else_from_foldin_env(tmp_path):
 
 def printed_key(server):
     return re.search(r"API key: (\S+)", server.output())[1]
+
+
+@pytest.mark.long
+def test_the_commands_of_the_kubernetes_manifests_pass_their_probes(machine, new_database):
+    (manifests,) = [text for language, text in blocks("docs/operations/kubernetes.md") if language == "yaml"]
+    *deployments, _ = yaml.safe_load_all(manifests)
+    server, trainer = (deployment["spec"]["template"]["spec"]["containers"][0] for deployment in deployments)
+    secret = {"FOLDIN_DATABASE_URL": new_database("template0"), "FOLDIN_API_KEY": "a-key-for-this-test"}
+    variables = secret | {"FOLDIN_PORT": "tcp://10.96.4.2:80"}
+    machine.foldin(*trainer["args"], **variables)
+    _, api = machine.listen(*server["args"], **variables)
+    wait_for(api.ready, 240)
+
+    probes = [probe["httpGet"]["path"] for name, probe in server.items() if name.endswith("Probe")]
+    assert [api.get(path).status_code for path in probes] == [200] * 3
+    api.headers["Authorization"] = f"Bearer {secret['FOLDIN_API_KEY']}"
+    assert api.open_shop()["generation"]
 
 
 @pytest.mark.long
