@@ -4,6 +4,7 @@ import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import date
 from threading import Event
 from uuid import uuid4
 
@@ -15,6 +16,7 @@ from foldin.errors import Unavailable
 from foldin.postgres import binaries, embedded
 from foldin.store import connect, items, migration
 from foldin.store.database import table_names
+from foldin.store.placements.served import add_partition
 from tests.released.test_upgrade import restored
 from tests.shop import shop_interactions, shop_items
 from tests.store.writing import record, sql, write
@@ -42,6 +44,7 @@ def dump(foldin, engine, database_url, tmp_path):
     write(engine, items.put_items, shop_items())
     write(engine, items.put_items, [{"id": str(k), "text": text} for k, text in enumerate(AWKWARD)])
     record(engine, shop_interactions(users=400))
+    write(engine, add_partition, date(2025, 6, 1))
     assert foldin("backup", "shop.dump", "--database-url", database_url)[0] == 0
     return tmp_path / "shop.dump"
 

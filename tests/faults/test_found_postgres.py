@@ -14,6 +14,7 @@ from foldin.errors import InvalidInput
 from foldin.postgres.cluster import Cluster
 from foldin.store import connect, items, log, migrate, training, transaction, users
 from foldin.store.database import driver, one, parse_url
+from foldin.store.placements.served import add_partition
 from foldin.trainer.daemon import housekeeping
 from tests.released.test_upgrade import restored
 from tests.shop import shop_interactions
@@ -119,8 +120,8 @@ def test_a_host_that_vanishes_with_data_unacknowledged_is_noticed(tmp_path):
     assert seconds < 60
 
 
-def test_every_table_has_a_replica_identity(engine, settings):
-    train(engine, settings)  # housekeeping makes tables too
+def test_every_table_has_a_replica_identity(engine):
+    write(engine, add_partition, datetime.now(UTC).date())
     tables = sql(
         engine,
         """SELECT relname, relreplident = 'f' OR pg_get_replica_identity_index(oid) IS NOT NULL

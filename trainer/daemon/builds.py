@@ -70,7 +70,7 @@ def build(settings: Settings, kind: BuildKind, began: Training, progress: Progre
     replica.keep(settings.snapshot_dir, snapshot_id, extents)
     progress("publishing", 1, 1)
     watermark = replace(
-        _watermark(status, len(snapshot.corpus.items) + int(snapshot.corpus.user_recorded.sum())),
+        _watermark(status, snapshot.corpus.count_items() + int(snapshot.corpus.user_recorded.sum())),
         seconds=time.monotonic() - started,
         size=sum(len(extent.data) for extent in extents),
         rolled_back=kind is BuildKind.ROLL_BACK,

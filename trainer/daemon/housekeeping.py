@@ -6,6 +6,7 @@ import time
 from foldin.progress import Progress
 from foldin.settings import Settings
 from foldin.store import generations, history, log, snapshots, training, transaction
+from foldin.store.placements import served
 from foldin.store.schedule import DAY, HOUR
 from foldin.trainer.daemon.jobs import release_memory
 from foldin.trainer.daemon.lease import Lease
@@ -44,10 +45,12 @@ class Housekeeper:
                 log.prune(conn, min(status.built.seq, status.learned), LOG_GRACE_SECONDS)
 
     def _expire(self, now: float, progress: Progress) -> None:
-        days = self._settings.retention_days
+        days, served_days = self._settings.retention_days, self._settings.served_retention_days
         if days:
             self._expire_interactions(now - days * DAY, progress)
-        shortest = min(days or math.inf, self._settings.served_retention_days) * DAY
+        with self._lease.write() as conn:
+            served.expire(conn, now - served_days * DAY)
+        shortest = min(days or math.inf, served_days) * DAY
         self._expire_at = time.monotonic() + min(EXPIRY_SECONDS, shortest / 10)
 
     def _expire_interactions(self, before: float, progress: Progress) -> None:

@@ -10,7 +10,9 @@ from foldin.arrays.keys import ITEM_FEATURES, ITEMS, USERS
 from foldin.errors import Conflict, FoldinError, RejectedModel
 from foldin.replica import load_snapshot
 from foldin.store import connect, items, training, users
+from foldin.store.database import table_names
 from foldin.store.log import LostPosition
+from foldin.store.placements import served
 from foldin.system.locks import exclusively
 from foldin.trainer.daemon import housekeeping
 from foldin.trainer.daemon.lease import Lease
@@ -301,6 +303,17 @@ def test_retention_expires_old_interactions(engine, settings):
 
     assert after.totals.stored == 1
     assert history(load_snapshot(engine, settings.snapshot_dir).corpus, "u") == ["recent"]
+
+
+def test_what_placements_served_expires_by_its_own_setting(engine, settings):
+    days = [datetime.now(UTC).date() - timedelta(days=age) for age in (12, 8)]
+    for day in days:
+        write(engine, served.add_partition, day)
+
+    train(engine, settings.model_copy(update={"served_retention_days": 10}))
+
+    tables = write(engine, table_names)
+    assert [day.strftime(served.PARTITION_NAME) in tables for day in days] == [False, True]
 
 
 def test_a_process_that_froze_while_fetching_a_snapshot_holds_up_no_other(engine, settings):
