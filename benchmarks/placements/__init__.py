@@ -1,0 +1,1 @@
+"""Simulations of placements: their reports, their statistics, rotation, exploration and speed."""

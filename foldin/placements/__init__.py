@@ -1,0 +1,1 @@
+"""Placements: named rankings with pins, a fallback, rotation, exploration and experiments."""

@@ -1,0 +1,1 @@
+"""What a placement earned, and whether an experiment has a winner."""
