@@ -1,0 +1,166 @@
+"""Pins, the fallback, exploration and paging."""
+
+from collections import Counter
+
+import pytest
+
+from foldin.data.changes import PutItems
+from foldin.errors import InvalidInput, NotFound
+from tests.placements.shops import Served, best_sellers, numbered
+from tests.ranking.shops import apply, copied, ids, interactions
+
+
+@pytest.fixture(scope="module")
+def shop():
+    return best_sellers(40, parity=lambda k: "odd" if k % 2 else "even", price=lambda k: k)
+
+
+def pin(item_id, position, **dates):
+    return {"item_id": item_id, "position": position} | dates
+
+
+def test_a_pin_takes_its_position_and_appears_nowhere_else(shop):
+    row = Served(shop, params={"n": 4, "fields": ["price"]}, pins=[pin("i30", 1), pin("i0", 3)])
+
+    items = row.answer()["items"]
+
+    assert [(item["id"], item.get("via")) for item in items] == [
+        ("i30", "pin"),
+        ("i1", None),
+        ("i0", "pin"),
+        ("i2", None),
+    ]
+    assert items[0]["fields"] == {"price": 30}
+
+
+@pytest.mark.parametrize(
+    ("dates", "pinned"),
+    [
+        ({"from": "2027-02-10", "until": "2027-02-10"}, True),
+        ({"until": "2027-02-09"}, False),
+        ({"until": "2027-02-10T00:00:00Z"}, False),
+        ({"from": "2027-02-11"}, False),
+    ],
+)
+def test_a_pin_holds_only_between_its_dates(shop, dates, pinned):
+    assert Served(shop, pins=[pin("i30", 1, **dates)]).ids(n=1) == numbered(30 if pinned else 0)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"filter": {"parity": "odd"}},
+        {"exclude": ["i30"]},
+        {"item_ids": ["i30"]},
+        {"candidates": ["i1", "i2"]},
+    ],
+)
+def test_a_pin_gives_way_to_the_requests_rules(shop, request_):
+    assert "i30" not in Served(shop, pins=[pin("i30", 1)]).ids(**request_)
+
+
+def test_a_pin_stays_for_who_has_seen_it_but_not_if_disliked_unavailable_or_unknown(shop):
+    events = interactions([("saw", "i30"), ("hates", "i30", "dislike")])
+    changed = apply(copied(shop), events, PutItems([{"id": "i31", "available": False}]))
+    row = Served(changed, "recommend", pins=[pin("i30", 1), pin("i31", 2), pin("nothing", 3)])
+
+    assert row.ids(user_id="saw")[0] == "i30"
+    assert len(page := row.ids(user_id="hates")) == 10
+    assert not {"i30", "i31", "nothing"} & set(page)
+
+
+def test_the_requests_rules_hold_beside_the_placements(shop):
+    params = {"filter": {"parity": "odd"}, "exclude": ["i1"], "candidates": numbered(*range(12))}
+
+    page = Served(shop, params=params).ids(
+        filter={"price": {"$lt": 10}}, exclude=["i3"], candidates=numbered(*range(8), 11, 13)
+    )
+
+    assert page == numbered(5, 7)
+
+
+def test_a_pin_counts_toward_max_per(shop):
+    assert Served(shop, params={"max_per": {"parity": 2}}, pins=[pin("i30", 2)]).ids() == numbered(
+        0, 30, 1, 3
+    )
+
+
+def test_a_request_without_its_subject_gets_the_fallback_or_an_error_that_names_it(shop):
+    with_fallback, without = Served(shop, "similar", fallback="popular"), Served(shop, "similar")
+
+    assert with_fallback.ids(n=2) == with_fallback.ids(n=2, item_ids=["unknown"]) == numbered(0, 1)
+    with pytest.raises(InvalidInput, match="item_ids: is needed"):
+        without.ids()
+    with pytest.raises(NotFound, match="unknown"):
+        without.ids(item_ids=["unknown"])
+
+
+def test_similar_is_about_the_last_item_and_leaves_out_the_others_and_the_disliked(shop):
+    changed = apply(copied(shop), interactions([("u", "i5", "dislike")]))
+    row = Served(changed, "similar", params={"n": 40, "filter": {"parity": {"$item": "parity"}}})
+
+    assert set(row.ids(user_id="u", item_ids=numbered(2, 3, 1))) == set(numbered(*range(7, 40, 2)))
+
+
+@pytest.mark.parametrize("rotate", [False, True])
+@pytest.mark.parametrize("n", [3, 7, 10])
+def test_pages_repeat_nothing_and_skip_nothing(shop, rotate, n):
+    row = Served(shop, params={"n": n}, pins=[pin("i30", 2), pin("i0", 9)], rotate=rotate)
+
+    for _ in range(3):
+        pages = [item for offset in range(0, 40, n) for item in row.ids(user_id="u", offset=offset)]
+
+        assert sorted(pages) == sorted(numbered(*range(40)))
+        assert (pages[1], pages[8]) == ("i30", "i0")
+
+
+@pytest.mark.parametrize(("share", "n"), [(0.1, 4), (0.2, 10), (1, 3)])
+def test_exploring_takes_its_share_of_the_slots(shop, share, n):
+    row = Served(shop, params={"n": n}, explore=share)
+
+    pages = [row.answer()["items"] for _ in range(300)]
+
+    explored = sum(item.get("via") == "explore" for page in pages for item in page)
+    assert explored / (300 * n) == pytest.approx(share, rel=0.35)
+    assert all(len({item["id"] for item in page}) == n for page in pages)
+
+
+def test_exploring_shares_its_slots_evenly_among_unseen_items_that_pass_the_filter(shop):
+    new = [{"id": f"new{k}", "features": {"price": k}} for k in range(8)]
+    row = Served(
+        apply(copied(shop), PutItems(new)), params={"filter": {"price": {"$lt": 5}}, "n": 4}, explore=0.25
+    )
+
+    shown = Counter(item for _ in range(75) for item in ids(row.answer()) if item.startswith("new"))
+
+    assert shown == {f"new{k}": 15 for k in range(5)}
+
+
+@pytest.mark.parametrize(
+    ("keys", "place"),
+    [
+        ({"params": {"filter": {"price": {"$near": 1}}}}, "params.filter"),
+        ({"params": {"boost": [{"filter": {"$not": 1}, "by": 2}]}}, "params.boost[0].filter"),
+        ({"params": {"n": 0}}, "params.n"),
+        ({"params": {"user_id": "u1"}}, "params.user_id"),
+        ({"ranking": "similar", "params": {"days": 7}}, "params.days"),
+        ({"variants": {"b": {"share": 0.5, "params": {"colour": 1}}}}, "variants.b.params.colour"),
+    ],
+)
+def test_parameters_that_cannot_work_are_refused_by_their_place(shop, keys, place):
+    with pytest.raises(InvalidInput) as refusal:
+        Served(shop, **keys)
+
+    assert refusal.value.field.startswith(place)
+    assert str(refusal.value).startswith(place)
+
+
+def test_a_variant_replaces_whole_keys_and_inherits_the_parameters_that_it_can_use(shop):
+    variants = {"like": {"share": 0.3, "ranking": "similar"}, "short": {"share": 0.3, "params": {"n": 1}}}
+    row = Served(shop, params={"n": 2, "days": 9, "filter": {"parity": "odd"}}, variants=variants)
+
+    answers = [row.answer(user_id=f"u{k}", item_ids=["i1"]) for k in range(40)]
+
+    pages = {answer["variant"]: ids(answer) for answer in answers}
+    assert (pages["control"], pages["short"]) == (numbered(3, 5), numbered(0))
+    assert [int(item_id[1:]) % 2 for item_id in pages["like"]] == [1, 1]
