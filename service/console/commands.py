@@ -9,12 +9,11 @@ from psycopg.conninfo import make_conninfo
 from pydantic import Field
 from typing_extensions import TypedDict
 
-import foldin
 from foldin.postgres.cluster import Cluster
 from foldin.settings import SETTINGS_FILE, Settings
 from foldin.store.database import parse_url
 
-EXAMPLES = Path(foldin.__file__).parents[1] / "docs" / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
 # Only these parts of a database URL are shown. Several of the others can hold secrets.
 SHOWN_PARAMETERS = (
     *("host", "hostaddr", "port", "dbname", "user", "service", "passfile", "options"),

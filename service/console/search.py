@@ -172,8 +172,7 @@ def _search(names: Spans, documents: Spans, query: str, ranks: Array, n: int) ->
 def search_items(snapshot: Snapshot, query: str, n: int, rows: slice) -> Matches:
     """Of `rows`, the `n` items with most users whose id and values hold the start of each word."""
     corpus, stored = snapshot.corpus, snapshot.catalogue.documents
-    starts = stored.starts[rows]
-    documents = Spans(stored.data, starts, starts + stored.lengths[rows])
+    documents = Spans(stored.indices, stored.starts[rows], stored.stops[rows])
     ranks = np.where(corpus.item_status[rows] == DELETED, np.int32(-1), corpus.histories.item_counts[rows])
     found = _search(Spans.of(corpus.item_ids, rows), documents, query, ranks, n)
     return found._replace(rows=found.rows + rows.start)
