@@ -1,1 +1,1 @@
-"""The read-only console: a static page, and the routes that only it needs."""
+"""The console: a static page, and the routes that only it needs."""

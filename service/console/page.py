@@ -11,20 +11,20 @@ POLICY = (
     "script-src 'self'",
     "style-src 'self'",
     "connect-src 'self'",
-    "img-src 'self' http: https:",  # items' pictures are wherever the shop keeps them
+    "img-src 'self' http: https:",  # Items' pictures are wherever the shop keeps them.
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",  # the browser itself then refuses to parse a string as markup
+    "require-trusted-types-for 'script'",  # The browser then refuses to parse a string as markup.
 )
 HEADERS = {
     "Content-Security-Policy": "; ".join(POLICY),
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",  # an upgrade must not mix old modules with new ones
+    "Cache-Control": "no-cache",  # An upgrade must not mix old modules with new ones.
 }
 
 
-class Files(StaticFiles):
+class ConsoleFiles(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
         response.headers.update(HEADERS)
@@ -32,7 +32,7 @@ class Files(StaticFiles):
 
 
 def add_page(api: FastAPI) -> None:
-    files = Files(directory=Path(__file__).with_name("static"), follow_symlink=True)
+    files = ConsoleFiles(directory=Path(__file__).with_name("static"), follow_symlink=True)
 
     async def page(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)

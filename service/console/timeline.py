@@ -10,9 +10,9 @@ from foldin.arrays import Array
 
 Unit = Literal["minute", "hour", "day", "week", "month", "year"]
 UNITS: dict[Unit, str] = {"minute": "m", "hour": "h", "day": "D", "week": "W", "month": "M", "year": "Y"}
-BARS = 120
-STRAYS = 0.005  # the share at either end that may be left out
-MONDAY = np.timedelta64(4, "D")  # NumPy's weeks start on a Thursday, as 1970 did
+MOST_PERIODS = 120
+OUTLIER_SHARE = 0.005  # At most this share of the times is left out at either end.
+MONDAY = np.timedelta64(4, "D")  # NumPy's weeks start on a Thursday, as 1970 did.
 
 
 class Timeline(TypedDict):
@@ -21,18 +21,18 @@ class Timeline(TypedDict):
     unit: Unit
     starts: Annotated[list[str], Field(description="Where each period starts; ISO 8601, in UTC.")]
     counts: list[int]
-    earlier: Annotated[int, Field(description="Strays long before the rest, which no period counts.")]
-    later: Annotated[int, Field(description="Likewise, long after.")]
+    earlier: Annotated[int, Field(description="Outliers long before the first period.")]
+    later: Annotated[int, Field(description="Outliers long after the last period.")]
     estimated: Annotated[bool, Field(description="Whether the counts come from a sample.")]
 
 
 def _span(times: Array) -> tuple[Array, Array]:
-    """One date in 1970, or today's click on an old history, must not squeeze the rest into one bar."""
-    strays = int(len(times) * STRAYS)
-    first, low, high, last = np.sort(times.view(np.int64))[[0, strays, -1 - strays, -1]].view(times.dtype)
-    reach = (high - low) // 2
-    near = times[(times >= low - reach) & (times <= high + reach)]
-    return (near.min(), near.max()) if reach else (first, last)
+    """The first and last time, outliers aside. One date in 1970 would squeeze the rest into one bar."""
+    tail = int(len(times) * OUTLIER_SHARE)
+    first, low, high, last = np.sort(times.view(np.int64))[[0, tail, -1 - tail, -1]].view(times.dtype)
+    margin = (high - low) // 2
+    near = times[(times >= low - margin) & (times <= high + margin)]
+    return (near.min(), near.max()) if margin else (first, last)
 
 
 def timeline(times: Array, step: int) -> Timeline:
@@ -43,7 +43,7 @@ def timeline(times: Array, step: int) -> Timeline:
     for unit, code in UNITS.items():
         shift = MONDAY if unit == "week" else np.timedelta64(0, "D")
         first, last = (ends - shift).astype(f"datetime64[{code}]")
-        if int((last - first).astype(np.int64)) < BARS:
+        if int((last - first).astype(np.int64)) < MOST_PERIODS:
             break
     edges = np.arange(first, last + 2).astype(times.dtype) + shift
     counts = np.bincount(np.searchsorted(edges, times, "right"), minlength=len(edges) + 1) * step

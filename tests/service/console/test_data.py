@@ -104,7 +104,7 @@ def test_weeks_start_on_monday():
     assert (drawn["counts"][:3], sum(drawn["counts"])) == ([1, 2, 0], 4)
 
 
-def test_strays_are_counted_apart_from_the_rest():
+def test_outliers_are_counted_apart_from_the_rest():
     days = np.repeat(np.arange("2026-03-01", "2026-03-31", dtype="datetime64[D]"), 20).astype("datetime64[s]")
 
     drawn = timeline(np.concatenate([moments("0001-01-02"), days, moments("2036-01-01", "2036-01-02")]), 1)
