@@ -181,3 +181,17 @@ def test_the_learning_curve_and_the_evaluation_are_the_trainers(page, served, en
     )
     expected = [scores["ndcg"] for case in report["results"].values() for scores in case.values()]
     assert list(map(float, cells)) == pytest.approx(expected, abs=0.001)
+
+
+def test_an_evaluation_on_five_users_shows_its_size_and_intervals(page, served, engine, settings):
+    served.store("/interactions", shop_interactions(users=10)[:60])
+    report = evaluate(read_corpus(engine, quiet), settings.model)
+    with transaction(engine) as conn:
+        notes.put_note(conn, notes.EVALUATION, report)
+
+    visit(page, served)
+
+    table = panel(page, "Latest evaluation").get_by_role("table").filter(has_text="Known users")
+    low, high = report["intervals"]["known users"]["model"]["ndcg"]
+    expect(table).to_contain_text(f"Only {report['questions']['known users']} test case")
+    expect(table.get_by_role("row", name="NDCG")).to_contain_text(f"{low:.3f} to {high:.3f}")
