@@ -1,4 +1,4 @@
-"""Single queries from Python at a recall@10 of 0.95: the forest beside Annoy, MRPT and hnswlib.
+"""Single queries from Python at a recall@10 of 0.95: the forest beside ScaNN, faiss, hnswlib and others.
 
 Each peer is built in several ways. Each build gets the cheapest search setting that reaches the recall, and
 the fastest build stands for the peer. Builds use two threads and searches one. A peer's build time leaves
@@ -10,11 +10,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
+import faiss
 import hnswlib
 import mrpt
 import numpy as np
+import scann
 from annoy import AnnoyIndex
 from threadpoolctl import threadpool_limits
 
@@ -117,7 +120,51 @@ def hnswlibs(task: Task) -> Iterator[Built]:
         )
 
 
-LIBRARIES = {"foldin": forests, "Annoy": annoys, "MRPT": mrpts, "hnswlib": hnswlibs}
+def faisses(task: Task) -> Iterator[Built]:
+    def at(index: Any, probes: int) -> Ask:
+        faiss.extract_index_ivf(index).nprobe = probes
+        return lambda query: index.search(query, N)
+
+    count, dim = task.vectors.shape
+    for lists, codes in product(_partition_counts(count), ("SQ8", f"PQ{(dim + 1) // 2}x4fs,RFlat")):
+        start, points = time.perf_counter(), np.pad(task.vectors, [(0, 0), (0, dim % 2)])
+        index = faiss.index_factory(points.shape[1], f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
+        index.train(points)
+        index.add(points)
+        if codes.endswith("RFlat"):
+            index.k_factor = 8
+        seconds, queries = time.perf_counter() - start, np.pad(task.queries, [(0, 0), (0, dim % 2)])[:, None]
+        shape, settings = f"IVF{lists},{codes}", _ladder(1, lists)
+        yield Built(shape, seconds, "nprobe", settings, partial(at, index), list(queries), lambda a: a[1][0])
+
+
+def scanns(task: Task) -> Iterator[Built]:
+    def at(searcher: Any, rescored: int, leaves: int) -> Ask:
+        return lambda query: searcher.search(query, N, rescored, leaves)
+
+    for leaves in _partition_counts(len(task.vectors)):
+        start = time.perf_counter()
+        builder = scann.scann_ops_pybind.builder(task.vectors, N, "dot_product")
+        builder = builder.tree(leaves, 1, spherical=task.metric == "cosine", quantize_centroids=True)
+        searcher = builder.score_ah(2, 0.2).reorder(N).set_n_training_threads(THREADS).build()
+        seconds, settings = time.perf_counter() - start, _ladder(1, leaves)
+        for rescored in (20, 40, 80, 160, 400):
+            shape, ask = f"{leaves} leaves, {rescored} rescored", partial(at, searcher, rescored)
+            yield Built(shape, seconds, "leaves", settings, ask, list(task.queries), lambda answer: answer[0])
+
+
+def _partition_counts(count: int) -> tuple[int, ...]:
+    return (1_000, 2_000) if count > LARGE else (300, 1_000)
+
+
+LIBRARIES = {
+    "foldin": forests,
+    "Annoy": annoys,
+    "MRPT": mrpts,
+    "hnswlib": hnswlibs,
+    "faiss": faisses,
+    "ScaNN": scanns,
+}
 
 
 @dataclass
