@@ -45,7 +45,10 @@ def embedded(sentences: list[str]) -> Array:
 def cosine_ndcg(holdout: Holdout) -> float:
     """Ranks new items by their cosine with the mean of the user's items."""
     questions, allowed = holdout.cases()["new items"]
-    seen, vectors = questions.seen(holdout.corpus), holdout.corpus.item_dense
+    seen, vectors = (
+        questions.seen(holdout.corpus),
+        holdout.corpus.item_vectors.of(np.arange(len(corpus.items))),
+    )
     pasts = sparse.csr_array(
         (np.ones(len(seen.indices)), seen.indices, seen.bounds), (len(questions), len(vectors))
     )
