@@ -1,5 +1,6 @@
 """The application of one worker."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -10,20 +11,22 @@ from fastapi import FastAPI, Request
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from foldin.service.console import routes as console
 from foldin.service.console.page import add_page
 from foldin.service.http import openapi
 from foldin.service.http.gateway import Gateway
 from foldin.service.overload.connections import Connections
-from foldin.service.routes import interactions, items, model, probes, rankings, users
+from foldin.service.routes import interactions, items, model, probes, rankings, tracking, users
 from foldin.service.service import Service
+from foldin.settings import Settings
 
 ROUTERS = [
     rankings.of_items,
     rankings.of_features,
     interactions.router,
+    tracking.router,
     items.batches,
     items.router,
     users.batches,
@@ -31,9 +34,10 @@ ROUTERS = [
     model.router,
     probes.probes,
     probes.router,
-    getattr(console, "router", None) or getattr(console, "routes"),  # noqa: B009
+    console.router,
 ]
 ROUTES = [router.routes for router in ROUTERS]
+PUBLIC_PATH = re.compile(rb"/v1/[^/]+|/placements/[^/]+/ranking")
 ABOUT = """An online recommendation service. Post items and interactions, then ask for rankings.
 
 A write is committed when it is answered, and shows in the next answer.
@@ -60,6 +64,25 @@ def _complete_openapi(api: FastAPI) -> None:
     api.openapi = completed  # type: ignore[method-assign]
 
 
+def _with_cors(gateway: ASGIApp, settings: Settings) -> ASGIApp:
+    """The public key's routes are open to every origin, unless the settings list some."""
+    if not (settings.cors_origins or settings.public_key):
+        return gateway
+    cors = CORSMiddleware(
+        gateway,
+        allow_origins=settings.cors_origins or ["*"],
+        allow_methods=["GET", "PUT", "POST", "PATCH", "DELETE"],
+        allow_headers=["*"],  # Analytics libraries add headers of their own.
+        expose_headers=["X-Request-ID", "Retry-After"],
+        max_age=7_200,
+    )
+
+    async def only_on_public_paths(scope: Scope, receive: Receive, send: Send) -> None:
+        await (cors if PUBLIC_PATH.fullmatch(scope.get("raw_path", b"")) else gateway)(scope, receive, send)
+
+    return cors if settings.cors_origins else only_on_public_paths
+
+
 def create_app(service: Service) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Connections]]:
@@ -81,13 +104,4 @@ def create_app(service: Service) -> ASGIApp:
     api.router.routes += routes
     add_page(api)
     _complete_openapi(api)
-    gateway = Gateway(api, service, routes)
-    if not service.settings.cors_origins:
-        return gateway
-    return CORSMiddleware(
-        gateway,
-        allow_origins=service.settings.cors_origins,
-        allow_methods=["GET", "PUT", "POST", "PATCH", "DELETE"],
-        allow_headers=["Authorization", "Content-Type", "X-Request-ID"],
-        expose_headers=["X-Request-ID"],
-    )
+    return _with_cors(Gateway(api, service, routes), service.settings)

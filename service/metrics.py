@@ -64,6 +64,12 @@ class Metrics:
             registry=self.registry,
         )
         self.rankings = {source: rankings.labels(source) for source in ("model", "popular")}
+        self.tracked = Counter(
+            "foldin_tracked_messages",
+            "Messages of Segment's tracking API, by what became of them.",
+            ["outcome"],
+            registry=self.registry,
+        )
         self.recall = Summary(
             "foldin_index_recall",
             "For sampled rankings, the share of the exact answer that the index found.",

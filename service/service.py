@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 from foldin.errors import Unavailable
 from foldin.ranking import answers
 from foldin.schemas.queries import FeatureQuery, ItemQuery, Ranking
+from foldin.service.browsers.events import EventBatch, EventRules, Receipt
 from foldin.service.console import search
 from foldin.service.http.access import Access
 from foldin.service.http.parsing import SMALL_BYTES
@@ -58,6 +59,8 @@ class Service:
         )
         self.recall = RecallSampler(self.live, self.metrics)
         self._groups = GroupCommit(self.database, self.live, RecordBatch.store_together)
+        self._events = GroupCommit(self.database, self.live, EventBatch.store_together)
+        self._event_rules = EventRules(self._weights, settings.traits, settings.token_secret)
         self._bulk = BulkWriter(self.database, settings.database_url, settings.threads)
         self.ready = asyncio.Event()
         self._waiting_for = "the database"
@@ -79,6 +82,13 @@ class Service:
     async def store(self, kind: Kind, body: bytes) -> Any:
         parse = partial(RecordBatch, kind, self._weights)
         return await self._store(parse, body, self._groups if kind == "interactions" else None)
+
+    async def track(self, call: str, trusted: bool, body: bytes) -> Receipt:
+        parse = partial(EventBatch, self._event_rules, call, trusted)
+        receipt: Receipt = await self._store(parse, body, self._events)
+        for outcome, count in receipt.outcomes.items():
+            self.metrics.tracked.labels(outcome).inc(count)
+        return receipt
 
     async def _store(self, parse: Callable[[bytes], B], body: bytes, groups: GroupCommit[B] | None) -> Any:
         if len(body) > SMALL_BYTES:
@@ -125,7 +135,7 @@ class Service:
                 self._waiting_for = "the compiler"
                 await to_thread.run_sync(_warm_up, abandon_on_cancel=True)
                 self._waiting_for = "the model"
-                for job in (self.live.follow, self._groups.run, self.recall.run):
+                for job in (self.live.follow, self._groups.run, self._events.run, self.recall.run):
                     tasks.create_task(job())
                 await self.live.loaded.wait()
                 self.worker_group.report_ready()

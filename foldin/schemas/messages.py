@@ -47,6 +47,42 @@ class Recorded(TypedDict):
     duplicates: Annotated[int, Field(description="How many had an `id` that was stored already.")]
 
 
+class SegmentMessage(TypedDict, total=False):
+    """A message of Segment's tracking API. Other members are allowed, and ignored."""
+
+    type: Annotated[str, Field(description="In a batch: `track`, `identify` or `alias`.")]
+    userId: str
+    anonymousId: Annotated[str, Field(description="`x` is the user `anon:x`.")]
+    previousId: Annotated[str, Field(description="For `alias`.")]
+    messageId: Annotated[str, Field(description="Makes a retry count once.")]
+    timestamp: str
+    event: str
+    properties: dict[str, Any]
+    traits: dict[str, Any]
+    context: Annotated[
+        dict[str, Any], Field(description="Its `user_token` proves `userId` to the public key.")
+    ]
+    writeKey: Annotated[str, Field(description="The key, unless a header has it.")]
+
+
+class SegmentBatch(TypedDict):
+    """Messages of Segment's tracking API."""
+
+    batch: list[SegmentMessage]
+    context: NotRequired[Annotated[dict[str, Any], Field(description="Its `user_token` holds for them all.")]]
+    writeKey: NotRequired[Annotated[str, Field(description="The key, unless a header has it.")]]
+
+
+class Tracked(Recorded):
+    """The messages are committed. `accepted` and `duplicates` count interactions."""
+
+    success: Literal[True]
+    dropped: Annotated[int, Field(description="How many messages were of no use, or could not be used.")]
+    warnings: NotRequired[
+        Annotated[list[str], Field(description="The first faults, each after its message's place.")]
+    ]
+
+
 class StoredInteraction(TypedDict):
     """An interaction as it was sent, with the time that it counts at."""
 

@@ -56,10 +56,12 @@ class Message:
     skus: dict[int, str] = field(default_factory=dict)
     # A refund or cancellation that lists no products: an interaction without an item, for all of its order.
     whole_refund: Record | None = None
+    refunded_order: str | None = None  # of any refund or cancellation
     merge: tuple[str, str] | None = None  # a visitor, and the user who they are
     previous_id: str | None = None  # An alias's `previousId` may name a user instead of that visitor.
     traits: Record = field(default_factory=dict)  # not validated
     faults: list[str] = field(default_factory=list)  # the malformed parts that were left out
+    trusted: bool = True  # Only a trusted sender may refund another user's order.
 
 
 def _id(message: Record, name: str, prefix: str = "") -> str | None:
@@ -145,11 +147,14 @@ def _add_products(found: Message, message: Record, type: str, action: Action) ->
                 if (sku := _id(product, "sku")) and sku != checked["item_id"]:
                     found.skus[len(found.interactions)] = sku
             found.interactions.append(checked)
-    if action is Action.RETURN and shared["order_id"] is not None and not (listed or found.interactions):
+    names_products = listed or _first(properties, keys) is not None
+    if action is Action.RETURN and shared["order_id"] is not None and not names_products:
         refund = _validate(shared | {"item_id": "any", "id": message_id}, found.faults)
         if refund and "order_id" in refund:
             del refund["item_id"]
             found.whole_refund = refund
+    if action is Action.RETURN and (first := found.whole_refund or next(iter(found.interactions), None)):
+        found.refunded_order = first.get("order_id")
 
 
 def translate(message: object, weights: Weights, call: str | None = None) -> Message:

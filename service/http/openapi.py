@@ -8,10 +8,11 @@ from pydantic import TypeAdapter
 
 from foldin.schemas.messages import Problem
 from foldin.service.http import problems
-from foldin.service.http.access import Permission
+from foldin.service.http.access import Key, Permission
 from foldin.service.http.parameters import Schema, is_json, options
 
 ERRORS = {
+    400: "The body is not JSON, or not valid gzip.",
     401: "The key is missing or wrong.",
     403: "The key may not do this; or, with no key set, the Host or Origin is not this machine's.",
     404: "The id names nothing.",
@@ -19,10 +20,11 @@ ERRORS = {
     413: "The request is past a limit on size.",
     415: "The body is not sent as `application/json`.",
     422: "A field or parameter is bad or unknown.",
+    429: "The public key is past its rate limit. `Retry-After` gives the seconds to wait.",
     503: "foldin is starting, is overloaded or cannot reach its database. Try again.",
 }
 PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-PATH_EXAMPLES = {"items": "sku-1", "users": "u1", "placements": "home"}
+PATH_EXAMPLES = {"items": "sku-1", "users": "u1", "placements": "home", "v1": "page"}
 
 
 def documented(example: Any = None, answer: Any = None, errors: Iterable[int] = ()) -> Schema:
@@ -54,7 +56,7 @@ def complete_operation(operation: Schema, method: str, path: str, needs: Permiss
     statuses = {403, 413, 422, *errors}
     if needs is not Permission.NONE:
         operation["security"] = [{"key": []}, {}]  # No key is needed on loopback while none is set.
-        statuses |= {401, 503}
+        statuses |= {401, 503} | ({429} if Key.PUBLIC in needs.keys else set())
     for parameter in operation.get("parameters", ()):
         _describe_parameter(parameter)
         if parameter["in"] == "path":

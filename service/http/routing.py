@@ -182,30 +182,3 @@ class Router(APIRouter):
             return self.post(path, **options)(handler)
 
         return declare
-
-
-class Routes(Router):
-    """The earlier way to declare routes, until the console has moved."""
-
-    def _declare(self, method: str, path: str, **options: Any) -> Callable[[Any], Any]:
-        from foldin.service.http.openapi import documented
-
-        def add(handler: Any) -> Any:
-            for name, hint in handler.__annotations__.items():
-                if name == "service":
-                    handler.__annotations__[name] = CurrentService
-                elif name != "return" and method == "GET":
-                    handler.__annotations__[name] = Annotated[hint, Query()]
-            self.add_api_route(path, handler, methods=[method], openapi_extra=documented(**options))
-            return handler
-
-        return add
-
-    def get(self, path: str, **options: Any) -> Callable[[Any], Any]:
-        return self._declare("GET", path, **options)
-
-    def post(self, path: str, **options: Any) -> Callable[[Any], Any]:
-        return self._declare("POST", path, **options)
-
-    def __iter__(self) -> Any:
-        return iter(self.routes)

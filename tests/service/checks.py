@@ -2,11 +2,34 @@
 
 import json
 import socket
+import time
 from http.client import HTTPResponse
 
+import jwt
 from prometheus_client.parser import text_string_to_metric_families
 
 JSON = {"Content-Type": "application/json"}
+KEYS = {"api_key": "private", "read_key": "reading", "public_key": "printed", "token_secret": "s" * 32}
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def token(user, seconds=600, secret=KEYS["token_secret"]):
+    return jwt.encode({"sub": user, "exp": time.time() + seconds}, secret)
+
+
+def track(event, sender, id=None, **properties):
+    """A sender whose name starts with `anon:` is a visitor."""
+    who = {"anonymousId": sender[5:]} if sender.startswith("anon:") else {"userId": sender}
+    return {"type": "track", "event": event, "messageId": id, "properties": properties, **who}
+
+
+def history(served, user, *fields):
+    """The user's interactions as sorted tuples of their type, their item and these fields."""
+    found = served.get(f"/users/{user}/interactions").json().get("interactions", [])
+    return sorted(tuple(map(interaction.get, ("type", "item_id", *fields))) for interaction in found)
 
 
 def problem(response, status, field=None):

@@ -6,15 +6,14 @@ from foldin.schemas.queries import ITEM_QUERIES
 from foldin.service.app import ROUTES
 from foldin.service.http.access import KEY_NOTE
 from foldin.store import notes, transaction
-from tests.service.checks import problem
+from tests.service.checks import bearer, problem
 
 OPEN = {"/healthz", "/readyz"}
-RANKINGS = {f"/{name}" for name in (*ITEM_QUERIES, "features/similar", "features/recommend")}
+RANKINGS = {
+    f"/{name}"
+    for name in (*ITEM_QUERIES, "features/similar", "features/recommend", "placements/{name}/ranking")
+}
 ITEM = {"id": "planted"}
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 def test_every_route_asks_for_the_key_that_it_should(serve):

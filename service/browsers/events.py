@@ -1,0 +1,216 @@
+"""The body of one tracking call, parsed and stored in whichever process handles it.
+
+A bad message never refuses its batch, because Segment's libraries would discard the good ones with it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from pydantic import SecretStr
+from sqlalchemy import Connection
+
+from foldin import limits
+from foldin.errors import FoldinError, InvalidInput, TooLarge
+from foldin.schemas.records import USER, Record, validated
+from foldin.schemas.segment import Message, object_at, translate
+from foldin.schemas.weights import Weights
+from foldin.service.browsers.tokens import user_of
+from foldin.service.http.parsing import FAULTS_NAMED, parse_json
+from foldin.service.http.problems import Refused
+from foldin.service.writes.batches import check_length
+from foldin.store import tracking, users
+from foldin.store.database import Lock, lock
+
+NEEDS_TOKEN = "with the public key, a known user or a merged visitor needs their user_token"
+
+
+class EventRules(NamedTuple):
+    weights: Weights
+    traits: list[str]
+    token_secret: SecretStr | None
+
+
+@dataclass
+class Receipt:
+    """What became of one request."""
+
+    accepted: int = 0
+    duplicates: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)  # of its messages
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, place: int, cause: object) -> None:
+        if len(self.warnings) < FAULTS_NAMED:
+            self.warnings.append(f"[{place}] {cause}".encode(errors="replace").decode())
+
+    def drop(self, place: int, outcome: str, cause: object) -> None:
+        self.outcomes[outcome] += 1
+        self.warn(place, cause)
+
+
+def _token_in(sent: Record) -> Any:
+    return sent.get("user_token") or object_at(sent, "context").get("user_token")
+
+
+class EventBatch:
+    def __init__(self, rules: EventRules, call: str, trusted: bool, body: bytes) -> None:
+        """`trusted` is false for the public key. `call` is "batch", or the type of the body's one message."""
+        self._rules, self._trusted, self._receipt = rules, trusted, Receipt()
+        self._token_users: dict[str, str | Refused] = {}
+        envelope = _parse_envelope(body)
+        sent = envelope.get("batch") if call == "batch" else [envelope]
+        if not isinstance(sent, list):
+            raise Refused(400, "batch: must be an array of messages", "batch")
+        self._check_count(len(sent))
+        check_length(sent)
+        self._messages: dict[int, Message] = {}  # by place in the request
+        self._size = 0
+        for place, message in enumerate(sent):
+            try:
+                if not trusted and isinstance(message, dict):
+                    message = self._as_proven(place, message, envelope, call)
+                found = self._messages[place] = translate(
+                    message, rules.weights, None if call == "batch" else call
+                )
+            except InvalidInput as error:
+                self._receipt.drop(place, "malformed", error)
+            except Refused as error:
+                self._receipt.drop(place, "needs_token", error)
+            else:
+                self._size += len(found.interactions)
+                self._check_count(self._size)
+                if not trusted:
+                    found.trusted, found.previous_id = False, None
+        refunds = sum(message.refunded_order is not None for message in self._messages.values())
+        if not trusted and refunds > limits.PUBLIC_REFUNDS:
+            raise TooLarge(f"the public key may send {limits.PUBLIC_REFUNDS} refunds at a time")
+
+    def __len__(self) -> int:
+        return max(self._size, len(self._messages))
+
+    def _check_count(self, count: int) -> None:
+        most = limits.TRACKED_PRODUCTS if self._trusted else limits.PUBLIC_BURST
+        if count > most:
+            raise TooLarge(f"the request holds more than {most:,} messages or products; send fewer at a time")
+
+    def _token_user(self, token: Any) -> str | Refused:
+        token = str(token)
+        if token not in self._token_users:
+            try:
+                self._token_users[token] = user_of(token, self._rules.token_secret)
+            except Refused as refusal:
+                self._token_users[token] = refusal
+        return self._token_users[token]
+
+    def _as_proven(self, place: int, message: Record, envelope: Record, call: str) -> Record:
+        """The message with the `userId` that its token proves, or with none."""
+        claimed, visitor = message.get("userId"), message.get("anonymousId")
+        token = _token_in(message) or _token_in(envelope)
+        proven = self._token_user(token) if token else None
+        user = (
+            proven if isinstance(proven, str) and (claimed in (None, "") or str(claimed) == proven) else None
+        )
+        if user is None and (claimed not in (None, "") or token):
+            cause = str(proven) if isinstance(proven, Refused) else f"userId: {NEEDS_TOKEN}"
+            if not visitor or (message.get("type") if call == "batch" else call) in ("identify", "alias"):
+                raise Refused(403, cause)
+            self._receipt.warn(place, f"{cause}; the message counts for its anonymousId")
+        # Otherwise a page could take an id that the shop or another visitor is about to use.
+        if id := message.get("messageId"):
+            scoped = repr((visitor or user, id)).encode()
+            id = f"public:{blake2b(scoped, digest_size=16).hexdigest()}"
+        return message | {"userId": user, "messageId": id}
+
+    def _drop_merged_visitors(self, merged: set[str]) -> None:
+        """A visitor's id stops being proof of anything once it stands for a known user."""
+        for place, message in list(self._messages.items()):
+            if message.merge and message.merge[0] in merged:
+                message.merge = None
+            if message.visitor_id in merged:
+                message.visitor_id = None
+                if message.user_id is None:
+                    del self._messages[place]
+                    if message.interactions or message.whole_refund or self._listed_traits(message):
+                        self._receipt.drop(place, "needs_token", f"anonymousId: {NEEDS_TOKEN}")
+                    else:
+                        self._receipt.outcomes["ignored"] += 1
+
+    def _listed_traits(self, message: Message) -> Record:
+        return {name: message.traits[name] for name in self._rules.traits if name in message.traits}
+
+    def _trait_patches(self) -> list[Record]:
+        patches = []
+        for message in self._messages.values():
+            for name, value in self._listed_traits(message).items() if message.traits else ():
+                try:
+                    patches.append(
+                        validated(
+                            USER, {"id": message.user_id or message.visitor_id, "features": {name: value}}
+                        )
+                    )
+                except FoldinError as error:
+                    message.faults.append(f"traits.{str(error).removeprefix('features.')}")
+        return patches
+
+    def _finish(self, new: list[bool]) -> Receipt:
+        receipt = self._receipt
+        receipt.accepted, receipt.duplicates = sum(new), len(new) - sum(new)
+        for place, message in self._messages.items():
+            for fault in message.faults:
+                receipt.warn(place, fault)
+            if message.interactions:
+                outcome = "stored"
+            elif message.merge or (message.traits and self._listed_traits(message)):
+                outcome = "identified"
+            else:
+                outcome = "malformed" if message.faults else "ignored"
+            receipt.outcomes[outcome] += 1
+        return receipt
+
+    def store(self, conn: Connection) -> Receipt:
+        return self.store_together(conn, [self])[0]
+
+    @staticmethod
+    def store_together(conn: Connection, batches: Sequence["EventBatch"]) -> list[Receipt]:
+        untrusted = [batch for batch in batches if not batch._trusted]
+        named = {
+            id
+            for batch in untrusted
+            for message in batch._messages.values()
+            for id in (message.visitor_id, message.merge and message.merge[0])
+            if id
+        }
+        if merged := tracking.merged_ids(conn, named):
+            for batch in untrusted:
+                batch._drop_merged_visitors(merged)
+        messages = [message for batch in batches for message in batch._messages.values()]
+        tracking.resolve(conn, messages)
+        patches = [patch for batch in batches for patch in batch._trait_patches()]
+        merges = tracking.new_merges(conn, messages)
+        if merges or patches:
+            lock(conn, Lock.PEOPLE, idle_seconds=60)  # It must come before the log's lock.
+            merges = tracking.new_merges(conn, messages)
+        records = [record for message in messages for record in message.interactions]
+        new = tracking.record_once(conn, records, batches[0]._rules.weights).tolist()
+        if merges:
+            users.put_merges(conn, list(merges.items()))
+        if patches:
+            users.patch_users(conn, patches, create=True)
+        sizes = (sum(len(message.interactions) for message in batch._messages.values()) for batch in batches)
+        bounds = pairwise(accumulate(sizes, initial=0))
+        return [batch._finish(new[start:stop]) for batch, (start, stop) in zip(batches, bounds, strict=True)]
+
+
+def _parse_envelope(body: bytes) -> Record:
+    """Segment answers 400 to a body that is not JSON."""
+    try:
+        envelope = parse_json(body)
+    except InvalidInput as error:
+        raise Refused(400, str(error)) from None
+    if not isinstance(envelope, dict):
+        raise Refused(400, "the body must be a JSON object")
+    return envelope
