@@ -19,6 +19,8 @@ from foldin.store.schedule import Failure, Watermark, Work
 LEASE_SECONDS = 5
 # A heartbeat from the future was stamped before the clock was set back. A live leader soon replaces it.
 LEASE_HELD = f"coalesce(abs(extract(epoch FROM clock_timestamp() - heartbeat)) < {LEASE_SECONDS}, false)"
+# Writers may wait for the row while they hold the log's lock, so a trainer must not freeze with it locked.
+COMMIT_SOON = f"set_config('idle_in_transaction_session_timeout', '{LEASE_SECONDS}s', true)"
 JSON_COLUMNS = {"settings", "trained", "built", "activity", "failures"}
 WORKS = tuple(schedule.LONGEST_BACKOFF)
 State = Literal["idle", "training", "stalled"]
@@ -180,7 +182,7 @@ def take_lease(conn: Connection) -> int | None:
         conn,
         f"""UPDATE foldin.training
             SET fencing_token = fencing_token + 1, heartbeat = clock_timestamp(), activity = NULL
-            WHERE NOT {LEASE_HELD} RETURNING fencing_token""",
+            WHERE NOT {LEASE_HELD} RETURNING fencing_token, {COMMIT_SOON}""",
     )
     return token
 
@@ -199,7 +201,7 @@ def update_training(conn: Connection, fencing_token: int, writes: int, **values:
         values[column] = orjson.dumps(cattrs.unstructure(values[column]), default=list).decode()
     columns = "".join(f", {name} = %({name})s{'::json' * (name in JSON_COLUMNS)}" for name in values)
     query = f"""UPDATE foldin.training SET heartbeat = clock_timestamp(), writes = writes + 1{columns}
-                WHERE fencing_token = %(token)s AND writes >= %(writes)s RETURNING writes"""
+                WHERE fencing_token = %(token)s AND writes >= %(writes)s RETURNING writes, {COMMIT_SOON}"""
     if (count := one(conn, query, token=fencing_token, writes=writes, **values)) is None:
         raise Deposed
     return int(count)

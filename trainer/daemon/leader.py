@@ -27,7 +27,7 @@ logger = structlog.get_logger()
 
 HOUSEKEEPING_SECONDS = 10
 FIRST_REPAIR_SECONDS = 60
-INTERRUPTED = "the trainer stopped in the middle of it; it may have run out of memory"
+INTERRUPTED = "it was interrupted; the trainer lost the database or was killed, perhaps for lack of memory"
 
 
 class Running(NamedTuple):

@@ -90,7 +90,7 @@ def test_a_trainer_that_died_in_a_build_is_reported_by_the_next(engine, settings
 
     after = train(engine, settings, progress=lambda *_: errors.append(status(engine).error))
 
-    assert "training failed: the trainer stopped in the middle" in errors[0]
+    assert "training failed: it was interrupted" in errors[0]
     assert (after.state, after.error) == ("idle", None)
 
 
@@ -113,6 +113,18 @@ def test_if_no_first_model_can_be_trained_the_data_is_published_without_one(
     assert snapshot.id is not None
     monkeypatch.undo()
     assert train(engine, settings, from_scratch=True).generation
+
+
+def test_a_trainer_that_freezes_before_its_commit_does_not_block_requests_for_good(engine):
+    token = write(engine, training.take_lease)
+    with engine.connect() as frozen:
+        training.mark_as_leader(frozen)
+        training.update_training(frozen, token, 0)
+
+        write(engine, training.request_retrain)
+
+        frozen.invalidate()
+    assert status(engine).asked
 
 
 def test_nothing_expires_while_the_hosts_clock_has_just_jumped_ahead(engine, settings, monkeypatch):
