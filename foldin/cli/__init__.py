@@ -3,7 +3,7 @@
 import typer
 
 from foldin.cli import admin, backup, delete, quality, running, transfer
-from foldin.cli.errors import explained_mistakes
+from foldin.cli.errors import explain_errors
 
 app = typer.Typer(
     help="An online recommendation service. To see it at work on a real shop's data, run: foldin demo",
@@ -34,5 +34,5 @@ app.command()(backup.restore)
 
 
 def main() -> None:
-    with explained_mistakes():
+    with explain_errors():
         app(prog_name="foldin")

@@ -7,7 +7,7 @@ from foldin.errors import FoldinError
 from foldin.service.server import listen
 from foldin.settings import Settings
 
-PORT_PATIENCE_SECONDS = 1
+PORT_WAIT_SECONDS = 1
 WILDCARD_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -17,8 +17,8 @@ def local_url(settings: Settings) -> str:
 
 
 def check_port(settings: Settings) -> None:
-    """Fail before anything is started. An API that has just been killed gets a moment to let go."""
-    deadline = time.monotonic() + PORT_PATIENCE_SECONDS
+    """Fail before anything is started. An API that has just been killed gets a moment to free the port."""
+    deadline = time.monotonic() + PORT_WAIT_SECONDS
     while time.monotonic() < deadline:
         with suppress(FoldinError), listen(settings.host, settings.port):
             return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import sys
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foldin.errors import InvalidInput
+from foldin.system.memory import collect_rarely as collect_rarely
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -98,11 +98,6 @@ def check_snapshot_dir(settings: Settings) -> None:
         raise InvalidInput(
             f"cannot keep the model in {settings.snapshot_dir}; pass a --data-dir that can be written"
         )
-
-
-def collect_rarely() -> None:
-    """For bulk work. Records hold no cycles, and looking for some would take a fifth of the time."""
-    gc.set_threshold(50_000)
 
 
 def print_report(report: Mapping[str, Any], as_json: bool) -> None:

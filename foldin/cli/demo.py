@@ -1,7 +1,5 @@
 """`foldin up`, filled with a real shop's data."""
 
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +10,15 @@ from sqlalchemy import Engine
 from foldin.cli.progress import progress_bars
 from foldin.cli.stack import Stack, open_stack
 from foldin.errors import Conflict, RejectedModel, Unavailable
+from foldin.progress import quiet
 from foldin.settings import load_settings
 from foldin.store import log, transaction
 from foldin.store.notes import get_note, put_note
 from foldin.store.training import read_training, request_retrain
+from foldin.system.worker import ChildWorker
 from foldin.trainer.daemon.failures import keeps_failing
 
 NOTE = "demo"
-COMPILE = "from foldin.trainer.fit.learner import warm_up; warm_up()"
 HOUSEHOLD = "1228"
 HOT_DOG_BUNS = "1098066"
 
@@ -59,12 +58,15 @@ def _claim(engine: Engine) -> bool:
 
 def _load(stack: Stack) -> None:
     from foldin.cli import demo_data
+    from foldin.trainer.daemon.builds import compile_kernels
+    from foldin.trainer.daemon.jobs import BackgroundJob
 
     source = demo_data.data_folder()
     print("Loading Complete Journey, a year of grocery purchases published by 84.51°.", flush=True)
     started = time.monotonic()
     # The trainer must not start on half of the data, but its kernels can be compiled meanwhile.
-    compiler = subprocess.Popen([sys.executable, "-P", "-c", COMPILE], stderr=subprocess.DEVNULL)
+    child = ChildWorker(compile_kernels.__module__)
+    compiler = BackgroundJob(compile_kernels, quiet, child)
     try:
         with progress_bars() as draw:
 
@@ -78,9 +80,9 @@ def _load(stack: Stack) -> None:
                 purchases = log.head(conn)[1].stored
             print(f"Loaded {purchases:,} purchases in {time.monotonic() - started:.0f} s.", flush=True)
             draw("compiling, this once", 0, None)
-            stack.supervisor.wait_until(lambda: compiler.poll() is not None)
+            stack.supervisor.wait_until(compiler.outcome.done)
     finally:
-        compiler.kill()
+        child.kill()
     print("Training a model.", flush=True)
 
 

@@ -11,7 +11,7 @@ OLD_CPU = "Missing required CPU features"
 
 
 @contextmanager
-def explained_mistakes() -> Iterator[None]:
+def explain_errors() -> Iterator[None]:
     # Polars gives this warning as it is imported, just before an illegal instruction ends the process.
     warnings.filterwarnings("error", OLD_CPU, RuntimeWarning)
     try:

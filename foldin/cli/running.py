@@ -11,7 +11,7 @@ import typer
 from foldin.cli.common import DatabaseUrl, DataDir, check_snapshot_dir, open_database
 from foldin.cli.progress import progress_bars
 
-# On a machine that they share, requests come before training.
+# The trainer runs at a lower priority, so that requests come first on a shared machine.
 TRAINER_NICENESS = 10
 BUILDS = "foldin.trainer.daemon.builds"
 

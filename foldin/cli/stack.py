@@ -49,7 +49,7 @@ def open_stack(**flags: Any) -> Iterator[Stack]:
         closing(supervisor),
         httpx.Client(base_url=local_url(settings), trust_env=False) as api,
     ):
-        # Variables rather than flags, which would show the database's password in `ps`.
+        # The children get variables, because flags would show the database's password in `ps`.
         given = flags | {"database_url": settings.database_url}
         environment = {f"FOLDIN_{name.upper()}": str(value) for name, value in given.items() if value}
         yield Stack(settings, engine, supervisor, environment, api)

@@ -22,14 +22,14 @@ SYSTEM_FOLDERS = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/o
 
 def run_as(user: int | None) -> dict[str, Any]:
     """Arguments for `subprocess` that run a Postgres program as `user`, or as ourselves for None."""
-    # PGDATA, PGPORT and the like describe some other server.
+    # Variables such as PGDATA and PGPORT describe some other server, so they are left out.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
     identity = {} if user is None else {"user": user, "group": user, "extra_groups": []}
     return {"env": environment | {"LC_ALL": "C"}, "cwd": "/", **identity}
 
 
 def find_binaries(major: int | None, user: int | None) -> Path:
-    """A folder with programs of that major version (None: any we support) that `user` can run."""
+    """A folder whose server `user` can run. If `major` is None, any supported version will do."""
     for folder in _installed("initdb"):
         found = _major_version(folder / "postgres", user)
         if found and (found == major if major else found >= OLDEST_MAJOR):
@@ -64,13 +64,13 @@ def _major_version(program: Path, user: int | None) -> int | None:
 
 
 def download_folder() -> Path:
-    """Root's server runs as another user, who cannot read root's own cache."""
+    """When root starts the server, it runs as another user, who cannot read root's own cache."""
     return (platformdirs.site_cache_path if os.geteuid() == 0 else platformdirs.user_cache_path)("foldin")
 
 
 def _downloaded(major: int) -> Path:
     prefix = download_folder() / f"postgresql-{major}"
-    # The programs have their prefix written into them, so it cannot be renamed into place when whole.
+    # The programs have their folder's path written into them, so a file marks a finished download.
     complete = prefix / "complete"
     if not prefix.parent.exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)

@@ -59,7 +59,7 @@ class Cluster:
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def url(self) -> str:
-        """The same for as long as the cluster stays in its folder."""
+        """The URL stays the same for as long as the cluster stays in its folder."""
         return f"postgresql://foldin@/foldin?host={quote(str(self._socket_folder()))}&port=5432"
 
     def postmaster(self) -> psutil.Process | None:
@@ -76,7 +76,7 @@ class Cluster:
         with exclusively(self.folder / "control.lock"):
             if not self.files.exists():
                 self._create()
-            patience = time.monotonic() + STOP_SECONDS
+            deadline = time.monotonic() + STOP_SECONDS
             while not (self.postmaster() and self._pid_file()[7:] == ["ready"]):
                 # Every server process inherits this lock, so it is free only when all have ended.
                 with (self.folder / "server.lock").open("ab") as lock:
@@ -84,7 +84,7 @@ class Cluster:
                 while server and server.poll() is None and self._pid_file()[7:] != ["ready"]:
                     time.sleep(POLL_SECONDS)
                 if not server:
-                    if time.monotonic() > patience and not self.postmaster():
+                    if time.monotonic() > deadline and not self.postmaster():
                         raise Unavailable(
                             f"a process of an earlier Postgres still holds {self.files}; end it"
                         )
@@ -96,15 +96,15 @@ class Cluster:
     def stop(self) -> None:
         """Shut down cleanly or, if that takes too long, in a way that the next start recovers from."""
         with exclusively(self.folder / "control.lock"), (self.folder / "server.lock").open("ab") as lock:
-            patience = time.monotonic() + STOP_SECONDS
-            while not try_lock(lock) and (late := time.monotonic() - patience) < STOP_SECONDS:
+            deadline = time.monotonic() + STOP_SECONDS
+            while not try_lock(lock) and (late := time.monotonic() - deadline) < STOP_SECONDS:
                 if postmaster := self.postmaster():
                     with suppress(psutil.NoSuchProcess):
                         postmaster.send_signal(signal.SIGINT if late < 0 else signal.SIGQUIT)
                 time.sleep(POLL_SECONDS)
 
     def _pid_file(self) -> list[str]:
-        """Its lines: the first is the postmaster's pid and the eighth its state."""
+        """The lines of postmaster.pid. The first is the server's pid, and the eighth is its state."""
         try:
             text = (self.files / "postmaster.pid").read_text(errors="replace")
         except FileNotFoundError:
@@ -120,9 +120,9 @@ class Cluster:
         # Unlike the server, initdb insists on an account with a name.
         user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
         if user is not None:
-            _give(draft, user)
+            _change_owner(draft, user)
         binaries = find_binaries(None, user)
-        with _reachable(draft, user) as (path, handle):
+        with _path_for_user(draft, user) as (path, handle):
             initdb = ["initdb", "-D", path, "-U", "foldin", "-E", "UTF8", "--locale=C", "--auth=trust"]
             create = ["postgres", "--single", "-D", path, "-c", "exit_on_error=on", "postgres"]
             for (program, *arguments), script in ((initdb, ""), (create, "CREATE DATABASE foldin\n")):
@@ -139,14 +139,14 @@ class Cluster:
         with (draft / "postgresql.conf").open("a") as configuration:
             configuration.write(CONFIGURATION)
         if user is not None:
-            _give(draft, SERVER_USER)
+            _change_owner(draft, SERVER_USER)
         draft.rename(self.files)
 
     def _launch(self, lock: int) -> subprocess.Popen[bytes]:
         user = None
         if os.geteuid() == 0:
             if self.files.stat().st_uid == 0:  # root has copied or unpacked the folder
-                _give(self.files, SERVER_USER)
+                _change_owner(self.files, SERVER_USER)
             user = self.files.stat().st_uid
         binaries = find_binaries(int((self.files / "PG_VERSION").read_text()), user)
         # These name a dead server's pid, which may be a zombie's or some other program's by now.
@@ -154,7 +154,7 @@ class Cluster:
             (self.files / stale).unlink(missing_ok=True)
         if self.log.exists() and self.log.stat().st_size > LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old"))
-        with _reachable(self.files, user) as (path, handle), self.log.open("ab") as log:
+        with _path_for_user(self.files, user) as (path, handle), self.log.open("ab") as log:
             server = subprocess.Popen(
                 [binaries / "postgres", "-D", path, *OPTIONS],
                 stdin=subprocess.DEVNULL,
@@ -182,8 +182,8 @@ class Cluster:
 
 
 @contextmanager
-def _reachable(folder: Path, user: int | None) -> Iterator[tuple[str, int]]:
-    """A path by which `user` reaches `folder` though its parents are closed, and the handle to inherit."""
+def _path_for_user(folder: Path, user: int | None) -> Iterator[tuple[str, int]]:
+    """Yield a path to `folder` that works even if `user` cannot enter its parents, and its descriptor."""
     handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield (str(folder) if user is None else f"/proc/self/fd/{handle}"), handle
@@ -191,7 +191,7 @@ def _reachable(folder: Path, user: int | None) -> Iterator[tuple[str, int]]:
         os.close(handle)
 
 
-def _give(folder: Path, user: int) -> None:
-    """The folder itself changes hands last, so its owner tells whether this finished."""
+def _change_owner(folder: Path, user: int) -> None:
+    """The folder itself is changed last, so its owner shows whether an earlier call finished."""
     for path in (*folder.rglob("*"), folder):
         os.chown(path, user, user, follow_symlinks=False)

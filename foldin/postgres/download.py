@@ -1,4 +1,4 @@
-"""Install conda-forge's PostgreSQL. A process of its own, because it needs its own umask."""
+"""Install conda-forge's PostgreSQL. This runs as a process of its own, because it needs another umask."""
 
 import asyncio
 import sys

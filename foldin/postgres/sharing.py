@@ -32,7 +32,7 @@ def embedded(data_dir: Path) -> Iterator[str]:
     leaving = threading.Event()
     watcher = threading.Thread(target=_watch, args=(cluster, leaving), daemon=True)
     with users:
-        # Users share this lock, and only who holds it alone may stop the server.
+        # Every command shares this lock. Only one that can hold it alone may stop the server.
         fcntl.flock(users, fcntl.LOCK_SH)
         try:
             url = _keep_running(cluster)
@@ -57,7 +57,7 @@ def _leave(cluster: Cluster, users: IO[bytes]) -> None:
             return
     cluster.stop()
     fcntl.flock(users, fcntl.LOCK_UN)
-    # The janitor now ends too, unless a new user has just arrived.
+    # The janitor now ends too, unless another command has just joined.
     deadline = time.monotonic() + JANITOR_SECONDS
     with (cluster.folder / "janitor.lock").open("ab") as janitor:
         while not try_lock(janitor) and time.monotonic() < deadline:

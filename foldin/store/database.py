@@ -157,12 +157,12 @@ def driver(conn: Connection) -> psycopg.Connection[Any]:
 
 
 def run(conn: Connection, statement: str, /, **values: Any) -> psycopg.Cursor[Any]:
-    """Run SQL with `%(name)s` places. Results come in binary, which spares bytea its hex form."""
+    """Run SQL with `%(name)s` parameters. Results come in binary, so bytea is not sent as hex."""
     return driver(conn).execute(statement, values or None, binary=True)
 
 
 def array_text(numbers: Array) -> str:
-    """A Postgres array, several times faster than psycopg adapts a list."""
+    """The text of a Postgres array. This is several times faster than psycopg's adapter for lists."""
     return "{" + orjson.dumps(numbers.tolist()).decode()[1:-1] + "}"
 
 
@@ -176,7 +176,7 @@ def stream(
     conn: Connection, statement: str, rows: int, values: Mapping[str, Any] | None = None
 ) -> Iterator[list[Any]]:
     """The result in lists of `rows`, without holding more than one list in memory."""
-    # Not psycopg's named cursor: abandoned, it would be closed late, in the connection's next transaction.
+    # If psycopg's named cursor were abandoned, it would be closed in the connection's next transaction.
     name = f"stream_{uuid4().hex}"
     run(conn, f"DECLARE {name} NO SCROLL CURSOR FOR {statement}", **values or {})
     while batch := run(conn, f"FETCH {rows} FROM {name}").fetchall():

@@ -3,33 +3,30 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 
 
 @contextmanager
-def exclusively(path: Path) -> Iterator[None]:
+def exclusively(path: Path, seconds: float | None = None) -> Iterator[None]:
+    """Hold the lock. Work that is safe to do twice may go ahead without it after waiting for `seconds`."""
     with path.open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        if seconds is None:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        else:
+            deadline = time.monotonic() + seconds
+            while not try_lock(lock) and time.monotonic() < deadline:
+                time.sleep(0.01)
         try:
             yield
         finally:
-            # Closing is not enough if another thread has forked meanwhile.
+            # Closing the file would not release the lock if another thread has forked meanwhile.
             fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-@contextmanager
-def preferably_alone(path: Path, seconds: float) -> Iterator[None]:
-    """For work that is safe to do twice. After `seconds` it goes ahead, since the holder may be frozen."""
-    deadline = time.monotonic() + seconds
-    with path.open("ab") as lock:
-        while not try_lock(lock) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)
+def preferably_alone(path: Path, seconds: float) -> AbstractContextManager[None]:
+    return exclusively(path, seconds)
 
 
 def try_lock(lock: IO[bytes]) -> bool:

@@ -10,7 +10,7 @@ from foldin.settings import Settings
 
 
 def configure_logging(settings: Settings) -> None:
-    """Give structlog's loggers and the libraries' one format. Libraries log warnings and worse."""
+    """Give foldin's logs and those of libraries one format. Libraries log only warnings and errors."""
     stamps: list[Processor] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
@@ -21,7 +21,7 @@ def configure_logging(settings: Settings) -> None:
         if sys.stderr.isatty()
         else structlog.processors.JSONRenderer()
     )
-    # Through the standard library, which drops a line that it cannot write: the disk may be full.
+    # The standard library's handler drops a line that it cannot write, so a full disk crashes nothing.
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(

@@ -11,8 +11,8 @@ from foldin.errors import MISTAKE, FoldinError
 from foldin.system.child import Child
 
 POLL_SECONDS = 0.1
-# A child that dies younger than this is in trouble: each new attempt waits longer, up to a limit.
-YOUNG_SECONDS = 5.0
+# If a command dies sooner than this after its start, each restart waits longer, up to a limit.
+CRASH_LOOP_SECONDS = 5.0
 LONGEST_PAUSE_SECONDS = 5.0
 
 
@@ -37,8 +37,8 @@ class Command:
         now = time.monotonic()
         if self.restart_at is None and self.child.process.poll() is not None:
             self.child.kill()
-            young = now - self.started < YOUNG_SECONDS
-            self.pause = min(2 * self.pause + POLL_SECONDS, LONGEST_PAUSE_SECONDS) if young else 0.0
+            crashing = now - self.started < CRASH_LOOP_SECONDS
+            self.pause = min(2 * self.pause + POLL_SECONDS, LONGEST_PAUSE_SECONDS) if crashing else 0.0
             self.restart_at = now + self.pause
             with suppress(OSError):  # the log may be on a full disk
                 print(
@@ -69,7 +69,7 @@ class Supervisor:
         self.commands.append(Command(name, environment, grace_seconds))
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
-        """Supervise a start. A child that refuses its settings would do so again, so that ends it."""
+        """Supervise the start. A command that refuses its settings is not restarted, as it would again."""
         while not ready():
             self.check_signals()
             for command in self.commands:

@@ -8,7 +8,7 @@ import warnings
 import pytest
 
 from foldin.cli import app
-from foldin.cli.errors import explained_mistakes
+from foldin.cli.errors import explain_errors
 from foldin.store import transaction
 from foldin.store.items import put_items
 from foldin.store.schedule import Failure
@@ -111,7 +111,7 @@ def test_a_cpu_that_polars_cannot_use_is_named_in_one_line(monkeypatch, capsys):
     from polars import _cpu_check
 
     monkeypatch.setattr(_cpu_check, "_read_cpu_flags", lambda: {"avx2": False})
-    with pytest.raises(SystemExit, match="2"), warnings.catch_warnings(), explained_mistakes():
+    with pytest.raises(SystemExit, match="2"), warnings.catch_warnings(), explain_errors():
         _cpu_check.check_cpu_flags("+avx2")
 
     (line,) = capsys.readouterr().err.splitlines()

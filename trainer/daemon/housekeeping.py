@@ -8,7 +8,7 @@ from foldin.settings import Settings
 from foldin.store import generations, history, log, snapshots, training, transaction
 from foldin.store.placements import served
 from foldin.store.schedule import DAY, HOUR
-from foldin.trainer.daemon.jobs import release_memory
+from foldin.system.memory import release_memory
 from foldin.trainer.daemon.lease import Lease
 
 LOG_GRACE_SECONDS = 30.0  # for services that are still fetching the newest snapshot

@@ -1,7 +1,5 @@
 """Long work beside online learning, in a thread or in the trainer's child process."""
 
-import ctypes
-import gc
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -13,6 +11,7 @@ from typing import Generic, Protocol, TypeVar
 from threadpoolctl import threadpool_limits
 
 from foldin.progress import Progress
+from foldin.system.memory import collect_rarely, release_memory
 from foldin.system.worker import ChildWorker
 
 T = TypeVar("T")
@@ -61,7 +60,7 @@ class BackgroundJob(Generic[T]):
 
 def tune_process() -> None:
     """Set up a process that is given over to training."""
-    gc.set_threshold(50_000)  # records hold no cycles, and looking for some takes a fifth of the time
+    collect_rarely()
     threadpool_limits(1)  # BLAS's threads spin after each product, on cores that requests need
 
 
@@ -74,9 +73,3 @@ def _run_in_child(work: Cancellable[T], progress: Progress) -> T:
         return work(progress=progress)
     finally:
         release_memory()
-
-
-def release_memory() -> None:
-    """glibc keeps what threads have freed, so without this a process would only ever grow."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -16,7 +16,7 @@ class Pacing:
         self._now = -math.inf  # by the monotonic clock, like the times below
         self._written = -1
         self._written_at = self._flooded_at = self._stepped_at = -math.inf
-        self._window = (-math.inf, 0)
+        self._window = (-math.inf, 0)  # when the current measurement of the rate began, and the count then
         self._due_at = math.inf
 
     def observe(self, status: Training, now: float) -> None:
@@ -42,7 +42,7 @@ class Pacing:
         # A bulk load that outweighs the history is left to the generation that it has made due.
         if status.generation_due and status.pending > max(status.totals.stored / 2, FLOOD_PER_SECOND):
             return False
-        # Storing and serving the learned rows would halve a backfill's rate, and later steps are larger.
+        # Learning in step with a backfill would halve its rate, so steps are then fewer and larger.
         if self._is_flooded() and status.lag_seconds < FLOOD_LAG_SECONDS:
             return False
         if self._now > self._written_at or self._now - self._stepped_at >= STEP_SECONDS:
