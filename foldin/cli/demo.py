@@ -3,9 +3,10 @@
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import httpx
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 
 from foldin.cli.progress import progress_bars
 from foldin.cli.stack import Stack, open_stack
@@ -21,6 +22,18 @@ from foldin.trainer.daemon.failures import keeps_failing
 NOTE = "demo"
 HOUSEHOLD = "1228"
 HOT_DOG_BUNS = "1098066"
+SHOWN = {"fields": ["title", "category"]}
+PLACEMENTS: dict[str, dict[str, Any]] = {
+    "home": {
+        "ranking": "recommend",
+        "params": {"n": 12, "max_per": {"category": 2}, **SHOWN},
+        "rotate": True,
+        "explore": 0.1,
+    },
+    "product-page": {"ranking": "similar", "params": {"n": 6, **SHOWN}},
+    "cart": {"ranking": "together", "params": {"n": 4, **SHOWN}},
+    "buy-it-again": {"ranking": "again", "params": {"n": 8, **SHOWN}},
+}
 
 
 def run_demo(port: int | None, database_url: str | None, data_dir: Path | None) -> None:
@@ -76,6 +89,7 @@ def _load(stack: Stack) -> None:
 
             demo_data.load(stack.engine, stack.settings, source, progress)
             with transaction(stack.engine) as conn:
+                save_placements(conn)  # only with the data, so that a restart keeps the user's edits
                 put_note(conn, NOTE, True)
                 purchases = log.head(conn)[1].stored
             print(f"Loaded {purchases:,} purchases in {time.monotonic() - started:.0f} s.", flush=True)
@@ -84,6 +98,15 @@ def _load(stack: Stack) -> None:
     finally:
         child.kill()
     print("Training a model.", flush=True)
+
+
+def save_placements(conn: Connection) -> None:
+    from foldin.placements.plans import checked
+    from foldin.schemas.placements import Definition
+    from foldin.store.placements.definitions import save_placement
+
+    for name, fields in PLACEMENTS.items():
+        save_placement(conn, name, checked(Definition(fallback="popular", **fields)))
 
 
 def _serves_a_model(stack: Stack) -> bool:
@@ -104,9 +127,11 @@ def _welcome(stack: Stack) -> str:
     url = stack.api.base_url
     curl = 'curl -H "Authorization: Bearer $FOLDIN_API_KEY"' if stack.settings.api_key else "curl"
     return f"""
-foldin is ready. What a household might buy next, and what is like hot dog buns:
+foldin is ready. What a household might buy next, what is like hot dog buns, and what goes with them:
 
   {curl} '{url}/recommend?user_id={HOUSEHOLD}&n=5&fields=title'
   {curl} '{url}/similar?item_id={HOT_DOG_BUNS}&n=5&fields=title'
+  {curl} '{url}/together?item_ids={HOT_DOG_BUNS}&n=5&fields=title'
 
-The console is at {url}, and the API's reference at {url}/docs. Ctrl-C stops the demo."""
+The console is at {url}, with placements for a home page, a product page, a cart and "buy it again".
+The API's reference is at {url}/docs. Ctrl-C stops the demo."""

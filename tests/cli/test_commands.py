@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 
-from foldin.cli import app
+from foldin.cli import app, demo
 from foldin.cli.errors import explain_errors
 from foldin.store import transaction
 from foldin.store.items import put_items
@@ -136,6 +136,13 @@ def test_the_demo_leaves_a_database_with_other_data_alone(foldin, engine, databa
     code, printed = foldin("demo", "--port", free_port(), "--database-url", database_url)
     assert code == 2
     assert "already holds data" in printed
+
+
+def test_the_demos_placements_are_valid(engine):
+    with transaction(engine) as conn:
+        demo.save_placements(conn)
+
+    assert {name for (name,) in sql(engine, "SELECT name FROM foldin.placements")} == demo.PLACEMENTS.keys()
 
 
 def test_an_export_from_a_mistyped_folder_leaves_the_last_backup_alone(foldin, tmp_path):

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from foldin.cli.demo import HOT_DOG_BUNS, HOUSEHOLD, PLACEMENTS
 from foldin.postgres.cluster import Cluster
 from tests.shop import shop_interactions, shop_items
 from tests.waiting import alive, wait_for
@@ -49,9 +50,16 @@ def test_the_demo_resumes_an_interrupted_load_and_prints_curl_lines_that_work(ma
         lines = wait_for(lambda demo=demo: re.findall(r"curl .*", demo.output()), 600)
         print(f"\n{start} start: {time.monotonic() - started:.1f} s")
         assert ("Loading" in demo.output()) == (start == "resumed")
-        recommended, similar = (api.get(shlex.split(line)[-1]).json() for line in lines)
+        recommended, similar, together = (api.get(shlex.split(line)[-1]).json() for line in lines)
         assert (len(recommended["items"]), recommended["source"]) == (5, "model")
         assert "BUNS" in json.dumps(similar["items"][0])
+        assert len(together["items"]) == 5
+        for name, placement in PLACEMENTS.items():
+            answer = api.store(
+                f"/placements/{name}/ranking", {"user_id": HOUSEHOLD, "item_ids": [HOT_DOG_BUNS]}
+            )
+            print(name, [item["title"] for item in answer["items"]])
+            assert len(answer["items"]) == placement["params"]["n"]
         assert api.model()["interactions"] == 1_460_438
         demo.terminate()
         assert demo.wait() == 0
