@@ -66,7 +66,7 @@ class NewInteractions:
 
     @cached_property
     def item_keys(self) -> Array:
-        """The keys of `item_ids`. They are cached because hashing is much of the work of applying an entry."""
+        """The keys of `item_ids`. They are cached, since hashing is much of the work of applying an entry."""
         return ITEMS.keys(self.item_ids)
 
     def only(self, rows: Array | slice) -> "NewInteractions":

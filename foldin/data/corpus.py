@@ -63,6 +63,7 @@ class Corpus:
     user_owners: Array = field(default_factory=empty(np.int32))  # the user's own row, unless merged away
     user_features: Ragged = field(default_factory=Ragged)
     user_recorded: Array = field(default_factory=empty(np.bool_))
+    user_is_merged: Array = field(default_factory=empty(np.bool_))  # on either side of a merge
     user_is_guest: Array = field(default_factory=empty(np.bool_))  # the row is one guest's order
     sequences: Sequences = field(default_factory=Sequences)
     histories: Histories = field(default_factory=Histories)
@@ -96,6 +97,11 @@ class Corpus:
         """The row of the user, or of whoever they were merged into; or MISSING."""
         row = self.users.row(USERS.key(user_id))
         return MISSING if row == MISSING else int(self.user_owners[row])
+
+    def is_merged(self, user_id: str) -> bool:
+        """Whether this id was merged into another, or another into it."""
+        row = self.users.row(USERS.key(user_id))
+        return row != MISSING and bool(self.user_is_merged[row])
 
     def type_codes(self, types: Iterable[str]) -> list[int]:
         """The distinct codes of those of these types that are known."""
@@ -183,6 +189,7 @@ class Corpus:
             self.user_owners = appended(self.user_owners, rows[firsts])
             self.user_features.grow(count)
             self.user_recorded = grown(self.user_recorded, count)
+            self.user_is_merged = grown(self.user_is_merged, count)
             self.user_is_guest = grown(self.user_is_guest, count)
             self.sequences.add_users(count)
             self.histories.grow(count, len(self.items))
@@ -278,10 +285,12 @@ class Corpus:
         rows = rows[rows != MISSING]
         self._discount(self._remove_events(rows)[1])
         self._clear(self.user_features, rows)
-        self.user_recorded[rows], self.user_owners[rows] = False, rows
+        self.user_recorded[rows] = self.user_is_merged[rows] = False
+        self.user_owners[rows] = rows
 
     def _merge_users(self, keys: Array, into: int) -> None:
         rows = self._add_users(np.append(keys, into))
+        self.user_is_merged[rows] = True
         rows, owner = rows[:-1], rows[-1]
         self.user_owners[rows], self.user_recorded[rows] = owner, False
         self._clear(self.user_features, rows)

@@ -8,7 +8,6 @@ import numpy as np
 from sqlalchemy import Connection
 
 from foldin.arrays.keys import ITEMS
-from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.data.changes import DeleteItems, Expired, NewInteractions, factorised, order_keys
 from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.store import log
@@ -93,16 +92,18 @@ def read_for_training(conn: Connection) -> Iterator[DeleteItems | NewInteraction
         query = """SELECT id FROM foldin.items LEFT JOIN (
                        SELECT item_id AS id, max(happened_at) AS used_at FROM foldin.interactions GROUP BY 1
                    ) used USING (id) WHERE record IS NULL ORDER BY used_at DESC NULLS LAST, id"""
-    forgotten = KeyTable()
+    keys = [np.zeros(0, np.int64)]
     for rows in stream(conn, query, RECORDS_PER_READ):
         ids = [id for (id,) in rows]
         yield DeleteItems(ids[:room])
-        forgotten.add(ITEMS.keys(ids[room:]))
+        keys.append(ITEMS.keys(ids[room:]))
         room = max(room - len(ids), 0)
+    forgotten = np.sort(np.concatenate(keys))
     for found in read_interactions(conn):
-        yield (
-            found.only((forgotten.find(found.item_keys) == MISSING)[found.item_codes]) if forgotten else found
-        )
+        if len(forgotten):
+            nearest = forgotten.take(np.searchsorted(forgotten, found.item_keys), mode="clip")
+            found = found.only((nearest != found.item_keys)[found.item_codes])
+        yield found
 
 
 def read_latest(conn: Connection, count: int) -> Iterator[NewInteractions]:

@@ -108,7 +108,9 @@ def test_a_merge_joins_two_sequences_and_an_erasure_empties_them(events):
 
     corpus.apply(MergeUsers(USERS.keys(["v"]), USERS.key("u")))
     check(corpus, [found | {"user": "u"} for found in events])
+    assert list(map(corpus.is_merged, "uvw")) == [True, True, False]
     corpus.apply(DeleteUser(USERS.keys(["u", "v"])))
+    assert not any(map(corpus.is_merged, "uvw"))
     check(corpus, [])
 
 
