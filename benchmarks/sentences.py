@@ -47,7 +47,7 @@ def cosine_ndcg(holdout: Holdout) -> float:
     questions, allowed = holdout.cases()["new items"]
     seen, vectors = (
         questions.seen(holdout.corpus),
-        holdout.corpus.item_vectors.of(np.arange(len(corpus.items))),
+        holdout.corpus.item_vectors.of(np.arange(len(holdout.corpus.items))),
     )
     pasts = sparse.csr_array(
         (np.ones(len(seen.indices)), seen.indices, seen.bounds), (len(questions), len(vectors))

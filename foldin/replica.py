@@ -14,7 +14,7 @@ from foldin.data.changes import Entry, Position
 from foldin.errors import FoldinError, Unavailable
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, log, snapshots
-from foldin.system.locks import preferably_alone
+from foldin.system.locks import exclusively
 
 FETCHED_PER_SECOND = 100e6  # bytes, at the least
 
@@ -62,7 +62,7 @@ def open_published(conn: Connection, folder: Path) -> Snapshot:
     try:
         path = _path(folder, manifest.id)
         # Two that fetch at once write the same bytes.
-        with preferably_alone(folder / "lock", 2 + manifest.size / FETCHED_PER_SECOND):
+        with exclusively(folder / "lock", 2 + manifest.size / FETCHED_PER_SECOND):
             for older in set(folder.glob("*.snapshot")) - {path}:
                 older.unlink(missing_ok=True)  # a process that maps it keeps its pages
             _fetch(conn, manifest, path)
