@@ -40,7 +40,14 @@ def load(engine: Engine, settings: Settings, source: Path, progress: Progress) -
     purchases = (
         pl.scan_parquet(source / "transactions.parquet")
         .filter(pl.col("quantity") > 0)
-        .select(user_id="household_id", item_id="product_id", timestamp="transaction_timestamp")
+        .select(
+            "quantity",
+            user_id="household_id",
+            item_id="product_id",
+            timestamp="transaction_timestamp",
+            order_id="basket_id",
+            price=pl.col("sales_value") / pl.col("quantity"),
+        )
     )
     with tempfile.TemporaryDirectory(prefix="foldin-demo-") as folder:
 

@@ -1,7 +1,7 @@
 """Import and export.
 
-A file passes through `read` (bytes to a table of cells), `infer` (what the cells mean) and `load`
-(validation and writing). `export` writes files.
+A file passes through `read` (bytes to a table of cells), `layouts` (what is known of particular
+programs' exports), `infer` (what the cells mean) and `load` (validation and writing). `export` writes files.
 """
 
 from foldin.files.load.importing import import_files

@@ -10,4 +10,7 @@ def escape_formulas(cells: pl.Expr) -> pl.Expr:
 
 
 def unescape_formulas(cells: pl.Series) -> pl.Series:
-    return cells.str.replace(f"^'({FORMULA})", "$1") if cells.str.starts_with("'").any() else cells
+    """This also unwraps `="007"`, which exports write so that a spreadsheet keeps the leading zeros."""
+    if not (cells.str.starts_with("'") | cells.str.starts_with('="')).any():
+        return cells
+    return cells.str.replace(f"""^(?:'({FORMULA})|="([^"]*)"$)""", "$1$2")

@@ -13,7 +13,7 @@ BAD_ROWS_SHOWN = 20
 
 class BadRow(NamedTuple):
     file: str
-    line: int  # in Parquet, the row's number
+    line: int  # in Parquet, XML and JSON arrays, the record's number
     cause: str
 
     def __str__(self) -> str:
@@ -28,14 +28,29 @@ def quoted(value: object) -> str:
 
 @dataclass
 class Report:
+    """In a dry run, the counts say what would be done."""
+
+    number: int | None = None  # None in a dry run, and if items or users were all left as they were
     rows: int = 0
     bad: int = 0
-    stored: int = 0  # new or changed; in a dry run, what would be
+    dropped: int = 0  # analytics events that are not about a product
+    new: int = 0
+    changed: int = 0
+    restored: int = 0  # items that had been deleted
     unchanged: int = 0
-    retired: int = 0
+    deleted: int = 0
+    merged: int = 0
+    layout: str | None = None  # the program whose export the file is
     roles: dict[str, str] = field(default_factory=dict)  # by column
     notes: list[str] = field(default_factory=list)
     bad_rows: list[BadRow] = field(default_factory=list)  # the first ones
+
+    @property
+    def stored(self) -> int:
+        return self.new + self.changed + self.restored
+
+    def refusal(self, cause: str) -> "Refused":
+        return Refused(f"nothing was imported: {cause}", self)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -55,14 +70,13 @@ class Report:
     def check(self, skip_bad_rows: bool) -> None:
         """Raise unless there is something to store and every bad row may be skipped."""
         if not self.rows:
-            raise Refused("nothing was imported: there are no rows of data", self)
+            raise self.refusal("there are no rows of data")
         if self.bad == self.rows:
-            raise Refused(f"nothing was imported: every row is bad\n{self.listed_bad_rows()}", self)
+            raise self.refusal(f"every row is bad\n{self.listed_bad_rows()}")
         if self.bad and not skip_bad_rows:
-            raise Refused(
-                f"nothing was imported: {self.bad:,} of {self.rows:,} rows {'are' if self.bad > 1 else 'is'} "
-                f"bad\n{self.listed_bad_rows()}\nFix the file, or pass --skip-bad-rows to import the rest.",
-                self,
+            raise self.refusal(
+                f"{self.bad:,} of {self.rows:,} rows {'are' if self.bad > 1 else 'is'} "
+                f"bad\n{self.listed_bad_rows()}\nFix the file, or pass --skip-bad-rows to import the rest."
             )
 
 

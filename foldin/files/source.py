@@ -2,38 +2,66 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
+from sqlalchemy import Engine
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import REQUIRED, check_fields, find_fields, named
+from foldin.files.columns import FieldColumns, named
+from foldin.files.layouts import Layout, Shop, find_layout
 from foldin.files.options import Kind, Options
 from foldin.files.read.formats import open_table
+from foldin.files.read.nested import with_paths
 from foldin.files.read.table import Chunk, Table
-from foldin.files.read.typed import JsonLines
-from foldin.files.report import Refused, Report
+from foldin.files.report import Report
 from foldin.progress import Progress
+from foldin.schemas.weights import Weights
 
 
 @dataclass
 class ImportJob:
     """What all parts of one import share."""
 
+    engine: Engine
     kind: Kind
     options: Options
+    weights: Weights
     scratch: Path
     progress: Progress
-    report: Report
+    report: Report = field(default_factory=Report)
+    merges: dict[str, str] = field(default_factory=dict)  # the user that each visitor turned out to be
+
+    @cached_property
+    def _shop(self) -> Shop:
+        return Shop(self.engine, self.options, self.weights)
+
+    def _count_fields(self, names: Sequence[str]) -> int:
+        if find_layout(self.kind, names).name:
+            return len(names)
+        columns = FieldColumns(self.kind, names, self.options)
+        return 0 if columns.missing else len(columns.chosen)
 
     @contextmanager
     def open(self, path: Path) -> Iterator["Source"]:
         """Open a file. An error about the whole file is raised from this block with the file's name."""
+        options = self.options
         try:
-            yield Source(self, str(path), open_table(path, self.kind, self.options, self.scratch))
+            table = open_table(path, options, self._count_fields, self.scratch)
+            layout = find_layout(self.kind, table.names)
+            table = layout.reshape(table, self._shop)
+            paths = [*options.map.values(), *options.flagged_columns]
+            table = with_paths(
+                table, paths, options.map.get("item_id") if self.kind == "interactions" else None
+            )
+            self.report.layout = layout.name or self.report.layout
+            yield Source(self, str(path), table, layout)
+            for note in table.notes:
+                self.report.note(note)
         except InvalidInput as error:
-            raise Refused(f"nothing was imported: {path}: {error}", self.report) from None
+            raise self.report.refusal(f"{path}: {error}") from None
 
 
 @dataclass
@@ -41,10 +69,22 @@ class Source:
     job: ImportJob
     name: str
     table: Table
+    layout: Layout
+    inferred: dict[str, str] = field(default_factory=dict)  # the columns of fields that their cells showed
+
+    @property
+    def _columns(self) -> FieldColumns:
+        options = replace(self.job.options, map={**self.job.options.map, **self.inferred})
+        return FieldColumns(self.job.kind, self.table.names, options, self.layout.fields)
 
     @property
     def fields(self) -> dict[str, str]:
-        return find_fields(self.job.kind, self.table.names, self.job.options)
+        """The column of each field that has one."""
+        return self._columns.chosen
+
+    @property
+    def keeps_ids(self) -> bool:
+        return self.job.options.keep_ids or self.layout.keeps_ids
 
     def flagged(self, flag: str) -> list[str]:
         return named(self.table.names, getattr(self.job.options, flag), f"--{flag}")
@@ -52,18 +92,21 @@ class Source:
     def chunks(self, only_fields: bool = False) -> Iterator[Chunk]:
         job, table = self.job, self.table
         size = table.path.stat().st_size
-        if not isinstance(table, JsonLines):  # whose keys are known only at its end
-            check_fields(job.kind, table.names, job.options)
+        if table.has_header:
+            self._columns.check()
         for chunk in table.chunks(set(self.fields.values()) if only_fields else None):
-            job.report.rows += len(chunk.lines) + len(chunk.unreadable)
+            job.report.rows += len(chunk.lines) + len(chunk.unreadable) + chunk.dropped
+            job.report.dropped += chunk.dropped
             job.report.reject(self.name, chunk.unreadable)
+            for visitor, user in chunk.merges:
+                job.merges.setdefault(visitor, user)
             if len(chunk.lines):
-                if not self.fields.keys() >= {*REQUIRED[job.kind]}:
-                    check_fields(job.kind, table.names, job.options)
+                if self._columns.missing:
+                    self._columns.check()
                 yield chunk
             job.progress(f"reading {Path(self.name).name}", chunk.bytes_read, size)
         if table.names:
-            check_fields(job.kind, table.names, job.options)
+            self._columns.check()
 
     def reread(self, columns: Sequence[str]) -> Iterator[pl.Series]:
         """The text in these columns, one column after the other."""

@@ -4,27 +4,33 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import orjson
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
 from foldin.schemas.records import FIRST_SECOND, LAST_SECOND, Record
+from foldin.store.clock import NO_TIME, microseconds
 from foldin.store.database import array_text, one, run, stream
-from foldin.store.documents import canonical
-from foldin.store.history import IN_PAGES, page_ranges
-from foldin.store.interactions import NO_TIME, microseconds
+from foldin.store.documents import parsed
+from foldin.store.history import IN_PAGES, RECORD_COLUMNS, page_ranges
 
 ROWS_PER_READ = 50_000
-INTERACTION = f"user_id, item_id, type, weight, rating, {microseconds('happened_at')}, id"
+INTERACTION = ", ".join(microseconds(name) if name == "happened_at" else name for name in RECORD_COLUMNS)
 
 
 def has_ids(conn: Connection) -> bool:
     return one(conn, "SELECT max(id) FROM foldin.interactions") is not None
 
 
+def has_interactions(conn: Connection) -> bool:
+    return one(conn, "SELECT max(user_key) FROM foldin.interactions") is not None
+
+
 def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) -> Iterator[list[Any]]:
-    """The interactions that each user may have sent from `first` to `last`, each with its time as sent."""
+    """Yield the interactions that each user may have sent from `first` to `last`.
+
+    Each ends with its time as sent and the number of its import.
+    """
     if not len(user_keys):
         return
     # A first import finds nothing past the users that it has written, which spares it a probe for each.
@@ -40,7 +46,8 @@ def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) ->
     }
     # One that was sent with a time in the future is stored under its arrival, and has an index of its own.
     # OFFSET keeps these to one index scan a user, whatever the planner believes of the table.
-    select = f"SELECT {INTERACTION}, {microseconds('sent_at')} FROM foldin.interactions WHERE user_key = key"
+    select = f"""SELECT {INTERACTION}, {microseconds("sent_at")}, import_number
+                 FROM foldin.interactions WHERE user_key = key"""
     yield from stream(
         conn,
         f"""SELECT stored.*
@@ -63,20 +70,48 @@ def read_interaction_rows(conn: Connection) -> Iterator[list[Any]]:
         )
 
 
-def count_changed(conn: Connection, table: str, records: Sequence[Record]) -> int:
-    """How many of these distinct items or users differ from what is stored."""
-    keys = [record["id"] for record in records]
-    column = "id = name" if table == "items" else "key = name::bigint"
-    return int(
-        one(
-            conn,
-            f"""SELECT count(*) FROM ROWS FROM (json_array_elements_text(%(keys)s::json),
-                    json_array_elements(%(batch)s::json)) sent (name, body)
-                WHERE body::text IS DISTINCT FROM (SELECT record::text FROM foldin.{table} WHERE {column})""",
-            keys=orjson.dumps(keys if table == "items" else USERS.keys(keys).tolist()).decode(),
-            batch=canonical(records),
-        )
+def stored_float_id(conn: Connection, field: str, ids: list[str]) -> str | None:
+    """Return a stored value of an interaction's `field` that ends in .0, if it is one of `ids` or most do."""
+    by_key = "= ANY(%(keys)s::bigint[])"
+    look_ups = {
+        "user_id": [
+            f"SELECT user_id FROM foldin.interactions WHERE user_key {by_key}",
+            f"SELECT record ->> 'id' FROM foldin.users WHERE key {by_key}",
+        ],
+        "item_id": ["SELECT id FROM foldin.items WHERE id = ANY(%(ids)s) AND record IS NOT NULL"],
+        "id": ["SELECT id FROM foldin.interactions WHERE id = ANY(%(ids)s)"],
+        "order_id": ["SELECT order_id FROM foldin.interactions WHERE order_id = ANY(%(ids)s)"],
+    }
+    # Not every field has an index, and a file may hold only new ids, so some stored rows are read as well.
+    sampled = rf"""SELECT min(id) FILTER (WHERE is_float) FROM (
+                       SELECT {field} AS id, {field} ~ '^[0-9]+\.0+$' AS is_float
+                       FROM foldin.interactions LIMIT 1000
+                   ) sample HAVING avg(is_float::int) > 0.5 OR bool_or(id = ANY(%(ids)s))"""
+    keys = array_text(USERS.keys(ids))
+    found = (
+        one(conn, f"{query} LIMIT 1", ids=ids, keys=keys) for query in [*look_ups.get(field, []), sampled]
     )
+    return next(filter(None, found), None)
+
+
+def sample_records(conn: Connection, table: str, ids: list[str], others: int) -> list[Record]:
+    """Return the items or users that have these ids, and up to so many `others`."""
+    wanted = "id = ANY(%(ids)s)" if table == "items" else "key = ANY(%(keys)s::bigint[])"
+    select = f"SELECT record::text FROM foldin.{table} WHERE record IS NOT NULL"
+    query = f"{select} AND {wanted} UNION ALL ({select} LIMIT %(others)s)"
+    return parsed(run(conn, query, ids=ids, keys=array_text(USERS.keys(ids)), others=others))
+
+
+def count_undeleted(conn: Connection, ids: Sequence[str]) -> int:
+    """Return how many of these distinct ids are not marked as deleted items."""
+    query = "SELECT count(*) FROM foldin.items WHERE id = ANY(%(ids)s) AND record IS NULL"
+    return len(ids) - int(one(conn, query, ids=list(ids)))
+
+
+def merged_ids(conn: Connection, ids: list[str]) -> set[str]:
+    """Return those of `ids` that have been merged into a user."""
+    query = "SELECT id FROM foldin.aliases WHERE key = ANY(%(keys)s::bigint[])"
+    return {id for (id,) in run(conn, query, keys=array_text(USERS.keys(ids)))}
 
 
 def count_users(conn: Connection) -> int:

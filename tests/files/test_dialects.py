@@ -6,28 +6,35 @@ import polars as pl
 import pytest
 
 from foldin.errors import InvalidInput
-from foldin.files import Options, Report
+from foldin.files import Options
 from foldin.files.load.importing import validate_options
 from foldin.files.load.interaction_rows import InteractionRows
 from foldin.files.read import delimited
 from foldin.files.source import ImportJob
 from foldin.progress import quiet
 from foldin.schemas.weights import Weights
+from foldin.store import connect
 
 CLEAN = "user_id,item_id,weight\n007,café,1.5\n17850.0,a b,-1200\n"
 ROWS = [("007", "café", 1.5), ("17850.0", "a b", -1200)]
 
 
+@pytest.fixture(scope="module")
+def empty_database(new_database):
+    engine = connect(new_database())
+    yield engine
+    engine.dispose()
+
+
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, empty_database):
     def read(content, name="rows.csv", fields=("user_id", "item_id", "weight"), **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        job = ImportJob(
-            "interactions", validate_options("interactions", Options(**options)), tmp_path, quiet, Report()
-        )
+        options = validate_options("interactions", Options(**options))
+        job = ImportJob(empty_database, "interactions", options, Weights({}, 4), tmp_path, quiet)
         with job.open(path) as source:
-            frames = list(InteractionRows(source, Weights({}, 4)))
+            frames = list(InteractionRows(source))
         return pl.concat(frames).select(fields).rows(), [row[1:] for row in job.report.bad_rows]
 
     return read
@@ -161,7 +168,7 @@ def test_json_lines_are_checked_as_http_checks_them(read):
         (gzip.compress(CLEAN.encode())[:-12], "rows.csv.gz", "cut short"),
         (b"PK\x03\x04....", "rows.xlsx", "save it as CSV"),
         (b"PAR1 and no more", "rows.parquet", "cannot be read"),
-        ('[{"user_id": 1}]', "rows.json", "one record a line"),
+        ('[{"user_id": 1, "item_id": 2}, {"use', "rows.json", "array cannot be read"),
         ("user_id,item_id,Weight,WEIGHT\n1,2,3,4", "rows.csv", "--map weight=COLUMN"),
         ("user_id,item_id,date,time\n1,2,3,4", "rows.csv", "--map timestamp=COLUMN"),
     ],

@@ -8,7 +8,7 @@ from foldin.files.export.exporting import export_columns
 from foldin.schemas import records
 from foldin.store import connect, items, users
 from tests.files.conftest import Shop
-from tests.store.writing import record, write
+from tests.store.writing import eligible, record, replayed, write
 
 ITEMS = [
     {
@@ -20,7 +20,7 @@ ITEMS = [
         "available": False,
     },
     {"id": "007", "features": {"price": "5"}, "text": "'=kept"},
-    {"id": "7.0", "features": {}, "vector": []},
+    {"id": "7.0", "features": {}, "vector": [], "group": "8.0"},
 ]
 USERS = [{"id": "@ann", "features": {"age": 34}, "text": "n/a"}, {"id": "bo"}]
 INTERACTIONS = [
@@ -31,6 +31,7 @@ INTERACTIONS = [
     *[{"user_id": "bo", "item_id": "+1", "weight": -0.1, "rating": 1.234, "timestamp": 1_700_000_000.000001}]
     * 2,
     {"user_id": "bo", "item_id": "007", "timestamp": "1931-05-01T10:00:00.5", "weight": 1e-9},
+    {"item_id": "007", "order_id": "5.0", "quantity": -2, "price": 1.5, "ranking_id": "r"},
 ]
 
 
@@ -49,10 +50,26 @@ def test_an_export_imports_back_unchanged_here_and_into_an_empty_database(
     empty = Shop(connect(new_database()), settings, tmp_path)
     assert filled.stored("items") == sorted(ITEMS, key=lambda item: item["id"])
 
-    for kind, count in [("items", 3), ("users", 2), ("interactions", 7)]:
+    for kind, count in [("items", 3), ("users", 2), ("interactions", 8)]:
         path = filled.save(kind, f"{kind}.{suffix}")
         assert (filled.load(kind, path).unchanged, empty.load(kind, path).stored) == (count, count)
         assert empty.stored(kind) == filled.stored(kind)
+    empty.engine.dispose()
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_deletions_and_merges_come_back_too(shop, suffix, new_database, settings, tmp_path):
+    empty = Shop(connect(new_database()), settings, tmp_path)
+    shop.load("interactions", "user_id,item_id\nvisitor,lamp\nann,rug\nann,peg\n")
+    write(shop.engine, items.delete_items, ["lamp"])
+    write(shop.engine, users.merge_users, "visitor", "ann")
+
+    for kind in "interactions", "users", "items":
+        empty.load(kind, shop.save(kind, f"{kind}.{suffix}"))
+
+    assert eligible(replayed(empty.engine)) == {"rug", "peg"}
+    write(empty.engine, users.delete_user, "ann")
+    assert empty.stored("interactions") == []
     empty.engine.dispose()
 
 
@@ -97,5 +114,5 @@ def test_vectors_are_lists_in_every_format(tmp_path):
 
 
 def test_an_empty_database_exports_its_columns(shop):
-    assert shop.save("users", "users.csv").read_text() == "id,features,text\n"
-    assert pl.read_parquet(shop.save("interactions", "none.parquet")).shape == (0, 7)
+    assert shop.save("users", "users.csv").read_text() == "id,features,text,merged_into\n"
+    assert pl.read_parquet(shop.save("interactions", "none.parquet")).shape == (0, 11)

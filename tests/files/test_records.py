@@ -101,15 +101,15 @@ def test_in_order_lines_the_commonest_value_wins_and_the_orders_own_columns_are_
     assert shop.stored("items")[1]["text"] == "damaged"
 
 
-def test_replace_retires_only_what_the_files_do_not_list(shop):
+def test_replace_deletes_only_what_the_files_do_not_list(shop):
     shop.load("items", "id,price\na,1\nb,2\nc,3\nd,4\n")
     fewer = "id,price\na,1\nb,NaN\ne,5\n"
 
-    assert shop.load("items", fewer, replace=True, skip_bad_rows=True, dry_run=True).retired == 2
-    with pytest.raises(Refused, match="--replace would retire"):
+    assert shop.load("items", fewer, replace=True, skip_bad_rows=True, dry_run=True).deleted == 2
+    with pytest.raises(Refused, match="--replace would delete"):
         shop.load("items", fewer + "c,3,3\n", replace=True, skip_bad_rows=True)
     assert len(shop.stored("items")) == 4
-    assert shop.load("items", fewer, replace=True, skip_bad_rows=True).retired == 2
+    assert shop.load("items", fewer, replace=True, skip_bad_rows=True).deleted == 2
     assert eligible(replayed(shop.engine)) == {"a", "b", "e"}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 import polars as pl
+import polars.selectors as cs
 from sqlalchemy import Connection, Engine
 
 from foldin.files.export.writing import Format, atomic_file, format_of, write_frames
@@ -18,9 +19,13 @@ from foldin.store import consistent_view, items, log, transfer, users
 
 # Features and attributes differ in name and type from record to record, so in a table they are JSON.
 AS_JSON = ("features", "attributes")
-USER_COLUMNS = pl.Schema(dict.fromkeys(["id", "features", "text"], pl.String))
+SHARED_COLUMNS = dict.fromkeys(["id", "features", "text"], pl.String())
+# A merged visitor and a deleted item are rows too, so that an import brings them back as they are.
+USER_COLUMNS = pl.Schema(SHARED_COLUMNS | {"merged_into": pl.String()})
 ITEM_COLUMNS = pl.Schema(
-    USER_COLUMNS | {"vector": pl.List(pl.Float64), "attributes": pl.String(), "available": pl.Boolean()}
+    SHARED_COLUMNS
+    | {"vector": pl.List(pl.Float64), "attributes": pl.String(), "available": pl.Boolean()}
+    | {"group": pl.String(), "deleted": pl.Boolean()}
 )
 
 
@@ -49,9 +54,15 @@ def _interactions(rows: list[Any]) -> pl.DataFrame:
 
 def _stored(conn: Connection, kind: Kind) -> tuple[Iterator[list[Any]], int]:
     if kind == "items":
-        return items.read_items(conn), items.count_items(conn)
+        deleted = (
+            [{"id": id, "deleted": True} for id in ids] for ids in items.read_item_ids(conn, deleted=True)
+        )
+        return chain(items.read_items(conn), deleted), items.count_items(conn)
     if kind == "users":
-        return users.read_users(conn), transfer.count_users(conn)
+        merged = (
+            [{"id": id, "merged_into": user} for id, user in pairs] for pairs in users.read_merged_ids(conn)
+        )
+        return chain(users.read_users(conn), merged), transfer.count_users(conn)
     return transfer.read_interaction_rows(conn), log.head(conn)[1].stored
 
 
@@ -77,7 +88,8 @@ def export_records(
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
     texts = {name: pl.String for name, values in columns.items() if isinstance(values, list)}
-    return pl.DataFrame(dict(columns), schema_overrides=texts)
+    frame = pl.DataFrame(dict(columns), schema_overrides=texts)
+    return frame.with_columns(cs.datetime().dt.replace_time_zone("UTC"))
 
 
 def export_columns(batches: Iterable[Mapping[str, Any]], path: Path, format: Format | None = None) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Literal, cast
+from typing import IO, Any, Literal, cast
 
 import orjson
 import polars as pl
@@ -66,15 +66,22 @@ def _cells(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(escape_formulas(cs.string().as_expr()), ("[" + members + "]").name.keep())
 
 
+def _without_nulls(row: dict[str, Any]) -> dict[str, Any]:
+    present = {name: value for name, value in row.items() if value is not None}
+    # An import would take order lines with no `type` key for purchases.
+    if "type" in row and ("quantity" in present or "order_id" in present):
+        present["type"] = row["type"]
+    return present
+
+
 def _json_lines(frame: pl.DataFrame) -> bytes:
     frame = frame.with_columns(cs.datetime().dt.strftime(TIME))
     if not any(frame.null_count().row(0)):
         return frame.write_ndjson().encode()
-    rows = (
-        {name: value for name, value in row.items() if value is not None}
+    return b"".join(
+        orjson.dumps(_without_nulls(row), option=orjson.OPT_APPEND_NEWLINE)
         for row in frame.iter_rows(named=True)
     )
-    return b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes], scratch: Path) -> None:

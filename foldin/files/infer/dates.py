@@ -6,6 +6,7 @@ import polars as pl
 
 from foldin.errors import InvalidInput
 from foldin.files.infer.ambiguity import AmbiguousCell, Rereader, resolve_ambiguity
+from foldin.files.infer.numbers import ROUNDED
 from foldin.schemas import records
 
 NAMED_FORMATS = ("dmy", "mdy", "excel", "epoch")
@@ -47,6 +48,11 @@ USUAL_FORMATS = {
 }
 SPREADSHEET_DAYS = (20_000, 80_000)  # These day numbers cover 1954 to 2119.
 SPREADSHEET_EPOCH = 25_569
+FINER_UNITS = [
+    (records.FIRST_MILLISECONDS, 1e3),
+    (records.FIRST_MICROSECONDS, 1),
+    (records.FIRST_NANOSECONDS, 1e-3),
+]
 
 
 def _parsed(cells: pl.Series, format: str) -> pl.Series:
@@ -62,9 +68,11 @@ def in_range(microseconds: pl.Series) -> pl.Series:
 
 
 def from_epoch(numbers: pl.Series) -> pl.Series:
-    """Epoch seconds or milliseconds, as microseconds."""
+    """Convert epoch times in any unit from seconds to nanoseconds into microseconds."""
     number = pl.lit(numbers.cast(pl.Float64))
-    unit = pl.when(number.abs() >= records.FIRST_MILLISECONDS).then(1e3).otherwise(1e6)
+    unit = pl.lit(1e6)
+    for first, microseconds in FINER_UNITS:
+        unit = pl.when(number.abs() >= first).then(microseconds).otherwise(unit)
     return in_range(pl.select((number * unit + 0.5).floor().cast(pl.Int64, strict=False)).to_series())
 
 
@@ -150,7 +158,8 @@ class Dates:
                 raise AmbiguousCell(cells, ambiguous, advice)
             # Four or eight digits are more likely a year or an invalid date than a time in 1970.
             numbers = _only(numbers, ~cells.str.contains("^(?:(?:19|20)[0-9]{2}|[0-9]{8})$"))
-        return from_epoch(numbers)
+        # A spreadsheet shortens an epoch to 1.76764E+15, which is hours off. Ten digits are enough.
+        return from_epoch(_only(numbers, ~cells.str.contains(ROUNDED) | (cells.str.len_bytes() > 14)))
 
     def _unusual(self, cells: pl.Series) -> pl.Series:
         if not self._order and cells.str.contains(EITHER_ORDER).any():

@@ -7,7 +7,15 @@ from foldin.files.infer.ambiguity import AmbiguousCell, Rereader, resolve_ambigu
 EXPONENT = r"(?:[eE][-+]?[0-9]+)?$"
 POINT = r"^[-+]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?|\.[0-9]+)" + EXPONENT
 COMMA = r"^[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?" + EXPONENT
-CURRENCY = r"\s*(?:\p{Sc}|\b(?:USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|SEK|NOK|DKK|PLN)\b)\s*"
+CURRENCY_CODES = (
+    "AED|ARS|AUD|BDT|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MAD|MXN|MYR|"
+    "NGN|NOK|NZD|PEN|PHP|PKR|PLN|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
+)
+CURRENCY = rf"\s*(?:\p{{Sc}}|\b(?:{CURRENCY_CODES})\b)\s*"
+ROUNDED = (
+    r"^[0-9][.,][0-9]{1,14}E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
+)
+POINT_ZERO = r"^([0-9]+)\.0+$"  # how a data frame saves the integers of a column that has blanks
 PLACEHOLDER = r"(?i)^(?:n/?a|null|none|nil|\\N|[-\u2013\u2014?])$"
 FAILED = r"(?i)^(?:[-+]?(?:nan|inf|infinity|∞)|#[A-Z/0]+[!?]?|#+)$"  # NaN, #DIV/0! and the like
 

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from foldin.errors import InvalidInput
 from foldin.files.columns import FIELDS, name_key
+from foldin.files.infer.availability import tells_availability
 from foldin.files.infer.cell_types import CellCounts, CellType
 from foldin.files.infer.dates import IS_DATE
-from foldin.files.read.typed import JsonLines
+from foldin.files.infer.lists import LABEL_KEYS, OBJECT
+from foldin.files.infer.stored_fields import StoredField
+from foldin.files.options import COLUMN_FLAGS
 from foldin.files.source import Source
 
 
@@ -27,16 +30,24 @@ PERSONAL = _words(
 TITLES = _words("title name headline")
 PROSE = _words("description desc summary overview abstract body content about bio plot synopsis")
 OWN = _words(
-    "product item article movie book short long full display me html"
+    "product item lineitem article movie book short long full display me html"
 )  # may go with a title or prose
 PLURALS = _words("tags genres categories keywords labels topics interests ids")
 LINK = (
     r"(?i)^(?:[a-z][a-z0-9+.-]*://|www\.|/\S*$|\S+@\S+\.\w+$|\S+\.(?:jpe?g|png|gif|webp|avif|svg|html?|pdf)$)"
 )
-FEW_ROWS = 30  # in fewer, every column looks unique
-TYPE_LABELS = {"string": "", "as it is": "", "json": " (JSON)"}
-FIELD_TYPES: dict[str, CellType] = {"text": "string", "available": "boolean"}
-FLAGS = ("features", "text", "attributes", "lists", "strings", "ignore")
+LABELLED = rf"""["'](?:{"|".join(LABEL_KEYS)})["']\s*:"""
+FEW_ROWS = 30  # In fewer rows, every column looks unique.
+MOST_VARIANTS = 20  # on average; larger groups are categories
+TYPE_LABELS = {"string": "", "code": "", "as it is": "", "json": " (JSON)"}
+FIELD_TYPES: dict[str, CellType] = {
+    "text": "string",
+    "available": "boolean",
+    "deleted": "boolean",
+    "group": "code",
+    "merged_into": "string",
+}
+EMPTY = "it is empty"
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,12 @@ class Role:
     parts: tuple[str, ...]
     type: CellType = "string"
     reason: str = ""  # for having no parts
+    separator: str | None = None  # of a list, if the layout fixes it
+
+    @property
+    def is_title(self) -> bool:
+        """Whether the value is both a line of the text and a field of its own."""
+        return "text" in self.parts and len(self.parts) > 1
 
     def __str__(self) -> str:
         if not self.parts:
@@ -55,6 +72,16 @@ class Role:
             return self.parts[0]
         parts = " and ".join(part.removesuffix("s") for part in self.parts)
         return parts + TYPE_LABELS.get(self.type, f" ({self.type})")
+
+
+@dataclass
+class Evidence:
+    """What the roles are chosen from."""
+
+    sample: Mapping[str, pl.Series]  # one cell for each id; JSON text if the file has types
+    counts: Mapping[str, CellCounts]  # of the whole file, if it has no types
+    excluded: Mapping[str, str]  # columns that are not the record's, and why
+    stored: Mapping[str, StoredField]  # by `name_key`
 
 
 def _name_words(name: str) -> list[str]:
@@ -87,14 +114,15 @@ def _guess_parts(name: str, type: CellType, cells: pl.Series, for_users: bool) -
     dated = type == "date" or _share(cells, IS_DATE) > 0.5
     if type == "boolean":
         return ("attributes",) if _has(name, CHANGING) else ("features",)
-    if dated or _share(cells, LINK) > 0.5 or _has(name, REFERENCES | CHANGING) or _share(cells, r"^\{") > 0.5:
+    if dated or _share(cells, LINK) > 0.5 or _has(name, REFERENCES | CHANGING):
+        return ("attributes",)
+    objects = cells.filter(cells.str.contains(r"^\[\s*\{"))
+    if _share(cells, OBJECT) > 0.5 or not objects.str.contains(LABELLED).all():
         return ("attributes",)
     if for_users and _has(name, PERSONAL):
         return ()
-    if type in ("list", "json"):
+    if type in ("list", "json", "number"):
         return ("features",)
-    if type == "number":  # a first column with no name, and no two cells alike, is a data frame's index
-        return ("attributes",) if name == "1" and cells.is_unique().all() else ("features",)
     if _is(name, TITLES) and not for_users:
         return ("text", "attributes")
     if (
@@ -113,7 +141,7 @@ def _infer_type(name: str, counts: CellCounts | None, cells: pl.Series) -> CellT
     type: CellType = counts.type if counts else found[0] if found else "as it is"
     last_word = "".join(_name_words(name)[-1:])
     if type == "number" and (last_word in CODES or last_word.endswith("code")):
-        return "string"
+        return "code"
     if counts is None:
         return type
     if _is(name, TITLES | PROSE):
@@ -123,16 +151,29 @@ def _infer_type(name: str, counts: CellCounts | None, cells: pl.Series) -> CellT
     return "list" if listed and joined and _share(cells, LINK) <= 0.5 else type
 
 
-def _is_whole_field(field: str, cells: pl.Series, is_json: bool) -> bool:
-    """A shop's own column named `features` holds words, not an object."""
-    return field not in ("features", "attributes") or is_json or cells.str.contains(r'^"?\s*\{').all()
+def _is_whole_field(field: str, column: str, cells: pl.Series, source: Source) -> bool:
+    """A shop's own column may share a field's name and mean something else."""
+    if field in ("features", "attributes"):
+        return source.table.is_json or cells.str.contains(r'^"?\s*\{').all()
+    if field in source.job.options.map or source.layout.name:
+        return True
+    if field == "deleted":
+        return cells.str.contains("(?i)^(?:true|false|t|f|yes|no|0|1)$").all()
+    if field == "group" and "itemgroup" not in name_key(column) and "features" not in source.fields:
+        return len(cells) <= MOST_VARIANTS * cells.n_unique()
+    return True
+
+
+def _is_index(column: str, cells: pl.Series) -> bool:
+    """Data frames save their row numbers as a first column with no name."""
+    return name_key(column) in ("1", "unnamed0", "indexlevel0") and cells.str.contains("^[0-9]+$").all()
 
 
 def _role(name: str, flags: set[str], counts: CellCounts | None, cells: pl.Series, for_users: bool) -> Role:
     parts: tuple[str, ...] = tuple(part for part in ("features", "text", "attributes") if part in flags)
-    type: CellType = (
-        "list" if "lists" in flags else "string" if "strings" in flags else _infer_type(name, counts, cells)
-    )
+    type = _infer_type(name, counts, cells)
+    if flags & {"lists", "strings"}:
+        type = "list" if "lists" in flags else "string"
     if not parts:
         texts = cells if counts else cells.str.strip_chars('"')
         parts = ("features",) if "lists" in flags else _guess_parts(name, type, texts, for_users)
@@ -140,40 +181,71 @@ def _role(name: str, flags: set[str], counts: CellCounts | None, cells: pl.Serie
         return Role(name, (), reason="it is not something to learn from")
     if parts == ("text",) and "lists" not in flags:
         type = "string" if counts else "as it is"
-    return Role(name.replace(":", "_").lstrip("$") or "_", parts, type)
+    return Role(name, parts, type)
 
 
-def choose_roles(
-    source: Source, counted: Mapping[str, CellCounts], sample: Mapping[str, pl.Series], varying: set[str]
-) -> dict[str, Role]:
-    """`varying` columns differ among the rows of one id."""
-    kind, fields, roles = source.job.kind, source.fields, {}
-    flagged = {flag: source.flagged(flag) for flag in FLAGS}
-    renamed = {column: field for field, column in fields.items() if field != "id"}
+def _like_stored(role: Role, stored: StoredField, typed: bool) -> Role:
+    """A short file shows little about a column, so a field that is stored already keeps its role and type."""
+    is_text = "text" in role.parts and _is(stored.name, TITLES | PROSE)
+    parts = ("text", stored.part) if is_text else (stored.part,)
+    if typed or role.type in ("list", "json", "date"):
+        return replace(role, parts=parts)
+    return replace(role, parts=parts, type=role.type if role.type == "code" else stored.type or role.type)
+
+
+def _named_role(source: Source, evidence: Evidence, column: str, name: str, flags: set[str]) -> Role:
+    """The role of a column that goes under its own name, if anywhere."""
+    cells, counts = evidence.sample[column].drop_nulls(), evidence.counts.get(column)
+    asked = bool(flags) or column in map(source.fields.get, source.job.options.map)
+    name = name.replace(":", "_").lstrip("$") or "_"
+    stored = evidence.stored.get(name_key(name))
+    if stored and name == column and stored.name not in source.table.names:
+        name = stored.name  # `Stock` in this file updates `stock`.
+    hints = set() if flags else source.layout.flags_of(column)
+    if "ignore" in flags or ("ignore" in hints and not asked):
+        return Role(name, ())
+    if counts and not counts.values and not asked:
+        return Role(name, (), reason=EMPTY)
+    if _is_index(column, cells) and not asked:
+        return Role(name, (), reason="it holds row numbers")
+    role = _role(name, flags or hints, counts, cells, source.job.kind == "users")
+    if "lists" in hints:
+        role = replace(role, separator=",")
+    if stored and stored.name == name and not (flags or hints):
+        role = _like_stored(replace(role, reason=""), stored, source.table.typed)
+    may_tell = source.job.kind == "items" and "available" not in source.fields and not flags
+    if may_tell and tells_availability(name, cells.unique().str.strip_chars('"').to_list()):
+        role = replace(role, parts=(*role.parts, "available"))
+    return role
+
+
+def choose_roles(source: Source, evidence: Evidence) -> dict[str, Role]:
+    fields, mapped, roles = source.fields, source.job.options.map, {}
+    flagged = {flag: source.flagged(flag) for flag in COLUMN_FLAGS}
+    field_of = {column: field for field, column in fields.items() if field != "id"}
     for column in source.table.names:
-        name, cells, counts = (
-            renamed.get(column, column),
-            sample[column].drop_nulls(),
-            counted.get(column),
-        )
         flags = {flag for flag, columns in flagged.items() if column in columns}
-        asked, is_json = bool(flags) or column in renamed, isinstance(source.table, JsonLines)
+        field = field_of.get(column, "")
+        asked = bool(flags) or field in mapped
         if {"features", "attributes"} <= flags:
             raise InvalidInput(
                 f"{column!r} is in both --features and --attributes; filters read features too"
             )
         if column == fields["id"] and not asked:
             roles[column] = Role(None, ("id",))
-        elif "ignore" in flags:
-            roles[column] = Role(name, ())
-        elif column in renamed and name in FIELDS[kind] and _is_whole_field(name, cells, is_json):
-            roles[column] = Role(None, (name,), "as it is" if is_json else FIELD_TYPES.get(name, "json"))
-        elif counts and not counts.values and not asked:
-            roles[column] = Role(name, (), reason="it is empty")
-        elif column in varying and not asked:
-            roles[column] = Role(name, (), reason="it differs among the rows of one id")
+        elif column in evidence.excluded and not asked:
+            roles[column] = Role(column, (), reason=evidence.excluded[column])
+        elif (
+            field in FIELDS[source.job.kind]
+            and "ignore" not in flags
+            and _is_whole_field(field, column, evidence.sample[column].drop_nulls(), source)
+        ):
+            type = FIELD_TYPES.get(field, "json")
+            if source.table.is_json and column == field and type != "code":
+                type = "as it is"
+            roles[column] = Role(None, (field,), "string" if type == "code" and source.keeps_ids else type)
         else:
-            roles[column] = _role(name, flags, counts, cells, kind == "users")
+            roles[column] = _named_role(source, evidence, column, field if field in mapped else column, flags)
     names = [role.name for role in roles.values() if role.name and role.parts]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InvalidInput(f"two columns would both be named {twice!r}; leave one out with --ignore")

@@ -1,11 +1,10 @@
 """The validation that HTTP applies to a field, run over a column."""
 
-from typing import Any, cast
+from typing import Any
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from foldin.files.options import Options
 from foldin.files.read.table import Cells
 from foldin.files.report import Report, quoted
 from foldin.schemas import records
@@ -13,11 +12,8 @@ from foldin.schemas import records
 IDS: TypeAdapter[Any] = TypeAdapter(list[records.Id | None])
 TYPES: TypeAdapter[Any] = TypeAdapter(list[records.Type | None])
 WEIGHTS: TypeAdapter[Any] = TypeAdapter(list[records.Weight | None])
+AMOUNTS: TypeAdapter[Any] = TypeAdapter(list[records.Amount | None])
 TIMESTAMPS: TypeAdapter[Any] = TypeAdapter(list[records.Timestamp | None])
-SHORT = r"^[ -~]{1,100}$"
-LIKE_BLANKS = ["NULL", "null", "\\N", "NaN", "nan", "None", "#N/A", "undefined"]
-POINT_ZERO = r"^([0-9]+)\.0+$"
-ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
 
 
 def _validate(adapter: TypeAdapter[Any], values: list[Any]) -> tuple[list[Any], dict[int, str]]:
@@ -58,32 +54,6 @@ class RowChecks:
         for at, cause in causes.items():
             self.causes.setdefault(at, f"{column} {quoted(values[at])} {cause.removeprefix('Input ')}")
         return pl.Series(checked, dtype=dtype)
-
-    def ids(self, column: str, cells: Cells, typed: bool, options: Options, report: Report) -> pl.Series:
-        if isinstance(cells, pl.Series):
-            # Data frames turn a column of integers into floats as soon as one is missing.
-            if cells.dtype.is_float():
-                cells = cells.fill_nan(None)
-                exact = 2**24 if cells.dtype == pl.Float32 else 2**53
-                whole = (cells == cells.floor()) & (cells.abs() < exact)
-                self.refuse(column, cells, ~whole, "is neither text nor an exact integer")
-                cells = cells.cast(pl.Int64, strict=False)
-            if cells.dtype.is_integer() or cells.dtype.is_decimal():
-                cells = cells.cast(pl.String)
-        # Most ids are distinct, and short printable ones are too many to pass through Python.
-        plain = isinstance(cells, pl.Series) and cells.dtype == pl.String and cells.str.contains(SHORT).all()
-        ids = cast(pl.Series, cells) if plain else self.valid(column, cells, IDS, pl.String)
-        if options.trim_ids:
-            ids = ids.str.replace(POINT_ZERO, "$1")
-        elif ids.head(1_000).str.contains(POINT_ZERO).any():
-            report.note(f"{column} has ids that end in .0, and they stay so; --trim-ids reads 12.0 as 12")
-        if not typed and len(blanks := ids.filter(ids.is_in(LIKE_BLANKS))):
-            report.note(f"{column} has the id {blanks[0]}; if that stands for no id, make those cells blank")
-        if not typed:
-            self.refuse(
-                column, ids, ids.str.contains(ROUNDED), "was rounded by a spreadsheet; save it as text"
-            )
-        return ids
 
     def good_rows(self, rows: pl.DataFrame, file: str, report: Report) -> pl.DataFrame:
         """Report the bad rows, and return the others."""

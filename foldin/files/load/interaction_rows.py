@@ -7,72 +7,115 @@ from functools import partial
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import REQUIRED, name_key
+from foldin.files.columns import matching
 from foldin.files.infer.ambiguity import AmbiguousCell
 from foldin.files.infer.dates import Dates, from_epoch, in_range, is_clearly_epoch
+from foldin.files.infer.interaction_columns import holds_types, likely_fields
 from foldin.files.infer.numbers import Numbers, null_placeholders
-from foldin.files.load.checks import TIMESTAMPS, TYPES, WEIGHTS, RowChecks
-from foldin.files.read.table import Cells, Chunk
+from foldin.files.load.checks import AMOUNTS, TIMESTAMPS, TYPES, WEIGHTS, RowChecks
+from foldin.files.load.ids import IdColumn
+from foldin.files.read.table import Cells, Chunk, as_text
 from foldin.files.source import Source
-from foldin.schemas.weights import Weights
+from foldin.schemas.records import INTERACTION_FIELDS
+from foldin.store.interactions import NUMBER_FIELDS
 
 # `timestamp` is in microseconds. A frame of rows also has `line` and `counts_as`.
-SCHEMA = pl.Schema(
-    {
-        "user_id": pl.String,
-        "item_id": pl.String,
-        "type": pl.String,
-        "weight": pl.Float64,
-        "rating": pl.Float64,
-        "timestamp": pl.Int64,
-        "id": pl.String,
-    }
-)
+COLUMN_TYPES = {"text": pl.String, "number": pl.Float64, "time": pl.Int64}
+SCHEMA = pl.Schema({field: COLUMN_TYPES[kind] for field, kind in INTERACTION_FIELDS.items()})
 DAY_SECONDS = 86_400
 WEIGHT_FIELDS = ["type", "weight", "rating"]
+MOST_STARS = 5
 
 
 class InteractionRows:
-    def __init__(self, source: Source, weights: Weights) -> None:
-        self._source, self._weights = source, weights
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._options, self._report = source.job.options, source.job.report
         self._dates = Dates(self._options.date_format, partial(self._reread, "timestamp"))
         self._numbers = {
-            field: Numbers(self._options.decimal, source.table.separator, partial(self._reread, field, other))
-            for field, other in [("weight", "rating"), ("rating", "weight")]
+            field: Numbers(
+                self._options.decimal, source.table.separator, partial(self._reread, field, *NUMBER_FIELDS)
+            )
+            for field in NUMBER_FIELDS
         }
+        self._ids: dict[str, IdColumn] = {}
+        self._ratings: list[float] = []  # the lowest and highest of each chunk
 
     def _reread(self, *fields: str) -> Iterator[pl.Series]:
         columns = self._source.fields
-        return self._source.reread([columns[field] for field in fields if field in columns])
+        return self._source.reread([columns[field] for field in dict.fromkeys(fields) if field in columns])
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        yield from map(self._rows, self._source.chunks(only_fields=True))
-        fields, names = self._source.fields, self._source.table.names
-        self._report.roles |= dict.fromkeys(names, "ignored") | {
-            column: field for field, column in fields.items()
-        }
-        unused = [name for name in names if name_key(name).endswith(("date", "time", "timestamp", "edat"))]
+        source = self._source
+        likely = self._inspect_unused_columns()
+        yield from map(self._rows, source.chunks(only_fields=True))
+        self._check_rating_scale()
+        fields = source.fields
+        self._report.roles |= dict.fromkeys(source.table.names, "ignored")
+        self._report.roles |= {column: field for field, column in fields.items()}
         if "timestamp" not in fields:
-            hint = f"; choose one with --map timestamp={unused[0]}" if unused else ""
-            self._report.note(
-                f"no column is the timestamp, so the rows count as happening now, in order{hint}"
-            )
+            self._report.note("no column is the timestamp, so the rows count as happening now, in order")
+        for column, field in likely.items():
+            if field not in fields:
+                self._report.note(
+                    f"{column} is ignored but looks like a {field}; use it with --map {field}={column}"
+                )
+
+    def _inspect_unused_columns(self) -> dict[str, str]:
+        """Use a column of known types as the type, and return the fields that the others look like."""
+        source = self._source
+        used = [
+            *source.fields.values(),
+            *(name for flag in self._options.flagged_columns for name in matching(source.table.names, flag)),
+        ]
+        unused = [name for name in source.table.names if name not in used]
+        if not unused or source.layout.name:
+            return {}
+        sample = {
+            name: as_text(cells[:1_000]) for name, cells in source.table.head().items() if name in unused
+        }
+        typed = [name for name, cells in sample.items() if holds_types(cells)]
+        if len(typed) == 1 and not (self._options.type or source.fields.keys() & WEIGHT_FIELDS):
+            source.inferred["type"] = typed[0]
+        return likely_fields(sample)
+
+    def _check_rating_scale(self) -> None:
+        """The default threshold suits five stars. On another scale it would turn dislikes into likes."""
+        if self._ratings and self._options.rating_threshold is None:
+            lowest, highest = min(self._ratings), max(self._ratings)
+            if highest > MOST_STARS or lowest <= 0 < highest <= 1:
+                raise InvalidInput(
+                    f"the ratings in {self._source.fields['rating']} run from {lowest:g} to {highest:g}, "
+                    "so they are not stars out of five. Give the lowest rating that is a like, with "
+                    "--rating-threshold or the rating_threshold setting"
+                )
 
     def _rows(self, chunk: Chunk) -> pl.DataFrame:
         checks, rows = RowChecks(chunk.lines), pl.DataFrame(schema=SCHEMA).clear(len(chunk.lines))
-        for field, column in self._source.fields.items():
+        fields = self._source.fields
+        for field, column in fields.items():
             try:
-                values = self._values(checks, field, column, chunk.cells[column])
+                if column in chunk.cells:
+                    rows = rows.with_columns(
+                        self._values(checks, field, column, chunk.cells[column]).alias(field)
+                    )
             except AmbiguousCell as error:
                 raise error.at(chunk.lines, column) from None
-            if field in REQUIRED["interactions"]:
-                checks.refuse(column, values, values.is_null(), "is blank")
-            rows = rows.with_columns(values.alias(field))
-        if self._options.type:
-            rows = rows.with_columns(pl.col("type").fill_null(self._options.type))
+        nobody = rows["user_id"].is_null() & rows["order_id"].is_null()
+        checks.refuse(fields.get("user_id") or fields["order_id"], rows["user_id"], nobody, "is blank")
+        checks.refuse(fields["item_id"], rows["item_id"], rows["item_id"].is_null(), "is blank")
+        # Rows with an order or a quantity, and no other word on what they are, are the lines of orders.
+        order_lines = fields.keys() & {"order_id", "quantity"} and not fields.keys() & WEIGHT_FIELDS
+        if type := self._options.type or ("purchase" if order_lines else None):
+            rows = rows.with_columns(pl.col("type").fill_null(type))
+            if not self._options.type:
+                self._report.note(
+                    "the rows have an order or a quantity, so their type is purchase; see --type"
+                )
         rows = self._add_weights(checks, rows).with_columns(line=chunk.lines)
         rows = checks.good_rows(rows, self._source.name, self._report)
+        if len(ratings := rows["rating"].filter(rows["weight"].is_null()).drop_nulls().to_numpy()):
+            self._ratings += [ratings.min(), ratings.max()]
         self._note_surprises(rows)
         return rows
 
@@ -86,21 +129,23 @@ class InteractionRows:
             self._report.note("some rows have no type, weight or rating, and weigh 1")
 
     def _values(self, checks: RowChecks, field: str, column: str, cells: Cells) -> pl.Series:
-        if isinstance(cells, list) and field not in ("weight", "rating") and _types(cells) <= {str}:
+        if isinstance(cells, list) and field not in NUMBER_FIELDS and _types(cells) <= {str}:
             cells = pl.Series(cells, dtype=pl.String)
         if field.endswith("id"):
-            return checks.ids(column, cells, self._source.table.typed, self._options, self._report)
+            return self._ids.setdefault(field, IdColumn(self._source, field, column)).read(checks, cells)
         if field == "timestamp":
             return self._times(checks, column, cells)
         if field == "type":
             return checks.valid(column, cells, TYPES, pl.String)
+        if isinstance(cells, list) and field not in WEIGHT_FIELDS and str in _types(cells):
+            cells = as_text(cells)  # Shops' APIs write a price as text.
         if isinstance(cells, pl.Series) and cells.dtype == pl.String:
             text = null_placeholders(cells)
             cells = self._numbers[field].parse(text).cast(pl.Float64)
             checks.refuse(column, text, text.is_not_null() & cells.is_null(), "is not a number")
         elif isinstance(cells, pl.Series) and cells.dtype.is_numeric():
             cells = cells.cast(pl.Float64)
-        return checks.valid(column, cells, WEIGHTS, pl.Float64)
+        return checks.valid(column, cells, WEIGHTS if field in WEIGHT_FIELDS else AMOUNTS, pl.Float64)
 
     def _times(self, checks: RowChecks, column: str, cells: Cells) -> pl.Series:
         series = cells if isinstance(cells, pl.Series) else _numbers_or_marks(cells)
@@ -127,20 +172,22 @@ class InteractionRows:
         )
 
     def _add_weights(self, checks: RowChecks, rows: pl.DataFrame) -> pl.DataFrame:
-        distinct, counts_as = rows.select(WEIGHT_FIELDS).unique(), []
+        rows = rows.with_columns(negative=(pl.col("quantity") < 0).fill_null(False))
+        deciding = [*WEIGHT_FIELDS, "negative"]
+        distinct, counts_as = rows.select(deciding).unique(), []
         causes = {}
-        for type, weight, rating in distinct.iter_rows():
+        for type, weight, rating, negative in distinct.iter_rows():
             try:
-                counts_as.append(self._weights.of(type, weight, rating))
+                counts_as.append(self._source.job.weights.of(type, weight, rating, negative))
             except InvalidInput as error:
                 counts_as.append(float("nan"))
                 causes[type] = str(error)
         distinct = distinct.with_columns(counts_as=pl.Series(counts_as, dtype=pl.Float32))
-        rows = rows.join(distinct, WEIGHT_FIELDS, how="left", nulls_equal=True, maintain_order="left")
+        rows = rows.join(distinct, deciding, how="left", nulls_equal=True, maintain_order="left")
         unknown = rows["counts_as"].is_nan().arg_true()
         for at, type in zip(unknown, rows["type"].gather(unknown), strict=True):
             checks.causes.setdefault(at, causes[type])
-        return rows
+        return rows.drop("negative")
 
 
 def _types(values: list[object]) -> set[type]:

@@ -1,94 +1,126 @@
-"""Importing items and users. Only each id's winning record is written, so a rerun changes nothing."""
+"""Importing items and users. All of an id's rows are applied together, so a rerun changes nothing."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import orjson
 import polars as pl
-from sqlalchemy import Engine
 
 from foldin.arrays import Array
+from foldin.files.load import patches
 from foldin.files.load.record_rows import RecordRows
 from foldin.files.load.spool import Spool, hash_key
-from foldin.files.report import Refused
+from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.schemas.records import Record
 from foldin.store import items, transaction, transfer, users
+from foldin.store.imports import begin_import
 
 RECORDS_PER_TRANSACTION = 2_000
 BYTES_PER_TRANSACTION = 8 * 2**20
-RECORDS_PER_PIECE = 20_000
+# `--replace` needs `--force` to delete more than this share of a catalogue that has at least so many items.
+DELETED_SHARE, GUARDED_ITEMS = 0.25, 20
 
 
-def _same_vector_lengths(
-    source: Source, rows: RecordRows, lengths: list[int]
-) -> Iterator[tuple[int, str, bytes]]:
-    """`lengths` holds the length that vectors must have, once that is known."""
-    for line, record in rows:
-        if (length := len(record.get("vector") or ())) and not lengths:
-            lengths.append(length)
-        if length and length != lengths[0]:
-            cause = f"vector: has {length} numbers where other items' have {lengths[0]}"
-            source.job.report.reject(source.name, [(line, cause)])
-        else:
-            yield line, record["id"], orjson.dumps(record)
+def _spool_patches(source: Source, rows: RecordRows, spool: Spool, vector_lengths: list[int]) -> int:
+    """Return how many patches there were. `vector_lengths` holds the vectors' length, once it is known."""
+    count = 0
+    for piece in rows:
+        kept = []
+        for line, patch in piece:
+            if (length := len(patch.get("vector") or ())) and not vector_lengths:
+                vector_lengths.append(length)
+            if length and length != vector_lengths[0]:
+                cause = f"vector: has {length} numbers where other items' have {vector_lengths[0]}"
+                source.job.report.reject(source.name, [(line, cause)])
+            elif user := patch.pop("merged_into", None):
+                source.job.merges.setdefault(patch["id"], user)
+            else:
+                kept.append((line, patch["id"], orjson.dumps(patch)))
+        if kept:
+            lines, ids, texts = zip(*kept, strict=True)
+            spool.add(pl.DataFrame({"line": lines, "id": ids, "patch": texts}).with_columns(hash_key("id")))
+        count += len(kept)
+    return count
 
 
-def _last_records(spool: Spool) -> Iterator[list[Record]]:
+def _batches(spool: Spool) -> Iterator[list[Record]]:
+    """The patches of one id are in one batch, in the order of their files."""
     for part in spool.parts():
-        rows = part.unique("id", keep="last", maintain_order=True).sort("line")
-        largest = max(rows["record"].bin.size().to_numpy().max(), 1)
-        for some in rows.iter_slices(max(1, min(RECORDS_PER_TRANSACTION, BYTES_PER_TRANSACTION // largest))):
-            yield [orjson.loads(text) for text in some["record"].to_list()]
+        largest = max(part["patch"].bin.size().to_numpy().max(), 1)
+        by_id = part.group_by("id", maintain_order=True).agg("patch", pl.col("line").last()).sort("line")
+        for some in by_id.iter_slices(max(1, min(RECORDS_PER_TRANSACTION, BYTES_PER_TRANSACTION // largest))):
+            yield list(map(orjson.loads, some["patch"].explode().to_list()))
 
 
-def _delete_unlisted(engine: Engine, job: ImportJob, listed: Array) -> None:
-    """`listed` holds the sorted hashes of the ids to keep."""
-    with transaction(engine) as reader:
-        for ids in items.read_item_ids(reader):
+def _unlisted_items(job: ImportJob, listed: Array) -> list[str]:
+    """Return the stored items whose hashes are not in the sorted array `listed`."""
+    unlisted, total = [], 0
+    with transaction(job.engine) as conn:
+        for ids in items.read_item_ids(conn):
             hashes = pl.DataFrame({"id": ids}).select(hash_key("id")).to_series().to_numpy()
             found = listed[np.minimum(np.searchsorted(listed, hashes), len(listed) - 1)]
-            gone = [ids[at] for at in np.flatnonzero(found != hashes).tolist()]
-            job.report.retired += len(gone)
-            if gone and not job.options.dry_run:
-                with transaction(engine) as conn:
-                    items.delete_items(conn, gone)
+            unlisted += [ids[at] for at in np.flatnonzero(found != hashes).tolist()]
+            total += len(ids)
+    if total >= GUARDED_ITEMS and len(unlisted) > DELETED_SHARE * total and not job.options.force:
+        raise job.report.refusal(
+            f"--replace would delete {len(unlisted):,} of {total:,} items, such as {quoted(unlisted[0])}. "
+            "Check that the file is complete, and if it is, pass --force."
+        )
+    return unlisted
 
 
-def import_records(engine: Engine, paths: Sequence[Path], job: ImportJob) -> None:
+def _delete(job: ImportJob, ids: list[str]) -> None:
+    for start in range(0, len(ids), RECORDS_PER_TRANSACTION):
+        some = ids[start : start + RECORDS_PER_TRANSACTION]
+        with transaction(job.engine) as conn:
+            delete = transfer.count_undeleted if job.options.dry_run else items.delete_items
+            job.report.deleted += delete(conn, some)
+
+
+def _write(job: ImportJob, batch: list[Record]) -> None:
+    report = job.report
+    deleted = {patch["id"]: patch.pop("deleted", False) for patch in batch}
+    write = items.write_items if job.kind == "items" else users.write_users
+    merge = patches.overwritten if job.options.overwrite else patches.merged
+    with transaction(job.engine) as conn:
+        written = write(
+            conn, [row for row in batch if not deleted[row["id"]]], merge, dry_run=job.options.dry_run
+        )
+    report.new += written.new
+    report.changed += written.changed
+    report.restored += written.restored
+    report.unchanged += written.unchanged
+    _delete(job, [id for id, is_deleted in deleted.items() if is_deleted])
+
+
+def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
     options, report, spool = job.options, job.report, Spool(job.scratch)
     listed: list[Array] = []
     unnamed = count = 0
-    with transaction(engine) as conn:
-        lengths = transfer.vector_lengths(conn)
+    with transaction(job.engine) as conn:
+        vector_lengths = transfer.vector_lengths(conn)
     for path in paths:
         with job.open(path) as source:
-            rows = RecordRows(source, listed.append if options.replace else None)
-            rows.read()
-            checked = _same_vector_lengths(source, rows, lengths)
-            while piece := list(islice(checked, RECORDS_PER_PIECE)):
-                lines, ids, texts = zip(*piece, strict=True)
-                spool.add(
-                    pl.DataFrame({"line": lines, "id": ids, "record": texts}).with_columns(hash_key("id"))
-                )
-                count += len(piece)
+            rows = RecordRows(source)
+            count += _spool_patches(source, rows, spool, vector_lengths)
+            listed += rows.id_hashes
             unnamed += rows.unnamed_rows
     report.check(options.skip_bad_rows)
-    if not count:
-        raise Refused(f"nothing was imported: no id has a valid record\n{report.listed_bad_rows()}", report)
+    if not count and not job.merges:
+        raise report.refusal(f"no id has a valid record\n{report.listed_bad_rows()}")
     if options.replace and unnamed:
-        cause = "--replace would retire the items on bad rows whose id cannot be read; fix those rows first"
-        raise Refused(f"nothing was imported: {cause}\n{report.listed_bad_rows()}", report)
+        cause = "--replace would delete the items on bad rows whose id cannot be read; fix those rows first"
+        raise report.refusal(f"{cause}\n{report.listed_bad_rows()}")
+    unlisted = _unlisted_items(job, np.unique(np.concatenate(listed))) if options.replace else []
 
-    put = items.put_items if job.kind == "items" else users.put_users
-    for batch in _last_records(spool):
-        with transaction(engine) as conn:
-            changed = transfer.count_changed(conn, job.kind, batch) if options.dry_run else put(conn, batch)
-        report.stored += changed
-        report.unchanged += len(batch) - changed
-        job.progress(f"storing {job.kind}", report.stored + report.unchanged, count)
-    job.progress(f"storing {job.kind}", count, count)
-    if options.replace:
-        _delete_unlisted(engine, job, np.unique(np.concatenate(listed)))
+    done = 0
+    for batch in _batches(spool):
+        _write(job, batch)
+        job.progress(f"storing {job.kind}", done := done + len(batch), count)
+    _delete(job, unlisted)
+    # The number comes last, so that a catalogue that has not changed writes nothing at all.
+    if (report.stored or report.deleted) and not options.dry_run:
+        with transaction(job.engine) as conn:
+            report.number = begin_import(conn, job.kind, ", ".join(map(str, paths)))

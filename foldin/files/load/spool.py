@@ -3,7 +3,7 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -21,11 +21,20 @@ def hash_key(column: str) -> pl.Expr:
 
 
 class Spool:
-    """Keeps its rows in a file in `folder`, which the caller removes."""
+    """Keeps its rows in a file in `folder`, which the caller removes.
+
+    An `optional` column is written only where it has values, and is read back as nulls elsewhere.
+    """
 
     def __init__(
-        self, folder: Path, lowest: int = -(2**63), highest: int = 2**63 - 1, buckets: int = BUCKETS
+        self,
+        folder: Path,
+        lowest: int = -(2**63),
+        highest: int = 2**63 - 1,
+        buckets: int = BUCKETS,
+        optional: Mapping[str, pl.DataType] | None = None,
     ) -> None:
+        self._optional = optional or {}
         with NamedTemporaryFile(dir=folder, delete=False) as file:
             self._path = Path(file.name)
         edges = {lowest + 1 + (highest - lowest) * k // buckets for k in range(1, buckets)}
@@ -34,6 +43,7 @@ class Spool:
         self._ranges: dict[int, tuple[int, int]] = {}
 
     def add(self, rows: pl.DataFrame) -> None:
+        rows = rows.drop(name for name in self._optional if not rows[name].count())
         keys = rows[PARTITION_KEY].to_numpy()
         buckets = np.searchsorted(self._edges, keys, side="right").astype(np.uint8)
         order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets)
@@ -56,7 +66,11 @@ class Spool:
     def _read(self, pieces: list[tuple[int, int]]) -> pl.DataFrame:
         with self._path.open("rb") as file:
             frames = [pl.read_ipc_stream(os.pread(file.fileno(), size, start)) for start, size in pieces]
-        return pl.concat(frames, how="diagonal", rechunk=True)
+        rows = pl.concat(frames, how="diagonal", rechunk=True)
+        absent = {
+            name: pl.lit(None, type) for name, type in self._optional.items() if name not in rows.columns
+        }
+        return rows.with_columns(**absent)
 
     def _grouped(self, groups: list[list[tuple[int, int]]]) -> Iterator[pl.DataFrame]:
         held: list[tuple[int, int]] = []
@@ -82,7 +96,9 @@ class Spool:
                 continue
             yield from self._grouped(waiting)
             waiting = []
-            finer = Spool(self._path.parent, lowest, highest, min(BUCKETS, 2 + 3 * size // PART_BYTES))
+            finer = Spool(
+                self._path.parent, lowest, highest, min(BUCKETS, 2 + 3 * size // PART_BYTES), self._optional
+            )
             for rows in self._grouped([[piece] for piece in pieces]):
                 finer.add(rows)
             yield from finer.parts()

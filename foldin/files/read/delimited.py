@@ -11,8 +11,8 @@ import polars as pl
 
 from foldin import limits
 from foldin.files.formulas import unescape_formulas
-from foldin.files.options import Kind, Options
-from foldin.files.read.header import LINES_SEARCHED, find_header
+from foldin.files.options import Options
+from foldin.files.read.header import LINES_SEARCHED, FieldCounter, find_header
 from foldin.files.read.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_text
 
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
@@ -22,15 +22,39 @@ Faults = list[tuple[int, str]]
 csv.field_size_limit(max(csv.field_size_limit(), 10 * limits.TEXT_LENGTH))
 
 
-def _literal(line: str, separator: str) -> list[str] | None:
+class _BackslashEscapes(Exception):
+    """A row shows that the file has a backslash before each quote within a cell, as MySQL writes."""
+
+
+def _literal(line: str, separator: str, width: int) -> list[str] | None:
     """The cells of a line whose quotes are text, as in `"Heat" (1995)`. None if one is left open."""
     cells = [cell.strip() for cell in line.split(separator)]
-    if any(cell.startswith('"') and cell.count('"') == 1 for cell in cells):
+    # Many programs write tab-separated files with no quoting at all.
+    unquoted = separator == "\t" and len(cells) == width
+    if not unquoted and any(cell.startswith('"') and cell.count('"') == 1 for cell in cells):
         return None
-    return [cell[1:-1] if cell.startswith('"') and cell.endswith('"') else cell for cell in cells]
+    return [cell[1:-1] if cell[:1] == '"' == cell[1:][-1:] else cell for cell in cells]
 
 
-def _quoted_rows(block: list[str], rest: TextIO, separator: str) -> Iterator[tuple[int, list[str] | None]]:
+def _swallowed_rows(row: list[str], separator: str, width: int) -> bool:
+    """Whether a quoted cell is really whole rows, between a stray quote and a later one such as in 12"."""
+    for at, cell in enumerate(row):
+        if "\n" in cell and separator in cell:
+            first, *middle, last = (line.count(separator) for line in cell.split("\n"))
+            widths = {at + first + 1, *(count + 1 for count in middle), last + len(row) - at}
+            # In prose, a space follows each comma.
+            if widths == {width} and (separator == "\t" or re.search(rf"{re.escape(separator)}\S", cell)):
+                return True
+    return False
+
+
+def _with_doubled_quotes(line: str) -> str:
+    return re.sub(r'\\(["\\\n])', lambda escape: '""' if escape[1] == '"' else escape[1], line)
+
+
+def _quoted_rows(
+    block: list[str], rest: TextIO, separator: str, width: int, backslashes: bool
+) -> Iterator[tuple[int, list[str] | None]]:
     """Yield each row's position in `block` and its cells, which are None if the row is broken.
 
     If the last row has a quoted line break, its further lines are read from `rest` and added to `block`.
@@ -45,14 +69,21 @@ def _quoted_rows(block: list[str], rest: TextIO, separator: str) -> Iterator[tup
     at = 0
     while at < len(block):
         first = at
-        reader = csv.reader(lines(first), delimiter=separator, skipinitialspace=True, strict=True)
+        text = map(_with_doubled_quotes, lines(first)) if backslashes else lines(first)
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for row in reader:
+                end = first + reader.line_num
+                if end > at + 1 and _swallowed_rows(row, separator, width):
+                    raise csv.Error
                 yield at, row
-                if (at := first + reader.line_num) >= len(block):
+                if (at := end) >= len(block):
                     break
-        except csv.Error:  # go on from the next line, so that a stray quote swallows no other row
-            yield at, _literal(block[at], separator)
+        except csv.Error:
+            if not backslashes and any('\\"' in line for line in block[at : first + reader.line_num]):
+                raise _BackslashEscapes from None
+            # Reading goes on from the next line, so that a stray quote swallows no other row.
+            yield at, _literal(block[at], separator, width)
             at += 1
 
 
@@ -60,23 +91,27 @@ class Delimited(Table):
     typed = False
     separator: str
 
-    def __init__(self, path: Path, encoding: str, kind: Kind, options: Options) -> None:
+    def __init__(self, path: Path, encoding: str, options: Options, count_fields: FieldCounter) -> None:
         super().__init__(path)
-        self._encoding = encoding
+        self._encoding, self._backslashes = encoding, False
         with open_text(path, encoding) as (text, _):
-            self._header = find_header(list(islice(text, LINES_SEARCHED)), kind, options)
+            self._header = find_header(list(islice(text, LINES_SEARCHED)), options, count_fields)
         self.names, self.separator = self._header.names, self._header.separator
 
-    def chunks(self, wanted: Collection[str] | None = None) -> Iterator[Chunk]:
+    def chunks(self, wanted: Collection[str] | None = None, size: int | None = None) -> Iterator[Chunk]:
         start = self._header.lines + 1
         with open_text(self.path, self._encoding) as (text, file):
             for _ in range(self._header.lines):
                 text.readline()
-            block = text.readlines(CHUNK_CHARACTERS)
+            block = text.readlines(size or CHUNK_CHARACTERS)
             while block:
-                rows, faults = self._split(block, text, start)
+                try:
+                    rows, faults = self._split(block, text, start)
+                except _BackslashEscapes:
+                    self._backslashes = True
+                    continue
                 start += len(block)
-                block = text.readlines(CHUNK_CHARACTERS)
+                block = text.readlines(size or CHUNK_CHARACTERS)
                 rows = self._data_rows(rows, faults, last=not block)
                 cells: dict[str, Cells] = {
                     name: unescape_formulas(rows[str(at)]).replace("", None)
@@ -93,7 +128,7 @@ class Delimited(Table):
         lines, count, faults = pl.Series(block), len(self.names), []
         if len(self.separator) == 1 and lines.str.contains('"', literal=True).any():
             flat, starts, lengths = [], [], []
-            for at, row in _quoted_rows(block, rest, self.separator):
+            for at, row in _quoted_rows(block, rest, self.separator, count, self._backslashes):
                 if row is None:
                     faults.append((start + at, "has a quote that is not closed"))
                     continue

@@ -1,22 +1,28 @@
 """Opening a file as a table, by what it holds."""
 
 import codecs
+import re
 import shutil
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO
 
 from foldin.errors import InvalidInput
-from foldin.files.options import Kind, Options
+from foldin.files.options import Options
 from foldin.files.read.delimited import Delimited
+from foldin.files.read.header import FieldCounter
+from foldin.files.read.json_files import JsonArray, JsonLines
+from foldin.files.read.parquet import Parquet
 from foldin.files.read.table import Table, open_bytes
-from foldin.files.read.typed import JsonLines, Parquet
+from foldin.files.read.workbook import open_sheet
+from foldin.files.read.xml_feed import XmlFeed
 
+PARQUET, ZIP, OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
-OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unzip it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-}
+JSON_ARRAY = re.compile(r"\[\s*[{\]]")
+ARRAY_IN_OBJECT = re.compile(
+    r'\{\s*"(items|products|users|customers|interactions|events|orders|batch|data|records|results)"\s*:\s*\[\s*\{'
+)
 
 
 def format_suffix(path: Path) -> str:
@@ -38,18 +44,30 @@ def _encoding(name: str) -> str:
     return "utf-8-sig" if codec == "utf-8" else codec
 
 
-def open_table(path: Path, kind: Kind, options: Options, scratch: Path) -> Table:
+def open_table(path: Path, options: Options, count_fields: FieldCounter, scratch: Path) -> Table:
     encoding, suffix = _encoding(options.encoding), format_suffix(path)
-    if not path.is_file():  # a pipe, which cannot be read twice
+    if not path.is_file():  # A pipe cannot be read twice.
         with path.open("rb") as pipe:
             path = _copy(pipe, scratch)
     with open_bytes(path) as (content, file):
-        start = content.read(64)
-        if start.startswith(b"PAR1") or suffix == ".parquet":
+        start = content.read(1_024)
+        if start.startswith((PARQUET, ZIP)) or suffix == ".parquet":
             content.seek(0)
-            return Parquet(path if content is file else _copy(content, scratch))
-    if other := OTHER_FORMATS.get(start[:4]):
-        raise InvalidInput(f"this is {other}")
-    if suffix in JSON_SUFFIXES or start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
+            path = path if content is file else _copy(content, scratch)
+            return (
+                open_sheet(path, options, count_fields, scratch) if start.startswith(ZIP) else Parquet(path)
+            )
+    if start.startswith(OLD_EXCEL):
+        raise InvalidInput("this is an .xls or a locked Excel workbook; save it as .xlsx or CSV")
+    if options.sheet:
+        raise InvalidInput("--sheet is for .xlsx workbooks")
+    text = start.decode(encoding, "ignore").lstrip()
+    if suffix == ".xml" or text.startswith(("<?xml", "<rss", "<feed")):
+        return XmlFeed(path)
+    if JSON_ARRAY.match(text):
+        return JsonArray(path, encoding, None)
+    if suffix == ".json" and (array := ARRAY_IN_OBJECT.match(text)):
+        return JsonArray(path, encoding, array[1])
+    if suffix in JSON_SUFFIXES or text.startswith('{"'):
         return JsonLines(path, encoding)
-    return Delimited(path, encoding, kind, options)
+    return Delimited(path, encoding, options, count_fields)

@@ -2,17 +2,19 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import REQUIRED, find_fields, name_key
-from foldin.files.options import Kind, Options
+from foldin.files.columns import name_key
+from foldin.files.options import Options
 
 SEPARATORS = ("\t", "::", ",", ";", "|")  # the earlier wins a tie
 LINES_SEARCHED = 100
 LINES_OF_A_HEADER = 8
 LONGEST_LINE = 100_000
+# Counts the fields that a row would name as the header. The count is 0 if a required field is missing.
+FieldCounter = Callable[[Sequence[str]], int]
 
 
 class Header(NamedTuple):
@@ -52,20 +54,19 @@ def _filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def _header_row(rows: Sequence[list[str]], kind: Kind, options: Options) -> int | None:
+def _header_row(rows: Sequence[list[str]], count_fields: FieldCounter) -> int | None:
     """The first row that names the required fields, and has only titles and notes above it."""
     found, fullest, width = [], 0, _usual_width(rows)[1]
     for at, row in enumerate(rows):
-        named = find_fields(kind, row, options).keys()
         # Otherwise a row of data with a cell such as ID could pass for the header.
-        stands_out = _filled(row) > fullest or len(named) == _filled(row) > 1
-        if stands_out and named >= {*REQUIRED[kind]}:
+        stands_out = _filled(row) > fullest
+        if (named := count_fields(row)) and (stands_out or named == _filled(row) > 1):
             found.append(at)
         fullest = max(fullest, _filled(row)) if any(row) else 0
     return max(found, key=lambda at: min(len(rows[at]), width), default=None)
 
 
-def find_header(lines: Sequence[str], kind: Kind, options: Options) -> Header:
+def find_header(lines: Sequence[str], options: Options, count_fields: FieldCounter) -> Header:
     if not any(line.strip() for line in lines):
         raise InvalidInput("the file is empty")
     if "\0" in lines[0][:4]:
@@ -91,7 +92,7 @@ def find_header(lines: Sequence[str], kind: Kind, options: Options) -> Header:
             steadiest, _names(given + [""] * (width - len(given))), width, int(has_header or bool(hint))
         )
 
-    starts = {separator: _header_row(rows, kind, options) for separator, rows in tables.items()}
+    starts = {separator: _header_row(rows, count_fields) for separator, rows in tables.items()}
     found = [(separator, at) for separator, at in starts.items() if at is not None]
     if found:
         separator, at = max(found, key=lambda start: (len(tables[start[0]][start[1]]), start[0] == ","))

@@ -1,9 +1,7 @@
-"""`foldin import` and `foldin export`."""
+"""`foldin import`."""
 
 from __future__ import annotations
 
-import json
-import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -11,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from foldin.cli.common import AsJson, DatabaseUrl, DataDir, collect_rarely, open_database, print_report
+from foldin.cli.common import AsJson, DatabaseUrl, DataDir, database_location, open_database, print_report
 from foldin.cli.progress import progress_bars
+from foldin.cli.transfer.signals import unwind_when_terminated
 from foldin.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -24,11 +23,6 @@ Texts = list[str] | None
 
 def _columns(flag: str, help: str) -> Any:
     return typer.Option(flag, metavar="COLUMNS", help=help)
-
-
-def _unwind_when_terminated() -> None:
-    """So that scratch files are removed after SIGTERM, as they are after Ctrl-C."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _mapping(pairs: list[str]) -> dict[str, str]:
@@ -45,14 +39,33 @@ def _mapping(pairs: list[str]) -> dict[str, str]:
 
 
 def _as_json(report: Report, **more: Any) -> dict[str, Any]:
-    return asdict(report) | {"bad_rows": [row._asdict() for row in report.bad_rows]} | more
+    bad_rows = [row._asdict() for row in report.bad_rows]
+    return asdict(report) | {"stored": report.stored, "retired": report.deleted, "bad_rows": bad_rows} | more
 
 
 def _printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def _print_import(report: Report, kind: str, dry_run: bool) -> None:
+def _summary(report: Report, kind: str, dry_run: bool) -> str:
+    would = "would be " * dry_run
+    stored = f"{report.stored:,} {kind.removesuffix('s') if report.stored == 1 else kind} {would}stored"
+    if kind != "interactions" and report.stored:
+        kinds = {"new": report.new, "changed": report.changed, "restored": report.restored}
+        stored += f" ({', '.join(f'{count:,} {word}' for word, count in kinds.items() if count)})"
+    others = {
+        f"{would}deleted": report.deleted,
+        f"visitor{'s' * (report.merged != 1)} {would}merged": report.merged,
+        "not about an item": report.dropped,
+    }
+    counts = [stored, f"{report.unchanged:,} already there"]
+    counts += [f"{count:,} {words}" for words, count in others.items() if count]
+    return f"Read {report.rows:,} row{'s' * (report.rows > 1)}: {', '.join(counts)}."
+
+
+def _print_import(report: Report, kind: str, dry_run: bool, database: str) -> None:
+    if report.layout:
+        print(f"Reading {report.layout}.")
     width = max(map(len, report.roles), default=0)
     for column, role in report.roles.items():
         print(f"  {_printable(column):{width}}  {role}")
@@ -60,13 +73,12 @@ def _print_import(report: Report, kind: str, dry_run: bool) -> None:
         print(f"Note: {_printable(note)}")
     if report.bad:
         print(f"Skipped {report.bad:,} bad row{'s' * (report.bad > 1)}:\n{report.listed_bad_rows(5)}")
-    noun = kind.removesuffix("s") if report.stored == 1 else kind
-    counts = [
-        f"{report.stored:,} {noun} {'would be ' * dry_run}stored",
-        f"{report.unchanged:,} already there",
-    ]
-    counts += [f"{report.retired:,} {'would be ' * dry_run}retired"] * bool(report.retired)
-    print(f"Read {report.rows:,} row{'s' * (report.rows > 1)}: {', '.join(counts)}.")
+    if report.number is None:
+        print(f"The database is {database}.")
+    else:
+        undo = f" To take it back: foldin delete interactions --import {report.number}"
+        print(f"This is import {report.number}, into {database}.{undo * (kind == 'interactions' and report.new > 0)}")
+    print(_summary(report, kind, dry_run))
 
 
 def import_files(
@@ -90,15 +102,28 @@ def import_files(
     type: Annotated[
         str | None, typer.Option("--type", metavar="TYPE", help="The type of interactions that have none.")
     ] = None,
+    rating_threshold: Annotated[
+        float | None, typer.Option(metavar="RATING", help="The lowest rating that is a like; 4 by default.")
+    ] = None,
     repeats: Annotated[
         Literal["last", "commonest"] | None,
         typer.Option(
-            help="What wins among the rows of one id: the last row, or each column's commonest value. "
+            help="What wins among the rows of one id: the last value, or each column's commonest value. "
             "By default the last, unless ids have five rows or more on average, as in order lines."
         ),
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace whole records, dropping the fields that the files lack.")
+    ] = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="Delete the items that the files do not list.")
+    ] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Let --replace delete over a quarter of the items, or store interactions that seem to be stored already.",
+        ),
     ] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Import the other rows.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and report, but store nothing.")] = False,
@@ -111,19 +136,25 @@ def import_files(
     separator: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What is between cells, if not , ; | :: or a tab.")
     ] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook to read.")] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None, typer.Option(help="The decimal mark, if the file does not show it.")
     ] = None,
     date_format: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="dmy, mdy, excel, epoch or a pattern such as %y%m%d.")
     ] = None,
-    trim_ids: Annotated[bool, typer.Option("--trim-ids", help="Read the id 17850.0 as 17850.")] = False,
+    trim_ids: Annotated[
+        bool, typer.Option("--trim-ids", help="Read the id 17850.0 as 17850, even if only some ids end so.")
+    ] = False,
+    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="Keep ids such as 17850.0 and NULL as written.")] = False,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Store items, users or interactions from CSV, TSV, JSON Lines or Parquet files, gzipped or not.
+    """Store items, users or interactions from CSV, TSV, Excel, JSON, XML or Parquet files, gzipped or not.
 
+    Exports from Shopify, WooCommerce, Google Merchant Center, Google Analytics and Segment need no flags.
+    A file of items or users sets the fields that it has columns for, and keeps the others.
     Columns named like the fields are found whatever their case; the others get a role, which is printed.
     A file with bad rows imports nothing. Importing a file again changes nothing, so an interrupted
     import can simply be run again. COLUMNS is one name, or several with commas between.
@@ -136,6 +167,7 @@ def import_files(
       foldin import items catalogue.jsonl.gz --replace --dry-run
     """
     from foldin import files as transfer
+    from foldin.system.memory import collect_rarely
 
     options = transfer.Options(
         map=_mapping(map or []),
@@ -146,6 +178,11 @@ def import_files(
         decimal=DECIMAL_MARKS.get(decimal or ""),
         date_format=date_format,
         trim_ids=trim_ids,
+        keep_ids=keep_ids,
+        sheet=sheet,
+        rating_threshold=rating_threshold,
+        overwrite=overwrite,
+        force=force,
         type=type,
         features=features or (),
         text=text or (),
@@ -160,7 +197,7 @@ def import_files(
     paths = [Path("/dev/stdin") if str(path) == "-" else path for path in files]
     for path in paths:
         path.stat()  # a missing file is reported before Postgres starts
-    _unwind_when_terminated()
+    unwind_when_terminated()
     collect_rarely()
     sys.setswitchinterval(0.0005)  # a thread that holds the change log's lock must not wait long for Python's
     with open_database(database_url=database_url, data_dir=data_dir) as (settings, engine):
@@ -169,93 +206,9 @@ def import_files(
                 report = transfer.import_files(engine, settings, kind, paths, options, progress)
         except transfer.Refused as refusal:
             if as_json:
-                print_report(_as_json(refusal.report, unchanged=0, error=str(refusal)), True)
+                print_report(_as_json(refusal.report, error=str(refusal)), True)
             raise
     if as_json:
-        print_report(_as_json(report, dry_run=dry_run), True)
+        print_report(_as_json(report, dry_run=dry_run, database=database_location(settings)), True)
     else:
-        _print_import(report, kind, dry_run)
-
-
-def _filter(text: str | None) -> dict[str, Any] | None:
-    try:
-        filter: dict[str, Any] | None = None if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"""--filter must be JSON, such as '{{"brand": "Acme"}}': {error}""") from None
-    return filter
-
-
-def export_file(
-    kind: Annotated[
-        Literal["items", "users", "interactions", "embeddings", "recommendations", "similar"],
-        typer.Argument(metavar="items|users|interactions|embeddings|recommendations|similar"),
-    ],
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False)],
-    n: Annotated[
-        int | None, typer.Option("-n", "--n", help="How many items to rank for each; 10 by default.")
-    ] = None,
-    filter: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Rank only the items that match.")
-    ] = None,
-    include_seen: Annotated[
-        bool, typer.Option("--include-seen", help="Also recommend what a user has interacted with.")
-    ] = False,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Rank on this Dask cluster.")
-    ] = None,
-    format: Annotated[
-        Literal["csv", "tsv", "jsonl", "parquet"] | None,
-        typer.Option(help="If the file's name does not say."),
-    ] = None,
-    as_json: AsJson = False,
-    database_url: DatabaseUrl = None,
-    data_dir: DataDir = None,
-) -> None:
-    """Write records, embeddings, or the exact rankings of every user or item to a file.
-
-    The name's end gives the format: .csv, .tsv, .jsonl or .parquet, then .gz to compress. The file appears
-    whole or not at all; - is standard output. As JSON Lines or Parquet, records import back unchanged.
-
-    \b
-    Examples:
-      foldin export interactions backup.parquet
-      foldin export recommendations weekly.csv -n 6 --filter '{"price": {"$lt": 50}}'
-      foldin export similar neighbours.jsonl.gz
-    """
-    from foldin.files.export import exporting, writing
-    from foldin.store import consistent_view, users
-
-    format, rule = format or writing.format_of(file), _filter(filter)
-    if kind not in ("recommendations", "similar") and (n is not None or filter or scheduler):
-        raise InvalidInput(
-            f"-n, --filter and --scheduler are for recommendations and similar, not for {kind}"
-        )
-    if include_seen and kind != "recommendations":
-        raise InvalidInput("--include-seen is for recommendations")
-    _unwind_when_terminated()
-    database = open_database(database_url=database_url, data_dir=data_dir, create=False)
-    with database as (settings, engine), progress_bars() as progress:
-        if kind == "items" or kind == "users" or kind == "interactions":
-            rows = exporting.export_records(engine, kind, file, format, progress)
-        else:
-            from foldin.batch import exports
-            from foldin.replica import load_snapshot
-
-            snapshot = load_snapshot(engine, settings.snapshot_dir)
-            if kind != "embeddings" and not snapshot.scorer.trained:
-                print("Note: no model is trained yet; run `foldin train --once` first.", file=sys.stderr)
-            shared: dict[str, Any] = {"n": 10 if n is None else n, "filter": rule, "scheduler": scheduler}
-            shared |= {"threads": settings.threads, "progress": progress}
-            if kind == "recommendations":
-                with consistent_view(engine) as conn:  # not kept open while ranking, which may take hours
-                    ids = list(users.read_user_ids(conn))
-                batches = exports.recommendations(snapshot, ids, exclude_seen=not include_seen, **shared)
-            elif kind == "similar":
-                batches = exports.similar(snapshot, **shared)
-            else:
-                batches = exports.embeddings(snapshot, progress)
-            rows = exporting.export_columns(batches, file, format)
-    if as_json and str(file) != "-":
-        print_report({"file": str(file), "rows": rows}, True)
-    elif str(file) != "-":
-        print(f"Wrote {rows:,} row{'s' * (rows != 1)} to {file}.")
+        _print_import(report, kind, dry_run, database_location(settings))

@@ -1,0 +1,43 @@
+"""The words in which shops say whether an item can be sold."""
+
+import re
+from collections.abc import Collection
+
+from foldin.files.columns import name_key
+
+YES = (
+    "true t yes y instock preorder presale backorder onbackorder limitedavailability onlineonly buildtoorder "
+)
+YES += "available active published publish enabled live visible catalog search"
+NO = "false f no n outofstock soldout discontinued unavailable notavailable inactive draft archived "
+NO += "unpublished unlisted private disabled hidden trash"
+WORDS = dict.fromkeys(YES.split(), True) | dict.fromkeys(NO.split(), False)
+# A column about stock may also hold phrases such as "ships in 3 days".
+ABOUT_STOCK = "availability|(?:is)?instock|stockstatus|isavailable|availableforsale"
+ABOUT_PUBLISHING = "(?:is)?(?:published|active|enabled)|publishedononlinestore|visibilityincatalog"
+STATUS = "(?:product|item)?status"
+
+
+def availability(cell: str) -> bool | None:
+    """Return None for a cell that does not say. A number is read as the units in stock."""
+    if re.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?", cell):
+        return float(cell) > 0
+    return WORDS.get(name_key(cell.rpartition("schema.org/")[2]))
+
+
+def parse_boolean(cell: str) -> bool:
+    if (value := availability(cell)) is None:
+        raise ValueError("is not true, false, yes, no, a number, or a word such as in_stock or draft")
+    return value
+
+
+def tells_availability(name: str, cells: Collection[str]) -> bool:
+    """Whether a column with this name and these distinct cells says which items can be sold."""
+    key = name_key(name)
+    if re.fullmatch(ABOUT_STOCK, key):
+        return any(availability(cell) is not None for cell in cells)
+    if re.fullmatch(ABOUT_PUBLISHING, key):
+        cells = [cell for cell in cells if cell not in ("-1", "0", "1")] or ["true"] * bool(cells)
+    elif not re.fullmatch(STATUS, key):
+        return False
+    return bool(cells) and all(name_key(cell) in WORDS for cell in cells)

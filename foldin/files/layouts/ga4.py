@@ -1,0 +1,87 @@
+"""Google Analytics 4 events from BigQuery, either nested as they are exported or with a row for each item."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from foldin.errors import InvalidInput
+from foldin.files.columns import fitting, matching
+from foldin.files.layouts.layout import Layout, Shop
+from foldin.files.read.nested import with_paths
+from foldin.files.read.table import Chunk, DerivedTable, Table, as_text
+
+PATHS = ["items.item_id", "items.quantity", "items.price", "ecommerce.transaction_id"]
+FIELDS = {
+    "user_id": ["userorvisitor"],
+    "item_id": ["(?:items)?itemid"],
+    "type": ["eventname"],
+    "timestamp": ["eventtimestamp", "eventdate"],
+    "quantity": ["(?:items?)?quantity"],
+    "price": ["(?:items?)?price"],
+    "order_id": ["(?:ecommerce)?transactionid"],
+}
+NOT_SET = "(not set)"
+TYPES_NOTED = 10
+
+
+class _Events:
+    """Keeps the events that are about an item. One with both a user's and a visitor's id merges the two."""
+
+    def __init__(self, shop: Shop, notes: list[str]) -> None:
+        self._map, self._weights, self._notes = shop.options.map, shop.weights, notes
+
+    def _has_weight(self, type: str) -> bool:
+        try:
+            self._weights.of(type, None, None)
+        except InvalidInput:
+            note = f"{type!r} events were left out; give the type a weight in the type_weights setting"
+            if note not in self._notes and len(self._notes) < TYPES_NOTED:
+                self._notes.append(note)
+            return False
+        return True
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        names, blank = list(chunk.cells), as_text([None] * len(chunk.lines))
+
+        def text(found: list[str]) -> pl.Series:
+            return as_text(chunk.cells[found[0]]).replace(NOT_SET, None) if found else blank
+
+        columns = {field: fitting(names, *patterns) for field, patterns in FIELDS.items()}
+        columns |= {field: matching(names, column) for field, column in self._map.items()}
+        values = {field: text(found) for field, found in columns.items()}
+        cells = {found[0]: values[field] for field, found in columns.items() if found}
+        if "items" in names and not columns["item_id"]:  # No event so far has had an item.
+            cells[PATHS[0]] = blank
+        merges = []
+        if "user_id" not in self._map:
+            users, visitors = text(fitting(names, "userid")), text(fitting(names, "userpseudoid"))
+            values["user_id"] = cells["user or visitor"] = users.fill_null(visitors)
+            pairs = pl.DataFrame({"visitor": visitors, "user": users})
+            merges = pairs.filter(pl.col("visitor") != pl.col("user")).unique(maintain_order=True).rows()
+        # A visitor who refused consent has no id.
+        kept = values["item_id"].is_not_null() & values["user_id"].fill_null(values["order_id"]).is_not_null()
+        if "weight" not in self._map:
+            known = list(filter(self._has_weight, values["type"].filter(kept).drop_nulls().unique()))
+            kept &= values["type"].is_in(pl.Series(known, dtype=pl.String).implode()).fill_null(True)
+        return replace(
+            chunk,
+            lines=chunk.lines.filter(kept),
+            cells={name: column.filter(kept) for name, column in cells.items()},
+            dropped=chunk.dropped + int((~kept).sum()),
+            merges=merges,
+        )
+
+
+def _events(source: Table, shop: Shop) -> Table:
+    mapped = shop.options.map
+    table = with_paths(source, [*PATHS, *mapped.values()], mapped.get("item_id", PATHS[0]))
+    return DerivedTable(table, _Events(shop, table.notes), typed=False)
+
+
+EVENTS = Layout(
+    "Google Analytics 4 events",
+    "interactions",
+    needs=("eventname", "userpseudoid"),
+    fields=FIELDS,
+    reshape=_events,
+)

@@ -1,0 +1,39 @@
+"""What is known of one program's export. Every pattern here is matched against a column's `name_key`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from sqlalchemy import Engine
+
+from foldin.files.columns import FieldNames, fitting
+from foldin.files.options import Kind, Options
+from foldin.files.read.table import Table
+from foldin.schemas.segment import Message
+from foldin.schemas.weights import Weights
+
+
+@dataclass
+class Shop:
+    """What a layout may consult besides its file."""
+
+    engine: Engine
+    options: Options
+    weights: Weights
+    orders: dict[str, Message] = field(default_factory=dict)  # Segment's orders so far, for later refunds
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    kind: Kind
+    needs: tuple[str, ...]  # Each of these must fit a column,
+    lacks: tuple[str, ...] = ()  # and none of these.
+    fields: FieldNames | None = None  # in place of the usual names
+    # The flags that a column gets unless the caller flags it. The first pattern that fits decides.
+    flags: Mapping[str, str] = field(default_factory=dict)
+    reshape: Callable[[Table, Shop], Table] = lambda table, _: table
+    keeps_ids: bool = False
+
+    def flags_of(self, column: str) -> set[str]:
+        fits = (flags for pattern, flags in self.flags.items() if fitting([column], pattern))
+        return set(next(fits, "").split())

@@ -1,0 +1,20 @@
+"""Merging the visitors that an import found to be users."""
+
+from foldin.files.source import ImportJob
+from foldin.store import transaction, transfer, users
+from foldin.store.database import Lock, lock
+
+MERGES_PER_TRANSACTION = 200  # Each takes a few queries, and other writes of users wait meanwhile.
+
+
+def write_merges(job: ImportJob) -> None:
+    """A visitor who is merged already stays with that user, so a shared device does not join two people."""
+    pairs = [(visitor, user) for visitor, user in job.merges.items() if visitor != user]
+    for start in range(0, len(pairs), MERGES_PER_TRANSACTION):
+        batch = pairs[start : start + MERGES_PER_TRANSACTION]
+        with transaction(job.engine) as conn:
+            lock(conn, Lock.PEOPLE)
+            merged = transfer.merged_ids(conn, [visitor for visitor, _ in batch])
+            new = [pair for pair in batch if pair[0] not in merged]
+            job.report.merged += len(new) if job.options.dry_run else users.put_merges(conn, new)
+        job.progress("merging visitors", start + len(batch), len(pairs))

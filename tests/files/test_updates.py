@@ -1,0 +1,137 @@
+"""A file of items or users sets what it has columns for, and loses nothing else."""
+
+import pytest
+
+from foldin.files import Refused
+from foldin.store import items, log
+from tests.store.writing import sql, write
+
+CATALOGUE = """sku,Title,Description,Brand,Price,Stock,Size
+lamp,Desk lamp,Brass with a green shade,Lumo,40,7,10
+rug,Wool rug,Woven by hand,Nord,90,2,XL
+"""
+LAMP = {
+    "id": "lamp",
+    "text": "Desk lamp\nBrass with a green shade",
+    "features": {"Brand": "Lumo", "Price": 40, "Size": "10"},
+    "attributes": {"Title": "Desk lamp", "Stock": 7},
+}
+
+
+def counts(report):
+    return report.new, report.changed, report.restored, report.unchanged, report.deleted
+
+
+def changed(record, **parts):
+    return record | {
+        part: record[part] | value if isinstance(value, dict) else value for part, value in parts.items()
+    }
+
+
+@pytest.fixture
+def stocked(shop):
+    shop.load("items", CATALOGUE)
+    return shop
+
+
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        ("Code,Stock\nlamp,0\n", changed(LAMP, attributes={"Stock": 0})),
+        ("id,STOCK\nlamp,0\n", changed(LAMP, attributes={"Stock": 0})),
+        ([{"id": "lamp", "Stock": 0}], changed(LAMP, attributes={"Stock": 0})),
+        ([{"id": "lamp", "attributes": {"Stock": 0}}], changed(LAMP, attributes={"Stock": 0})),
+        ("id,Size\nlamp,12\n", changed(LAMP, features={"Size": "12"})),
+        ("id,Title,Price\nlamp,Desk lamp,35\n", changed(LAMP, features={"Price": 35})),
+        (
+            "id,Title\nlamp,Reading lamp\n",
+            changed(
+                LAMP, text="Reading lamp\nBrass with a green shade", attributes={"Title": "Reading lamp"}
+            ),
+        ),
+        ("id,Description\nlamp,Now in steel\n", changed(LAMP, text="Desk lamp\nNow in steel")),
+        ("id,Brand,Stock\nlamp,,7\n", LAMP | {"features": {"Price": 40, "Size": "10"}}),
+        ("id,Brand\nlamp,\nrug,Nord\n", LAMP | {"features": {"Price": 40, "Size": "10"}}),
+        ([{"id": "lamp", "Brand": None}], LAMP | {"features": {"Price": 40, "Size": "10"}}),
+        ([{"id": "lamp", "Price": 1}, {"id": "rug", "Brand": "Nord"}], changed(LAMP, features={"Price": 1})),
+    ],
+)
+def test_a_file_changes_only_the_fields_that_it_has_columns_for(stocked, update, expected):
+    assert stocked.load("items", update).changed == 1
+    assert stocked.stored("items")[0] == expected
+    assert stocked.load("items", update).stored == 0
+
+
+def test_a_nightly_import_keeps_what_was_edited_by_hand_and_writes_nothing(stocked):
+    write(stocked.engine, items.patch_item, "lamp", {"available": False, "attributes": {"image": "/1.jpg"}})
+    head = write(stocked.engine, log.head)
+
+    report = stocked.load("items", CATALOGUE)
+
+    assert (counts(report), report.number) == ((0, 0, 0, 2, 0), None)
+    assert stocked.stored("items")[0] == changed(LAMP, available=False, attributes={"image": "/1.jpg"})
+    assert write(stocked.engine, log.head) == head
+    assert sql(stocked.engine, "SELECT count(*) FROM foldin.imports") == [(1,)]
+
+
+def test_overwrite_replaces_whole_records(stocked):
+    stocked.load("items", "id,Stock\nlamp,0\n", overwrite=True)
+
+    assert stocked.stored("items")[0] == {"id": "lamp", "attributes": {"Stock": 0}}
+
+
+def test_a_flag_moves_a_stored_field_to_another_role_for_good(stocked):
+    stocked.load("items", "id,Brand\nlamp,Lumo\n", attributes=["Brand"])
+    stocked.load("items", "id,Brand\nlamp,Lux\n")
+
+    lamp = stocked.stored("items")[0]
+    assert (lamp["attributes"]["Brand"], list(lamp["features"])) == ("Lux", ["Price", "Size"])
+
+
+def test_a_corrected_file_turns_a_column_of_strings_into_numbers(stocked):
+    stocked.load("items", CATALOGUE.replace("XL", "20"))
+
+    assert stocked.stored("items")[0]["features"]["Size"] == 10
+
+
+def test_users_are_updated_in_the_same_way(shop):
+    shop.load("users", "id,age,city\nann,34,Oslo\n")
+    shop.load("users", "id,city\nann,Bergen\n")
+
+    assert shop.stored("users") == [{"id": "ann", "features": {"age": 34, "city": "Bergen"}}]
+
+
+def test_blank_cells_in_further_rows_and_files_of_one_id_add_up(shop):
+    rows = "id,title,brand,image\ncap,Red cap,Nord,\ncap,,,https://shop.example/2.jpg\n"
+
+    assert shop.load("items", rows, "id,stock\ncap,3\n").new == 1
+
+    attributes = {"title": "Red cap", "image": "https://shop.example/2.jpg", "stock": 3}
+    assert shop.stored("items") == [
+        {"id": "cap", "text": "Red cap", "features": {"brand": "Nord"}, "attributes": attributes}
+    ]
+
+
+def test_the_report_tells_new_changed_restored_and_deleted_apart(shop):
+    shop.load("items", "id,price\na,1\nb,2\nc,3\nd,4\n")
+    write(shop.engine, items.delete_items, ["c"])
+    later = "id,price\na,1\nb,5\nc,3\ne,6\n"
+
+    dry, real = (shop.load("items", later, replace=True, dry_run=dry_run) for dry_run in (True, False))
+
+    assert counts(dry) == counts(real) == (1, 1, 1, 1, 1)
+    assert (dry.number, real.number) == (None, 2)
+
+
+def test_replace_needs_force_to_delete_over_a_quarter_of_twenty_items(shop):
+    def first(count, price):
+        return "id,price\n" + "".join(f"i{k},{price}\n" for k in range(count))
+
+    shop.load("items", first(20, 1))
+    before = shop.stored("items")
+
+    with pytest.raises(Refused, match=r"would delete 6 of 20 items.*--force"):
+        shop.load("items", first(14, 2), replace=True)
+    assert shop.stored("items") == before
+    assert shop.load("items", first(15, 2), replace=True, dry_run=True).deleted == 5
+    assert shop.load("items", first(1, 2), replace=True, force=True).deleted == 19
