@@ -78,10 +78,6 @@ class Corpus:
     def __post_init__(self) -> None:
         self._type_codes = {name: min(code, LAST_TYPE) for code, name in enumerate(self.types)}
 
-    @property
-    def item_dense(self) -> Array:
-        return self.item_vectors.of(np.arange(len(self.items)))
-
     def item_row(self, item_id: str) -> int:
         """The item's row, or MISSING if it is unknown or deleted."""
         row = self.items.row(ITEMS.key(item_id))

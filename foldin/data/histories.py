@@ -196,10 +196,16 @@ def _drop_moved(pool: HistoryEntries, stop: int, events: Events, tallies: Array)
     return to, moving
 
 
+@bare_helper
+def _count_lone(pool: HistoryEntries, start: int, stop: int, lone_counts: Array, step: int) -> None:
+    if stop - start == 1 and pool.weights[start] > 0:
+        lone_counts[pool.items[start]] += step
+
+
 @bare_kernel
 def _update(
     pool: HistoryEntries,
-    histories: tuple[Array, Array, Array],
+    histories: tuple[Array, Array, Array, Array],
     targets: Array,
     sequences: tuple[Array, Array, Events],
     added: Added,
@@ -207,7 +213,7 @@ def _update(
     tallies: Array,
 ) -> None:
     """Bring each user's history up to date at its target. `slots` is by item, and zero before and after."""
-    starts, stops, item_counts = histories
+    starts, stops, item_counts, lone_counts = histories
     event_starts, event_stops, events = sequences
     for k in range(added.users.size):
         user, new = added.users[k], added.positions[added.bounds[k] : added.bounds[k + 1]]
@@ -215,6 +221,7 @@ def _update(
         if start != starts[user]:
             for at in range(stop - start):
                 _copy(pool, starts[user] + at, pool, start + at)
+        _count_lone(pool, start, stop, lone_counts, -1)
         count = 0
         for at in new:
             if not slots[events.items[at]]:
@@ -243,6 +250,7 @@ def _update(
                 pool.times[to], pool.types[to] = events.times[at], tally.types
         for slot in range(count):
             slots[tallies[slot].item] = 0
+        _count_lone(pool, start, stops[user], lone_counts, 1)
 
 
 @dataclass
@@ -251,11 +259,12 @@ class Histories(Segments):
 
     pool: HistoryEntries = field(default_factory=HistoryEntries.blank)
     item_counts: Array = field(default_factory=empty(np.int32))  # users whose weight for the item is positive
+    lone_counts: Array = field(default_factory=empty(np.int32))  # those of them who have no other entry
     _slots: Array = field(default_factory=empty(np.int32), init=False)  # scratch for `_update`
 
     def grow(self, users: int, items: int) -> None:
         self.add_users(users)
-        self.item_counts = grown(self.item_counts, items)
+        self.item_counts, self.lone_counts = grown(self.item_counts, items), grown(self.lone_counts, items)
 
     def of(self, user: int) -> HistoryEntries:
         return self.pool.take(slice(self.starts[user], self.stops[user]))
@@ -269,7 +278,7 @@ class Histories(Segments):
         self._slots = grown(self._slots, item_count)
         _update(
             self.pool,
-            (self.starts, self.stops, self.item_counts),
+            (self.starts, self.stops, self.item_counts, self.lone_counts),
             targets,
             (sequences.starts, sequences.stops, sequences.pool),
             added,
@@ -279,6 +288,10 @@ class Histories(Segments):
 
     def remove(self, users: Array) -> None:
         """Empty the histories of distinct users."""
-        positions, _ = self.positions(users)
-        np.subtract.at(self.item_counts, self.pool.items[positions[self.pool.weights[positions] > 0]], 1)
+        for counts, counted in (
+            (self.item_counts, users),
+            (self.lone_counts, users[self.stops[users] - self.starts[users] == 1]),
+        ):
+            positions, _ = self.positions(counted)
+            np.subtract.at(counts, self.pool.items[positions[self.pool.weights[positions] > 0]], 1)
         self.stops[users] = self.starts[users]

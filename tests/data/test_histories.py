@@ -66,10 +66,10 @@ def check(corpus, events):
     assert {(user, item): (weight, when) for user, item, weight, when in entries} == expected
     assert len(entries) == len(expected) == (corpus.histories.stops - corpus.histories.starts).sum()
     assert corpus.newest == max((found["time"] for found in events), default=-np.inf)
-    liked = [item for _, item, weight, _ in entries if weight > 0]
-    assert corpus.histories.item_counts.tolist() == [
-        liked.count(corpus.item_ids[row]) for row in range(len(corpus.items))
-    ]
+    ids, users = corpus.item_ids.take(np.arange(len(corpus.items))), [entry[0] for entry in entries]
+    liked = [(item, users.count(user)) for user, item, weight, _ in entries if weight > 0]
+    assert corpus.histories.item_counts.tolist() == [sum(item == id for item, _ in liked) for id in ids]
+    assert corpus.histories.lone_counts.tolist() == [liked.count((id, 1)) for id in ids]
 
 
 @settings(max_examples=300)
