@@ -21,8 +21,6 @@ from foldin.store import copying, log
 from foldin.store.clock import CLOCK, NO_TIME, POSTGRES_EPOCH, microseconds
 from foldin.store.database import run
 
-__all__ = ["CLOCK", "NO_TIME", "microseconds"]
-
 TABLE = "foldin.interactions"
 TEXT_FIELDS = [name for name, kind in INTERACTION_FIELDS.items() if kind == "text"]
 NUMBER_FIELDS = [name for name, kind in INTERACTION_FIELDS.items() if kind == "number"]
@@ -96,19 +94,6 @@ class InteractionBatch:
             **{name: copying.texts(*column) for name, column in self.texts.items()},
             **{name: copying.numbers(values, np.isnan(values)) for name, values in self.numbers.items()},
         }
-
-
-class Batch(InteractionBatch):
-    def __init__(self, entry: NewInteractions, *columns: Any) -> None:
-        user_ids, user_codes, weights, ratings, sent_at, happened_at, ids = columns
-        texts = {
-            "user_id": Coded(user_ids, user_codes),
-            "item_id": Coded(entry.item_ids, entry.item_codes),
-            "type": Coded(entry.types, entry.type_codes),
-            "id": Coded(ids, np.arange(len(ids))),
-        }
-        numbers = {"weight": weights, "rating": ratings}
-        super().__init__(texts, numbers, sent_at, happened_at, entry.user_keys, entry.weights)
 
 
 def _content(batch: InteractionBatch, row: int) -> tuple[Any, ...]:

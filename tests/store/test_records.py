@@ -22,32 +22,35 @@ def clicks(user_id, *item_ids):
 
 
 def test_the_last_of_two_records_with_one_id_wins(engine):
-    write(engine, items.put_items, [{"id": "a", "text": "first"}, {"id": "a", "text": "last"}])
+    write(engine, items.write_items, [{"id": "a", "text": "first"}, {"id": "a", "text": "last"}])
 
     assert write(engine, items.get_item, "a") == {"id": "a", "text": "last"}
 
 
 def test_reposting_unchanged_records_writes_nothing(engine):
-    write(engine, items.put_items, [{"id": "a", "features": {"x": 1.5, "y": ["é"]}}])
-    write(engine, users.put_users, [{"id": "u", "text": "hi"}])
+    write(engine, items.write_items, [{"id": "a", "features": {"x": 1.5, "y": ["é"]}}])
+    write(engine, users.write_users, [{"id": "u", "text": "hi"}])
     versions = " UNION ALL ".join(
         f"SELECT xmin::text, xmax::text FROM foldin.{t}" for t in ("items", "users")
     )
     before = sql(engine, versions)
 
     assert (
-        write(engine, items.put_items, [{"features": {"y": ["é"], "x": 1.5}, "id": "a", "text": None}]) == 0
+        write(
+            engine, items.write_items, [{"features": {"y": ["é"], "x": 1.5}, "id": "a", "text": None}]
+        ).unchanged
+        == 1
     )
-    assert write(engine, users.put_users, [{"text": "hi", "id": "u"}]) == 0
+    assert write(engine, users.write_users, [{"text": "hi", "id": "u"}]).unchanged == 1
     assert (sql(engine, versions), len(logged(engine))) == (before, 2)
 
 
 def test_vectors_of_two_lengths_are_refused_but_all_may_change_together(engine):
-    write(engine, items.put_items, [{"id": "a", "vector": [1.0, 2.0]}])
+    write(engine, items.write_items, [{"id": "a", "vector": [1.0, 2.0]}])
 
     with pytest.raises(InvalidInput, match="not both 2 and 3"):
-        write(engine, items.put_items, [{"id": "b", "vector": [1.0, 2.0, 3.0]}])
-    write(engine, items.put_items, [{"id": "a", "vector": [1.0, 2.0, 3.0]}])
+        write(engine, items.write_items, [{"id": "b", "vector": [1.0, 2.0, 3.0]}])
+    write(engine, items.write_items, [{"id": "a", "vector": [1.0, 2.0, 3.0]}])
 
     assert replayed(engine).item_vectors.of(np.array([0])).tolist() == [[1, 2, 3]]
 
@@ -58,7 +61,7 @@ def test_named_items_are_eligible_until_a_record_is_sent_and_deleted_ones_stay_g
     record(engine, clicks("u", "c"))
     assert eligible(replayed(engine)) == eligible(read_corpus(engine)) == {"a", "b"}
 
-    write(engine, items.put_items, [{"id": "a"}])
+    write(engine, items.write_items, [{"id": "a"}])
     write(engine, items.delete_items, ["a"])
     record(engine, clicks("u", "a", "d"))
     assert eligible(replayed(engine)) == eligible(read_corpus(engine)) == set()
@@ -66,7 +69,7 @@ def test_named_items_are_eligible_until_a_record_is_sent_and_deleted_ones_stay_g
 
 def test_a_merge_is_idempotent_and_late_events_follow_it(engine):
     record(engine, clicks("visitor", "a") + clicks("ann", "b"))
-    write(engine, users.put_users, [{"id": "visitor", "features": {"city": "Oslo"}}])
+    write(engine, users.write_users, [{"id": "visitor", "features": {"city": "Oslo"}}])
     for pair in ("visitor", "ann"), ("visitor", "ann"), ("ann", "visitor"):
         write(engine, users.merge_users, *pair)
     record(engine, clicks("visitor", "c"))
@@ -86,7 +89,7 @@ def test_a_shared_device_never_merges_two_people(engine):
 
 def test_erasing_a_user_leaves_no_trace_of_their_events_record_or_aliases(engine):
     record(engine, clicks("secret-visitor", "secret-item") + clicks("bob", "a") + clicks("secret-ann", "a"))
-    write(engine, users.put_users, [{"id": "secret-ann", "text": "secret words"}, {"id": "bob"}])
+    write(engine, users.write_users, [{"id": "secret-ann", "text": "secret words"}, {"id": "bob"}])
     write(engine, users.merge_users, "secret-visitor", "secret-ann")
 
     write(engine, users.delete_user, "secret-ann")
@@ -107,11 +110,11 @@ USER, ITEM = st.sampled_from("uvw"), st.sampled_from("abc")
 WRITE = st.one_of(
     st.tuples(st.just(record), st.builds(lambda *click: clicks(*click), USER, ITEM, ITEM)),
     st.tuples(
-        st.just(items.put_items),
+        st.just(items.write_items),
         st.lists(st.fixed_dictionaries({"id": ITEM, "available": st.booleans()}), min_size=1),
     ),
     st.tuples(st.just(items.delete_items), st.lists(ITEM)),
-    st.tuples(st.just(users.put_users), st.lists(st.fixed_dictionaries({"id": USER}))),
+    st.tuples(st.just(users.write_users), st.lists(st.fixed_dictionaries({"id": USER}))),
     st.tuples(st.just(users.merge_users), USER, USER),
     st.tuples(st.just(users.delete_user), USER),
 )
@@ -177,7 +180,7 @@ def test_erasing_a_user_whose_interactions_have_expired_still_reaches_running_pr
 
 
 def test_a_write_tells_new_changed_restored_and_unchanged_records_apart(engine):
-    write(engine, items.put_items, [{"id": id} for id in "abc"])
+    write(engine, items.write_items, [{"id": id} for id in "abc"])
     write(engine, items.delete_items, ["c"])
     batch = [{"id": "a"}, {"id": "b", "text": "edited"}, {"id": "c"}, {"id": "d"}, {"id": "e"}]
 
@@ -189,7 +192,7 @@ def test_a_write_tells_new_changed_restored_and_unchanged_records_apart(engine):
 @pytest.mark.parametrize("kind", ["item", "user"])
 def test_a_batch_of_patches_is_applied_in_order_and_whole_or_not_at_all(engine, kind):
     module = items if kind == "item" else users
-    put, patch, get = (getattr(module, name.format(kind)) for name in ("put_{}s", "patch_{}s", "get_{}"))
+    put, patch, get = (getattr(module, name.format(kind)) for name in ("write_{}s", "patch_{}s", "get_{}"))
     write(engine, put, [{"id": "a", "text": "kept", "features": {"x": 1}}, {"id": "b"}])
     patches = [{"id": "a", "features": {"x": None, "y": 1}}, {"id": "b"}, {"id": "a", "features": {"z": 2}}]
 
@@ -213,7 +216,7 @@ def test_two_writers_that_merge_into_one_item_lose_neither_edit(engine, existed)
     def merge(stored, sent):
         return (stored or {}) | sent
 
-    write(engine, items.put_items, [{"id": "a"}] * existed)
+    write(engine, items.write_items, [{"id": "a"}] * existed)
     with ThreadPoolExecutor(1) as pool, transaction(engine) as conn:
         items.write_items(conn, [{"id": "a", "text": "first"}], merge)
         pool.submit(write, engine, items.write_items, [{"id": "a", "group": "second"}], merge)
@@ -223,10 +226,10 @@ def test_two_writers_that_merge_into_one_item_lose_neither_edit(engine, existed)
 
 
 def test_a_record_for_a_merged_id_is_the_users_record(engine):
-    write(engine, users.put_users, [{"id": "v", "text": "visitor"}])
+    write(engine, users.write_users, [{"id": "v", "text": "visitor"}])
     write(engine, users.merge_users, "v", "u")
 
-    write(engine, users.put_users, [{"id": "v", "features": {"city": "Oslo"}}])
+    write(engine, users.write_users, [{"id": "v", "features": {"city": "Oslo"}}])
     write(engine, users.patch_users, [{"id": "v", "text": "member"}])
 
     expected = {"id": "u", "features": {"city": "Oslo"}, "text": "member"}
@@ -237,7 +240,7 @@ def test_a_record_for_a_merged_id_is_the_users_record(engine):
 
 def test_variants_share_their_group_as_a_feature(engine):
     groups = {"s": "shirt", "m": "shirt", "cap": "hat", "sock": None}
-    write(engine, items.put_items, [{"id": id, "group": group} for id, group in groups.items()])
+    write(engine, items.write_items, [{"id": id, "group": group} for id, group in groups.items()])
     write(engine, items.patch_item, "cap", {"group": None})
 
     corpus = replayed(engine)
@@ -250,7 +253,7 @@ def test_only_as_many_deleted_items_are_remembered_as_there_are_live_ones(engine
     monkeypatch.setattr(stored_history, "FEWEST_REMEMBERED", 1)
     monkeypatch.setattr(stored_history, "RECORDS_PER_READ", 2)
     ids = [f"day {day}" for day in range(20)]
-    write(engine, items.put_items, [{"id": id} for id in ids])
+    write(engine, items.write_items, [{"id": id} for id in ids])
     record(engine, clicks("ann", *ids[5:], "day 0"))
     write(engine, items.delete_items, ids[:17])
 
