@@ -18,13 +18,15 @@ from foldin.service.console.page import add_page
 from foldin.service.http import openapi
 from foldin.service.http.gateway import Gateway
 from foldin.service.overload.connections import Connections
-from foldin.service.routes import interactions, items, model, probes, rankings, tracking, users
+from foldin.service.routes import interactions, items, model, placements, probes, rankings, tracking, users
 from foldin.service.service import Service
 from foldin.settings import Settings
 
 ROUTERS = [
     rankings.of_items,
     rankings.of_features,
+    rankings.of_placements,
+    placements.router,
     interactions.router,
     tracking.router,
     items.batches,

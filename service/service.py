@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -20,13 +20,14 @@ from foldin.service.http.access import Access
 from foldin.service.http.parsing import SMALL_BYTES
 from foldin.service.metrics import Metrics
 from foldin.service.overload.connections import Connections
+from foldin.service.placements import Placements
 from foldin.service.state.database import Database
 from foldin.service.state.live import RETRY_SECONDS, Live
 from foldin.service.state.recall import RecallSampler
 from foldin.service.state.worker_group import WorkerGroup
-from foldin.service.writes.batches import Kind, RecordBatch
+from foldin.service.writes.batches import Batch, Kind, RecordBatch
 from foldin.service.writes.bulk import BulkWriter
-from foldin.service.writes.group_commit import B, GroupCommit
+from foldin.service.writes.group_commit import GroupCommit
 from foldin.settings import Settings
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class Service:
         self.live = Live(
             self.database, settings.snapshot_dir, settings.threads, self.worker_group.report_damage
         )
+        self.placements = Placements(self.database, self.live, self.metrics)
         self.recall = RecallSampler(self.live, self.metrics)
         self._groups = GroupCommit(self.database, self.live, RecordBatch.store_together)
         self._events = GroupCommit(self.database, self.live, EventBatch.store_together)
@@ -81,22 +83,38 @@ class Service:
 
     async def store(self, kind: Kind, body: bytes) -> Any:
         parse = partial(RecordBatch, kind, self._weights)
-        return await self._store(parse, body, self._groups if kind == "interactions" else None)
+        if len(body) > SMALL_BYTES:
+            return await self._store_in_child(parse, body)
+        batch = parse(body)
+        return await (self._groups.store(batch) if kind == "interactions" else self.write(batch.store))
 
     async def track(self, call: str, trusted: bool, body: bytes) -> Receipt:
         parse = partial(EventBatch, self._event_rules, call, trusted)
-        receipt: Receipt = await self._store(parse, body, self._events)
+        if len(body) > SMALL_BYTES:
+            may_merge = call in ("identify", "alias") or b'"identify"' in body or b'"alias"' in body
+            store = partial(self._store_in_child, parse, body)
+        else:
+            batch = parse(body)
+            # A signed-in user's every page sends an identify, and most of them merge nothing new.
+            corpus = self.live.unchecked_snapshot.corpus
+            may_merge = not all(map(corpus.is_merged, batch.visitors_to_merge()))
+            store = partial(self._events.store, batch)
+        receipt: Receipt = await (self.merge(store) if may_merge else store())
         for outcome, count in receipt.outcomes.items():
             self.metrics.tracked.labels(outcome).inc(count)
         return receipt
 
-    async def _store(self, parse: Callable[[bytes], B], body: bytes, groups: GroupCommit[B] | None) -> Any:
-        if len(body) > SMALL_BYTES:
-            answer = await self._bulk.store(parse, body)
-            await self.live.catch_up()
-            return answer
-        batch = parse(body)
-        return await (self.write(batch.store) if groups is None else groups.store(batch))
+    async def merge(self, write: Callable[[], Awaitable[T]]) -> T:
+        """Runs a merge. What the visitor was served is stored first, so that they keep their variant."""
+        await self.placements.sync()
+        result = await write()
+        await self.placements.sync()
+        return result
+
+    async def _store_in_child(self, parse: Callable[[bytes], Batch], body: bytes) -> Any:
+        answer = await self._bulk.store(parse, body)
+        await self.live.catch_up()
+        return answer
 
     def is_ready(self) -> bool:
         return self.ready.is_set() and not self.live.damaged and self.worker_group.others_are_ready()
@@ -124,6 +142,7 @@ class Service:
         finally:
             work.cancel()
             await asyncio.wait([work])
+            await self.placements.close()
             self._bulk.close()
             self.database.engine.dispose()
 
@@ -135,9 +154,17 @@ class Service:
                 self._waiting_for = "the compiler"
                 await to_thread.run_sync(_warm_up, abandon_on_cancel=True)
                 self._waiting_for = "the model"
-                for job in (self.live.follow, self._groups.run, self._events.run, self.recall.run):
+                for job in (
+                    self.live.follow,
+                    self._groups.run,
+                    self._events.run,
+                    self.recall.run,
+                    self.placements.run,
+                ):
                     tasks.create_task(job())
                 await self.live.loaded.wait()
+                self._waiting_for = "the placements"
+                await self.placements.loaded.wait()
                 self.worker_group.report_ready()
                 self.ready.set()
                 self._waiting_for = "its other workers"

@@ -92,6 +92,9 @@ class EventBatch:
     def __len__(self) -> int:
         return max(self._size, len(self._messages))
 
+    def visitors_to_merge(self) -> list[str]:
+        return [message.merge[0] for message in self._messages.values() if message.merge]
+
     def _check_count(self, count: int) -> None:
         most = limits.TRACKED_PRODUCTS if self._trusted else limits.PUBLIC_BURST
         if count > most:

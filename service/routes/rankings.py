@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Query
 
+from foldin.schemas.placements import PlacementRanking
 from foldin.schemas.queries import (
     AgainQuery,
     PopularQuery,
@@ -15,9 +16,10 @@ from foldin.schemas.queries import (
     TogetherQuery,
     TrendingQuery,
 )
-from foldin.service.http.access import Permission
+from foldin.service.browsers.visitors import VisitorQuery, check_unmerged, identify
+from foldin.service.http.access import Key, Permission
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router
+from foldin.service.http.routing import CurrentCaller, CurrentService, Router
 
 
 def _ranking(best: str, second: str) -> Ranking:
@@ -31,6 +33,8 @@ def _ranking(best: str, second: str) -> Ranking:
 
 ITEMS, TAGS = _ranking("sku-7", "sku-3"), _ranking("tags:summer", "tags:cotton")
 of_items = Router("rankings", Permission.RANKINGS, fast=True)
+of_placements = Router("placements", Permission.PLACEMENTS, fast=True)
+PLACES_PER_REQUEST = 100  # Under the rate limit, a deep ranking counts as one more request for each of these.
 of_features = Router("rankings", Permission.RANKINGS)
 
 
@@ -74,6 +78,33 @@ async def popular(service: CurrentService, query: PopularQuery) -> Ranking:
 async def trending(service: CurrentService, query: TrendingQuery) -> Ranking:
     """The items whose users in a window of time have risen most over the windows before it."""
     return await service.rank(query)
+
+
+@of_placements.get_or_post(
+    "/placements/{name}/ranking",
+    openapi_extra=documented(
+        {"user_id": "u1"}, {**ITEMS, "ranking_id": "5f1c09a2be71d3c4", "variant": "control"}
+    ),
+)
+async def placement_ranking(
+    service: CurrentService, caller: CurrentCaller, name: str, query: VisitorQuery
+) -> PlacementRanking:
+    """A placement's answer, which is logged and counts as shown.
+
+    Send its `ranking_id` with the interactions that it leads to.
+    The public key names its user by `anonymous_id` or `user_token`.
+    """
+    public = caller.key is Key.PUBLIC
+    if public:
+        service.access.rates.spend(caller.client, (query.offset + (query.n or 0)) // PLACES_PER_REQUEST)
+    unproven = identify(query, public, service.settings.token_secret) and public
+    if unproven:
+        check_unmerged(service.live.snapshot.corpus, query)
+    ranking = await service.placements.rank(name, query, public=public)
+    if unproven:  # A merge may have been applied while a slow ranking waited.
+        check_unmerged(service.live.snapshot.corpus, query)
+    service.metrics.rankings[ranking["source"]].inc()
+    return ranking
 
 
 @of_features.get(

@@ -63,6 +63,8 @@ async def _track(service: Service, caller: Caller, call: str, body: bytes) -> Tr
         key = _key_in(service, caller, body)
     elif key is Key.PUBLIC:
         rates.spend(caller.client, len(body) // BYTES_PER_REQUEST)
+    if call not in CALLS.values():
+        raise NotFound("Segment's tracking API has no such call; /docs lists the routes")
     receipt = await service.track(call, key is Key.API, body)
     if key is Key.PUBLIC:
         rates.spend(
@@ -126,6 +128,4 @@ async def other_call(
     body: MessageBody,
 ) -> Tracked:
     """Segment's other calls, which are counted and dropped, and the one-letter names of all calls."""
-    if call not in OTHER_CALLS:
-        raise NotFound("Segment's tracking API has no such call; /docs lists the routes")
     return await _track(service, caller, CALLS.get(call, call), body)

@@ -1,5 +1,6 @@
 """Users, their histories, merges and erasure."""
 
+from functools import partial
 from typing import Annotated, cast
 
 from fastapi import Body, Query
@@ -50,7 +51,8 @@ async def merge_users(service: CurrentService, merge: Merge) -> Merge:
 
     The visitor's interactions, late ones too, count as the user's, and both ids get the same rankings.
     """
-    owner = await service.write(lambda conn: users.merge_users(conn, merge["from"], merge["into"]))
+    write = partial(service.write, lambda conn: users.merge_users(conn, merge["from"], merge["into"]))
+    owner = await service.merge(write)
     return {"from": merge["from"], "into": owner}
 
 
@@ -78,6 +80,7 @@ async def patch_user(service: CurrentService, id: Id, patch: Record) -> User:
 async def delete_user(service: CurrentService, id: Id) -> None:
     """Erase a user: their interactions, metadata, merged ids and own weights. It is safe to repeat."""
     await service.write(lambda conn: users.delete_user(conn, id), long=True)
+    await service.placements.sync()
 
 
 @router.get(
