@@ -3,7 +3,7 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -23,10 +23,6 @@ def exclusively(path: Path, seconds: float | None = None) -> Iterator[None]:
         finally:
             # Closing the file would not release the lock if another thread has forked meanwhile.
             fcntl.flock(lock, fcntl.LOCK_UN)
-
-
-def preferably_alone(path: Path, seconds: float) -> AbstractContextManager[None]:
-    return exclusively(path, seconds)
 
 
 def try_lock(lock: IO[bytes]) -> bool:
