@@ -57,8 +57,9 @@ def next_failure(work: Work, last: Failure | None, error: str, now: float) -> Fa
     """The first retry is immediate. Later ones wait as long as the work has been failing, so waits double."""
     if last is None:
         return Failure(error, 1, now, now)
-    since = min(last.since, now)
-    return Failure(error, last.attempts + 1, since, now + min(max(now - since, 1), LONGEST_BACKOFF[work]))
+    attempts, since = last.attempts + 1, min(last.since, now)
+    # The bound by attempts is for two failures that had a long outage between them.
+    return Failure(error, attempts, since, now + min(max(now - since, 1), 4**attempts, LONGEST_BACKOFF[work]))
 
 
 def backing_off(work: Work, failure: Failure | None, now: float) -> bool:

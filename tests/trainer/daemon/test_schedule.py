@@ -109,6 +109,12 @@ def test_the_wait_after_a_failure_doubles_up_to_a_limit():
     assert waits == [0, 1, 1, 2, 4, 8, 16, 32, 60]
 
 
+def test_an_outage_between_two_failures_does_not_lengthen_the_wait():
+    first = schedule.next_failure("training", None, "no", 0)
+
+    assert schedule.next_failure("training", first, "no", schedule.DAY).retry_at == schedule.DAY + 16
+
+
 def test_a_mark_or_a_backoff_from_a_clock_that_was_ahead_delays_nothing():
     now, next_year = 1e9, 1e9 + 365 * schedule.DAY
     built = schedule.Watermark(5, Totals(arrived=100), 10, at=next_year)
