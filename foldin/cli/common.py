@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foldin.errors import InvalidInput
-from foldin.system.memory import collect_rarely as collect_rarely
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
