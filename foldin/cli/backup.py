@@ -35,7 +35,7 @@ def backup(
             raise InvalidInput("this database holds nothing of foldin's; check its URL")
         server_major = driver(conn).info.server_version // 10_000
         write_dump(parse_url(settings.database_url or ""), server_major, SCHEMA, file)
-    print(f"Backed up {database_location(settings)} to {file} ({file.stat().st_size / 1e6:,.1f} MB).")
+    print(f"Backed up {database_location(settings)} to {file} ({file.stat().st_size:,} bytes).")
 
 
 def restore(
