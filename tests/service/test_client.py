@@ -15,7 +15,7 @@ from tests.shop import shop_interactions, shop_items
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("foldin.client.FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("foldin.client.connection.FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -136,3 +136,35 @@ def test_a_key_may_end_in_a_newline_and_a_time_be_in_nanoseconds(shared):
 def test_a_url_without_a_scheme_is_refused_at_once():
     with pytest.raises(ValueError, match="must start with http"):
         Client("localhost:8000")
+
+
+def test_an_experiment_runs_through_the_client(served):
+    served.open_shop(train=False)
+    with Client(served.url) as client:
+        client.put_placement("home", {"ranking": "recommend", "params": {"exclude_seen": False, "n": 60}})
+        answer = client.placement_ranking("home", user_id="ua0")
+        assert len(answer["items"]) == 60  # the client's defaults do not override the placement's
+        assert client.preview_placement("home", user_id="ua0", n=2)["ranking_id"] is None
+
+        variants = {"top": {"share": 0.5, "ranking": "popular"}}
+        client.put_placement("home", client.get_placement("home") | {"variants": variants})
+        report = client.placement_report("home", start=datetime(2020, 1, 1, tzinfo=UTC))
+        assert report["variants"].keys() == {"control", "top"}
+        assert client.promote("home", "top")["ranking"] == "popular"
+
+        assert [stored["version"] for stored in client.placement_versions("home")] == [3, 2, 1]
+        client.delete_placement("home")
+        assert client.placements() == []
+
+
+def test_the_other_rankings_and_batches_of_patches_reach_their_routes(served):
+    served.open_shop(train=False)
+    with Client(served.url) as client:
+        assert client.patch_items({"id": f"a{k}", "available": False} for k in range(30)) == {"accepted": 30}
+        assert client.patch_users([{"id": "ub0", "text": "linen"}]) == {"accepted": 1}
+
+        assert client.popular(days=3) == served.store("/popular", {"days": 3})
+        assert client.trending(n=2) == served.store("/trending", {"n": 2})
+        assert client.again("ub0") == served.store("/again", {"user_id": "ub0"})
+        assert client.together(["b1"]) == served.store("/together", {"item_ids": ["b1"]})
+        assert {item["id"][0] for item in client.popular(n=60)["items"]} == {"b"}
