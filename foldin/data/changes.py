@@ -39,6 +39,8 @@ def order_keys(order_ids: list[str], codes: Array) -> Array:
 
 
 def _drop_unused(texts: list[str], codes: Array) -> tuple[list[str], Array]:
+    if len(texts) == 1 and len(codes):
+        return texts, codes
     used, renumbered = np.unique(codes, return_inverse=True)
     return [texts[code] for code in used.tolist()], renumbered.astype(np.int32)
 

@@ -13,12 +13,16 @@ TRAILER = b"\xff\xff"
 NULL = b"\xff\xff\xff\xff"
 
 
-def texts(values: Sequence[str], codes: Array | slice = slice(None)) -> Array | None:
+def texts(values: Sequence[str], codes: Array) -> Array | None:
     """The column `values[codes]`, in which an empty text is NULL."""
     if not any(values):
         return None
+    if len(values) == 1:  # as an import's type often is; a field of fixed size is cheaper to join
+        data = np.frombuffer(values[0].encode(), np.uint8)
+        return np.broadcast_to(data, (len(codes), len(data)))
     fields = [len(data).to_bytes(4) + data if data else NULL for data in map(str.encode, values)]
-    return np.array(fields, object)[codes]
+    column: Array = np.array(fields, object)[codes]
+    return column
 
 
 def numbers(values: Array, missing: Array) -> Array | None:
