@@ -72,6 +72,8 @@ class Placement:
                 f"offset + n is {offset + n:,}; the limit is {limits.RANKING_DEPTH:,}", "offset"
             )
 
+        if plan.needs_item and not request.item_ids:  # the parser's own error would name a private field
+            raise InvalidInput(f'item_ids: is needed, because placement "{self.name}" uses $item', "item_ids")
         lacking = main.lacks(request)
         can_fall_back = plan.fallback is not None and not plan.fallback.lacks(request)
         if lacking and not can_fall_back:

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from foldin import limits
 from foldin.arrays.keys import ITEMS
+from foldin.data.catalogue.language import Value
 from foldin.errors import InvalidInput, TooLarge
 from foldin.ranking.rules.parsing import parse_rules
 from foldin.schemas.placements import CONTROL, Definition, PlacementQuery, pin_span
@@ -77,6 +78,7 @@ class Plan:
     pins: list[TimedPin]
     rotate: bool
     explore: float
+    needs_item: bool  # its rules use `$item`
 
 
 @contextmanager
@@ -111,7 +113,13 @@ def _plan(variant: str, keys: Record) -> Plan:
     if ranking == "recommend":  # its fallback should not bring back what it left out
         params = {"exclude_seen": True} | params
     main = _template(ranking, params)
-    parse_rules(main.query, item_values=lambda _: [])
+    item_fields: list[str] = []
+
+    def note_item_field(name: str) -> list[Value]:
+        item_fields.append(name)
+        return []
+
+    parse_rules(main.query, note_item_field)
     seen = cast(RecommendQuery, _template("recommend", {"exclude_seen": False} | params).query)
     shared = {name: params[name] for name in SHARED_WITH_EXTRAS if name in params}
     return Plan(
@@ -123,6 +131,7 @@ def _plan(variant: str, keys: Record) -> Plan:
         [TimedPin(*pin_span(pin), pin["position"] - 1, ITEMS.key(pin["item_id"])) for pin in keys["pins"]],
         keys["rotate"],
         keys["explore"],
+        bool(item_fields),
     )
 
 

@@ -1,6 +1,7 @@
 """Keeping what was served in a bounded buffer, and storing it in batches."""
 
 import time
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -26,6 +27,15 @@ class Turn(NamedTuple):
     erased_at: dict[int, float]  # by user key, on this machine's clock
 
 
+@dataclass
+class Batch:
+    """Answers that are kept until a write is known to have stored them."""
+
+    answers: list[Answer]
+    cursor: datetime | None  # the time of this process's write before
+    attempted: bool = False  # set in a turn, so that even an abandoned write's thread cannot repeat it
+
+
 def _weight(answer: Answer) -> int:
     return 1 + len(answer.item_ids) // USUAL_ANSWER_BYTES
 
@@ -42,7 +52,7 @@ class Recorder:
         self._database = database
         self._waiting: list[Answer] = []
         self._held = 0  # the weight of what is waiting
-        self._sending: list[Answer] = []  # kept until a write is known to have stored them
+        self._sending: Batch | None = None
         self._cursor: datetime | None = None
         self._started = time.monotonic()
         self._stored = Counter("foldin_served_stored", "Placements' answers stored.", registry=registry)
@@ -53,7 +63,7 @@ class Recorder:
         )
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._sending)
+        return len(self._waiting) + (len(self._sending.answers) if self._sending else 0)
 
     def add(self, answer: Answer) -> None:
         if self._held < limits.SERVED_BUFFER:
@@ -64,14 +74,13 @@ class Recorder:
 
     async def flush(self) -> Turn:
         """Store the oldest answers, each exactly once. One call runs at a time."""
-        retry = bool(self._sending)
-        if not retry:
-            self._sending = self._waiting[:ANSWERS_PER_WRITE]
+        if not (self._sending and self._sending.answers):
+            self._sending = Batch(self._waiting[:ANSWERS_PER_WRITE], self._cursor)
             self._keep(self._waiting[ANSWERS_PER_WRITE:])
-        answers = self._sending
-        turn = await self._database.run(lambda conn: self._write(conn, answers, retry), queued=False)
-        self._stored.inc(len(answers))
-        self._sending, self._cursor = [], turn.stored_at
+        batch = self._sending
+        turn = await self._database.run(lambda conn: self._write(conn, batch), queued=False)
+        self._stored.inc(len(batch.answers))
+        self._sending, self._cursor = None, turn.stored_at
         if turn.erased_at:
             self._keep(_still_wanted(self._waiting, turn.erased_at))
         return turn
@@ -79,10 +88,10 @@ class Recorder:
     def _keep(self, answers: list[Answer]) -> None:
         self._waiting, self._held = answers, sum(map(_weight, answers))
 
-    def _write(self, conn: Connection, answers: list[Answer], retry: bool) -> Turn:
+    def _write(self, conn: Connection, batch: Batch) -> Turn:
         """Erasures take turns with writes, so one has either been read here or will delete these rows."""
         stored_at, now = take_turn(conn), time.time()
-        cursor = self._cursor or stored_at - timedelta(seconds=time.monotonic() - self._started)
+        cursor = batch.cursor or stored_at - timedelta(seconds=time.monotonic() - self._started)
         changes = people.read_user_changes(conn, cursor)
         # Only ages are compared, so the two machines' clocks need not agree.
         erased_at = {
@@ -90,8 +99,9 @@ class Recorder:
             for change in changes
             if change.into_key is None
         }
-        if retry and (earlier := served.find_answers(conn, answers, cursor)):
+        if batch.attempted and (earlier := served.find_answers(conn, batch.answers, cursor)):
             stored_at = earlier
         else:
-            served.record_answers(conn, _still_wanted(answers, erased_at), stored_at)
+            batch.attempted = bool(batch.answers)
+            served.record_answers(conn, _still_wanted(batch.answers, erased_at), stored_at)
         return Turn(stored_at, [change for change in changes if change.stored_at > cursor], erased_at)

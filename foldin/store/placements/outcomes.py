@@ -137,7 +137,7 @@ WITH answers AS MATERIALIZED (
         FROM answers GROUP BY 1, 2
     ) answered
     LEFT JOIN (SELECT day, variant, count(*) AS clicks FROM clicks GROUP BY 1, 2) clicked USING (day, variant)
-), users AS (
+), user_sums AS (
     SELECT variant, count(*) AS users, sum(rankings) AS rankings, coalesce(sum(clicks), 0) AS clicks,
         sum(rankings * rankings) AS rankings_squared,
         coalesce(sum(rankings * clicks), 0) AS rankings_by_clicks,
@@ -157,7 +157,8 @@ SELECT person, item_id, date_part('epoch', happened_at), NULL,
 FROM trades LEFT JOIN people USING (person)
 UNION ALL
 SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, json_build_array(
-    (SELECT coalesce(json_agg(days), '[]') FROM days), (SELECT coalesce(json_agg(users), '[]') FROM users))
+    (SELECT coalesce(json_agg(days), '[]') FROM days),
+    (SELECT coalesce(json_agg(user_sums), '[]') FROM user_sums))
 ORDER BY person NULLS FIRST, item_id, time, day, variant
 """
 
