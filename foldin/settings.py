@@ -71,6 +71,7 @@ class Settings(BaseSettings, ModelSettings):
     read_key: SecretStr | None = None
     token_secret: SecretStr | None = Field(None, min_length=32)  # RFC 7518 asks for 256 bits under HS256
     public_key: SecretStr | None = None
+    signed_events: bool = False
     cors_origins: list[str] = []
     console_command: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
