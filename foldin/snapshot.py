@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from foldin.arrays import packing
 from foldin.data.catalogue import Catalogue
-from foldin.data.changes import DeleteUser, Entry, Learned, NewInteractions, Position
+from foldin.data.changes import DeleteUser, Entry, Learned, Position
 from foldin.data.corpus import Corpus
 from foldin.model import Patch, Scorer
 from foldin.retrieval.indexes import ItemIndexes
@@ -46,8 +46,7 @@ class Snapshot:
             self.windows.follow(self.corpus, change)
             self.scorer.refresh(self.corpus, described)
             self.indexes.update(self.scorer, described, self.corpus)
-            if isinstance(change, NewInteractions):
-                self.scorer.count(self.corpus, self.corpus.rows_of(change)[1])
-            elif isinstance(change, DeleteUser):
+            self.scorer.count(self.corpus, self.corpus.recounted)
+            if isinstance(change, DeleteUser):
                 self.scorer.forget(self.corpus, change.user_keys)
         self.position = entry.position

@@ -89,10 +89,13 @@ def shares(histories: Histories, events: Events) -> Array:
     return counted
 
 
-def popularity(histories: Histories, events: Events) -> Array:
-    """By item, the users who liked it, at each half-life."""
+def popularity(histories: Histories, events: Events) -> tuple[Array, Array]:
+    """By item and half-life: the users who liked it, and those of them who have touched nothing else."""
     counted, items = shares(histories, events), len(histories.item_counts)
-    columns = [
-        np.bincount(events.items, counted * np.exp2(-events.ages / life), items) for life in HALF_LIVES
-    ]
-    return np.column_stack(columns).astype(np.float32)
+    lone = np.flatnonzero((histories.stops - histories.starts == 1)[events.users])
+    counts = np.empty((2, items, len(HALF_LIVES)), np.float32)
+    for column, life in enumerate(HALF_LIVES):
+        aged = counted * np.exp2(-events.ages / life)
+        counts[0, :, column] = np.bincount(events.items, aged, items)
+        counts[1, :, column] = np.bincount(events.items[lone], aged[lone], items)
+    return counts[0], counts[1]

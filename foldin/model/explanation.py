@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array
+from foldin.model.encoders.items import DenseRows
 from foldin.model.query import Query
 from foldin.model.table import SIMILAR_FEATURES, SIMILAR_VECTOR, USER_FEATURES
 
@@ -43,9 +44,9 @@ def _by_feature(query: Query, row: int, total: float) -> Amounts:
     features, values = corpus.item_features.row(row)
     embedded = feature_scales * weights.idf[features] * (weights.features[features, :dim] @ direction)
     matched = query.profile.totals[features] * scales[SIMILAR_FEATURES if query.for_item else USER_FEATURES]
-    amounts = np.append(
-        values * (embedded + matched), weights.projected(corpus.item_vectors.of(rows))[0, :dim] @ direction
-    )
+    projected = np.zeros_like(sums)
+    weights.add_projected(projected, DenseRows.of(corpus.item_vectors, rows))
+    amounts = np.append(values * (embedded + matched), projected[0, :dim] @ direction)
     return Amounts(np.append(features, (VECTOR, OWN)), np.append(amounts, total - amounts.sum()))
 
 

@@ -15,7 +15,7 @@ from foldin.data.features import Encoder
 from foldin.model.batch import Batch
 from foldin.model.config import Blend, TermWeight
 from foldin.model.context import Subject
-from foldin.model.encoders.items import sum_features
+from foldin.model.encoders.items import DenseRows, sum_features
 from foldin.model.explanation import break_down
 from foldin.model.query import Query
 from foldin.model.table import SIMILAR_FEATURES, SIMILAR_VECTOR, ItemTable, blank_weights
@@ -97,9 +97,9 @@ class Scorer(ItemTable):
     def like_record(self, corpus: Corpus, record: Record) -> Query | None:
         weights, features = self.weights, _known_features(corpus, record, corpus.item_encoder, ITEM_FEATURES)
         sums, scales = sum_features(features, FIRST_ROW, weights.idf, weights.features)
+        if any(vector := record.get("vector") or ()):
+            weights.add_projected(sums, DenseRows(FIRST_ROW, np.array([vector], np.float32)))
         base = sums[0, : self.dim]
-        if vector := record.get("vector"):
-            base += weights.projected(np.array([vector], np.float32))[0, : self.dim]
         share = _content_share(NEW_CONTENT_SHARE, float(base @ base), scales.item())
         return self._answered(corpus, Subject(base=base, record=features, content_share=share))
 

@@ -7,12 +7,17 @@ import numpy as np
 from foldin.arrays import Array, empty, grown, inverse_lengths
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
+from foldin.data.histories import Histories
 from foldin.model.config import Blend
-from foldin.model.encoders.items import Patch, Weights
+from foldin.model.encoders.items import DenseRows, Patch, Weights
 from foldin.model.encoders.users import geometry_of
-from foldin.model.events import HALF_LIVES
+from foldin.model.events import HALF_LIVES, Events, popularity
 
 CHUNK = 16_384  # items summed at a time
+# A lone user has touched one item and nothing else. Such visits are cheap to fake and say nothing about what
+# other users want, so each counts for this much less in an item's bias.
+LONE_DISCOUNT = 0.9
+WELL_KNOWN = 3  # this many users are full evidence about an item, whatever its features
 PRIORS = 3  # the columns of `Weights.features` that follow the learned ones; see `bias_parts`
 # The columns of `ItemTable.scales`. They share an array so that scoring an item reads one cache line of it.
 # These factors multiply an item's vector and its raw features, in a similarity and in a user's score.
@@ -69,9 +74,16 @@ class ItemTable:
     biases: Array = field(default_factory=empty(np.float32))
     scales: Array = field(default_factory=empty(np.float32, 4))
     popularity: Array = field(default_factory=empty(np.float32))
-    # Each item's users at each half-life when the snapshot was built, and the corpus's plain count then.
+    # As of the snapshot: each item's users at each half-life with lone ones discounted, its `popularity`,
+    # and the corpus's plain counts of its users and of its lone users.
     counts: Array = field(default_factory=empty(np.float32, len(HALF_LIVES)))
-    counted: Array = field(default_factory=empty(np.int32))
+    built_popularity: Array = field(default_factory=empty(np.float32))
+    built_users: Array = field(default_factory=empty(np.int32))
+    built_lone_users: Array = field(default_factory=empty(np.int32))
+    evidence: Array = field(
+        default_factory=empty(np.float32)
+    )  # from 0 to 1; it scales an item's similarities
+    well_described: float = 0.0  # the TF-IDF length at which an item's features are full evidence
 
     @property
     def dim(self) -> int:
@@ -87,8 +99,9 @@ class ItemTable:
         weights = self.weights
         if len(self.vectors) < (count := len(corpus.items)):
             weights.items = grown(weights.items, count)
-            for name in ("vectors", "biases", "scales", "popularity", "counts", "counted"):
-                setattr(self, name, grown(getattr(self, name), count))
+            for name, column in vars(self).items():
+                if isinstance(column, np.ndarray):
+                    setattr(self, name, grown(column, count))
         weights.features = grown(weights.features, len(corpus.features))
         weights.idf = grown(weights.idf, len(corpus.features), self.unseen_idf)
         if not self.trained and len(weights.centre) != (width := corpus.item_vectors.length):
@@ -99,13 +112,35 @@ class ItemTable:
             weights.centre = np.zeros(width, np.float32)
 
     def sums(self, corpus: Corpus, rows: Array) -> tuple[Array, Array]:
-        return self.weights.sum_items(corpus.item_features, rows, corpus.item_vectors.of(rows))
+        return self.weights.sum_items(corpus.item_features, rows, DenseRows.of(corpus.item_vectors, rows))
+
+    def set_counts(self, histories: Histories, events: Events) -> None:
+        users, lone = popularity(histories, events)
+        self.counts[:], self.built_popularity[:] = users - LONE_DISCOUNT * lone, users[:, 1:].mean(axis=1)
+        self.built_users[:], self.built_lone_users[:] = histories.item_counts, histories.lone_counts
 
     def live_counts(self, corpus: Corpus, rows: Array) -> Array:
-        """Popularity at each half-life. Users who came after the snapshot was built count in full."""
-        fresh = np.maximum(corpus.histories.item_counts[rows] - self.counted[rows], 0).astype(np.float32)
-        counts: Array = self.counts[rows] + fresh[:, None]
+        """`counts`, with the users who came after the snapshot was built at an age of zero."""
+        histories = corpus.histories
+        lone = histories.lone_counts[rows] - self.built_lone_users[rows]
+        fresh = histories.item_counts[rows] - self.built_users[rows] - LONE_DISCOUNT * lone
+        counts: Array = self.counts[rows] + np.maximum(fresh, 0, dtype=np.float32)[:, None]
         return counts
+
+    def _update_popularity(self, corpus: Corpus, rows: Array) -> None:
+        fresh = corpus.histories.item_counts[rows] - self.built_users[rows]
+        self.popularity[rows] = self.built_popularity[rows] + np.maximum(fresh, 0)
+
+    def _evidence(self, corpus: Corpus, rows: Array, scales: Array, counts: Array) -> Array:
+        """A cosine ignores how little is known about an item, so one common feature could make it a twin."""
+        if not self.well_described:
+            return np.ones(len(rows), np.float32)
+        described = np.divide(1 / self.well_described, scales, np.zeros_like(scales), where=scales > 0)
+        known = (
+            np.square(described, dtype=np.float64) + counts[:, 0] / WELL_KNOWN + corpus.item_vectors.has(rows)
+        )
+        evidence: Array = np.sqrt(np.minimum(known, 1))
+        return evidence
 
     def refresh(self, corpus: Corpus, item_rows: Array) -> None:
         """Follow any change to the corpus: grow the tables, and sum these items again."""
@@ -118,18 +153,19 @@ class ItemTable:
             factors = terms["embedding"].item_factors(new)
             vectors *= (factors * geometry_of(self.loss).item_scales(vectors))[:, None]
             self.vectors[rows] = vectors
-            self.scales[rows, SIMILAR_VECTOR] = inverse_lengths(vectors)
-            self.scales[rows, SIMILAR_FEATURES] = scales
+            self.evidence[rows] = evidence = self._evidence(corpus, rows, scales, counts)
+            self.scales[rows, SIMILAR_VECTOR] = evidence * inverse_lengths(vectors)
+            self.scales[rows, SIMILAR_FEATURES] = evidence * scales
             self.scales[rows, USER_FEATURES] = scales * terms["content"].item_factors(new)
             self.scales[rows, PAST_VECTOR] = 1 / factors
             parts = bias_parts(sums, counts)
             self.biases[rows] = sum(weight * parts[name] for name, weight in self.blend.bias.items())
-            self.popularity[rows] = counts[:, 1:].mean(axis=1)
+            self._update_popularity(corpus, rows)
 
     def count(self, corpus: Corpus, item_rows: Array) -> None:
         """Follow a change in these items' users. A trained model's biases wait for the trainer's patch."""
         if self.trained:
-            self.popularity[item_rows] = self.live_counts(corpus, item_rows)[:, 1:].mean(axis=1)
+            self._update_popularity(corpus, item_rows)
         else:
             self.refresh(corpus, np.unique(item_rows))
 

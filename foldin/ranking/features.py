@@ -111,7 +111,7 @@ def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ran
     if subject is None:
         return _ranking(snapshot, query, rows, None)
     eligible = select(corpus, snapshot.catalogue, EVERYTHING)
-    items, _ = PageSearch(snapshot, ModelScores(snapshot, subject, shortlists), eligible, banned).page(
+    items, _ = PageSearch(snapshot, ModelScores(subject, shortlists), eligible, banned).page(
         0, VOTERS
     )
     scores = _shares(corpus, items)[rows]

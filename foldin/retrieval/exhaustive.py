@@ -7,9 +7,9 @@ import numpy as np
 from foldin.arrays import Array, spans
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
+from foldin.data.seen import withheld
 from foldin.model import Batch, Scorer
 from foldin.retrieval.picking import admitted, best_allowed
-from foldin.retrieval.seen import withheld
 
 
 class Tops(NamedTuple):
@@ -57,7 +57,7 @@ def tops_for_users(
 ) -> Tops:
     starts, stops = corpus.histories.starts[users], corpus.histories.stops[users]
     pool, positions = corpus.histories.pool, spans(starts, stops)
-    flags = withheld(corpus, positions, exclude_seen)
+    flags = withheld(corpus, users, exclude_seen)
     bounds = np.append(0, np.cumsum(flags))[np.append(0, np.cumsum(stops - starts))]
     batch, seen = scorer.for_users(corpus, users), (bounds, pool.items[positions[flags]])
     return _tops(corpus, scorer, batch, n, allowed, seen, threads)

@@ -10,11 +10,11 @@ from foldin.arrays import Array
 from foldin.arrays.keytable import MISSING
 from foldin.data.catalogue.selections import RowSet
 from foldin.data.corpus import DELETED, Corpus
+from foldin.data.seen import seen_rows
 from foldin.index import Index
 from foldin.model import Scorer
 from foldin.progress import Progress, quiet
 from foldin.retrieval.exhaustive import tops_for_items, tops_for_users
-from foldin.retrieval.seen import seen_rows
 from foldin.retrieval.shortlists import NARROW, TUNED_DEPTH, Shortlists, TuningQuery
 from foldin.retrieval.sketches import item_points
 from foldin.settings import Settings

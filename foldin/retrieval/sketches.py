@@ -20,14 +20,14 @@ TRUST = 0.5  # the projection is noisy, and at full weight its noise drowns the 
 
 @helper
 def _scale(point: Array, start: int, stop: int, length: float) -> float:
-    """Returns the squared length that the span falls short by, which it does only if it is zero."""
+    """Scale a span to this length, unless it is zero. Returns its squared length."""
     squares = 0.0
     for d in range(start, stop):
         squares += np.float64(point[d]) ** 2
     factor = length / np.sqrt(squares) if squares > 1e-24 else 0.0
     for d in range(start, stop):
         point[d] *= factor
-    return 0.0 if factor else length * length
+    return length * length if factor else 0.0
 
 
 @kernel
@@ -40,25 +40,26 @@ def _place(
     lengths: tuple[float, float],
     point: Array,
 ) -> None:
-    dim = vector.size
+    dim = point.size - SIGNS - 1
     for d in range(point.size):
         point[d] = vector[d] if d < dim else 0
     for at in range(features.size):
         weight, key = values[at] * idf[features[at]], keys[features[at]]
         for bit in range(SIGNS):
             point[dim + bit] += weight if key >> bit & 1 else -weight
-    point[-1] = np.sqrt(_scale(point, 0, dim, lengths[0]) + _scale(point, dim, dim + SIGNS, lengths[1]))
+    squares = _scale(point, 0, dim, lengths[0]) + _scale(point, dim, dim + SIGNS, lengths[1])
+    point[-1] = np.sqrt(max(1 - squares, 0))
 
 
 @kernel
 def _place_items(
-    vectors: Array, records: Records, idf: Array, keys: Array, rows: Array, points: Array
+    items: tuple[Array, Array], records: Records, idf: Array, keys: Array, rows: Array, points: Array
 ) -> None:
-    starts, stops, features, values = records
-    lengths = np.sqrt(1 - SHARE), np.sqrt(SHARE)
+    (vectors, evidence), (starts, stops, features, values) = items, records
     for at in range(rows.size):
-        start, stop = starts[rows[at]], stops[rows[at]]
-        _place(vectors[rows[at]], features[start:stop], values[start:stop], idf, keys, lengths, points[at])
+        row, start, stop = rows[at], starts[rows[at]], stops[rows[at]]
+        lengths = evidence[row] * np.sqrt(1 - SHARE), evidence[row] * np.sqrt(SHARE)
+        _place(vectors[row], features[start:stop], values[start:stop], idf, keys, lengths, points[at])
 
 
 def item_points(corpus: Corpus, scorer: Scorer, rows: Array) -> Array:
@@ -67,7 +68,12 @@ def item_points(corpus: Corpus, scorer: Scorer, rows: Array) -> Array:
         arrays_of(corpus.item_features),
     )
     _place_items(
-        scorer.vectors, records, scorer.weights.idf, corpus.features.keys, rows.astype(np.int64), points
+        (scorer.vectors, scorer.evidence),
+        records,
+        scorer.weights.idf,
+        corpus.features.keys,
+        rows.astype(np.int64),
+        points,
     )
     return points
 
@@ -77,7 +83,7 @@ def query_point(query: Query, vector_scale: float = 1.0) -> Array:
     subject, share = query.subject, query.subject.content_share
     if share is None:
         return query.vector if vector_scale == 1 else query.vector * vector_scale
-    corpus, point = query.corpus, np.empty(len(query.vector) + SIGNS + 1, np.float32)
+    corpus, point = query.corpus, np.empty(query.table.dim + SIGNS + 1, np.float32)
     features, values = (
         corpus.item_features.row(subject.session[0]) if subject.record is None else subject.record.row(0)
     )

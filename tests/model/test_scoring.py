@@ -1,5 +1,6 @@
 """The kernels of a score, against the same score in dense NumPy."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,10 +63,10 @@ def twin_scores(shop, user):
         return ((1 - short) * weight.long + short * weight.short) * (1 + (weight.new - 1) * rare)
 
     content = tf_idf(shop)
-    vectors = (
-        scorer.weights.items[:, :-1]
-        + content @ scorer.embeddings
-        + scorer.weights.projected(shop.corpus.item_vectors.of(np.arange(len(content))))[:, :-1]
+    vectors = scorer.weights.items[:, :-1] + content @ scorer.embeddings
+    given = shop.corpus.item_vectors.of(np.arange(len(content)))
+    vectors += (
+        unit(given - scorer.weights.centre) * given.any(axis=1)[:, None] @ scorer.weights.projection[:, :-1]
     )
     if scorer.loss == "softmax":
         embedding = unit(vectors) @ unit(weights @ unit(vectors)[items])
@@ -79,7 +80,7 @@ def twin_scores(shop, user):
     return (
         weight_of("embedding") * embedding
         + weight_of("neighbours") * np.sign(votes) * 2 * ((1 + 2 * abs(votes)) ** 0.25 - 1)
-        + weight_of("content") * (content @ unit(weights @ content[items]))
+        + weight_of("content") * (content @ unit(weights * scorer.evidence[items] @ content[items]))
         + scorer.biases
     )
 
@@ -97,7 +98,9 @@ def test_similarity_is_a_mean_of_two_cosines(shop):
     scores = shop.scorer.like_item(shop.corpus, row).scan()
 
     np.testing.assert_allclose(
-        scores, 0.65 * vectors @ vectors[row] + 0.35 * content @ content[row], atol=1e-5
+        scores,
+        shop.scorer.evidence * (0.65 * vectors @ vectors[row] + 0.35 * content @ content[row]),
+        atol=1e-5,
     )
     inline = shop.scorer.like_record(shop.corpus, {"features": {"tag": "t1", "brand": "unseen"}})
     np.testing.assert_allclose(inline.scan(), scores, atol=1e-5)
@@ -211,3 +214,33 @@ def test_an_untrained_scorer_matches_content_and_follows_live_counts():
     assert scorer.popularity.tolist() == [0, 0, 2, 0]
     assert scorer.like_item(corpus, 3) is None
     assert scorer.for_user(corpus) is None
+
+
+def test_an_item_with_one_common_feature_is_not_taken_for_a_twin():
+    items, records = clustered()
+    for at, item in enumerate(items):
+        item["text"], item["features"]["price"] = f"name{at} word{at % 50} word{at % 70}", f"p{at % 3}"
+    untitled = [{"id": f"untitled{k}", "features": {"price": "p0"}} for k in range(20)]
+    shop = Trained(items + untitled, records)
+    shop.put({"id": "new", "features": {"price": "p0"}, "text": "word3 word4 rare words"})
+
+    assert count("untitled", shop.like("new")) == 0
+
+
+def test_items_without_a_vector_take_no_room_for_one():
+    items, records = clustered()
+    items += [{"id": f"plain{k}"} for k in range(5_000)]
+    records += [like for k in range(2_500) for like in likes([f"u{k}"], [f"plain{k}", f"plain{k + 2_500}"])]
+
+    def peak_memory():
+        corpus = corpus_of(items, records)
+        tracemalloc.start()
+        Trained(corpus=corpus, dim=8, epochs=1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    without = peak_memory()
+    items[0]["vector"] = [1.0] * 4_096
+
+    assert peak_memory() - without < len(items) * 4_096

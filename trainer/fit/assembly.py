@@ -8,8 +8,8 @@ from foldin.arrays import Array, grown
 from foldin.arrays.csr import Csr, bounds_of, counting_sort
 from foldin.data.corpus import Corpus
 from foldin.model import ModelConfig, Scorer
-from foldin.model.encoders.items import tf_idf
-from foldin.model.events import popularity, read_events
+from foldin.model.encoders.items import sum_features, tf_idf
+from foldin.model.events import read_events
 from foldin.model.table import CHUNK, PRIORS, blank_weights
 from foldin.model.terms import Terms
 from foldin.model.terms.base import TermSource
@@ -19,6 +19,7 @@ from foldin.trainer.fit.weighting import idf_by_row
 
 PRIOR_ITEMS = 200_000  # the most items that the popularity priors are fitted on
 RIDGE = 2.0
+TYPICAL_SHARE = 0.75
 POSTINGS = 128  # how many items are listed for each feature
 
 
@@ -37,6 +38,13 @@ def _popularity_priors(corpus: Corpus, idf: Array, counts: Array) -> Array:
         for logs in np.log1p([counts[:, 0], lately])
     ]
     return np.column_stack((profile / max(float(np.linalg.norm(profile)), 1e-12), *slopes))
+
+
+def _well_described(corpus: Corpus, idf: Array) -> float:
+    """Somewhat less than the TF-IDF length of a typical item, so that most items are not held back."""
+    rows = np.arange(0, len(corpus.items), len(corpus.items) // PRIOR_ITEMS + 1)
+    scales = sum_features(corpus.item_features, rows, idf, np.zeros((0, 0), np.float32))[1]
+    return TYPICAL_SHARE / float(np.median(scales[scales > 0])) if scales.any() else 0.0
 
 
 def _postings(corpus: Corpus, biases: Array) -> Csr:
@@ -66,8 +74,9 @@ def assemble(corpus: Corpus, config: ModelConfig, parameters: Parameters, thread
             table[start : start + CHUNK] = parameters.values(keys[start : start + CHUNK])
 
     events = read_events(histories, config.timed)
-    scorer.counts[:], scorer.counted[:] = popularity(histories, events), histories.item_counts
+    scorer.set_counts(histories, events)
     weights.features[:, -PRIORS:] = _popularity_priors(corpus, weights.idf, scorer.counts)
+    scorer.well_described = _well_described(corpus, weights.idf)
     scorer.terms = Terms.build(TermSource(corpus, config, events, threads))
     del events
     scorer.refresh(corpus, np.arange(len(corpus.items)))

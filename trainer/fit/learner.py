@@ -49,6 +49,7 @@ class Learner:
         self._unsaved = False
         self._changed: list[Array] = []
         self._grown: list[Array] = []  # those of the changed slots whose items are due to be summed again
+        self._recounted: list[Array] = []  # the rows of items whose popularity has changed
 
     @classmethod
     def fit(
@@ -82,6 +83,7 @@ class Learner:
             self.corpus, self.config, self._idf, self.parameters, interactions, seed
         )
         self._changed.append(changed)
+        self._recounted.append(item_rows[weights != 0])
         self._grown.append(changed[_stage(self.parameters.update_counts[changed]) > _stage(counts_before)])
 
     def forget(self, user_keys: Array) -> None:
@@ -97,19 +99,21 @@ class Learner:
         changed = np.unique(np.concatenate([NO_KEYS, *self._changed]))
         stored = np.arange(len(parameters.keys)) if self._unsaved else changed
         due = np.concatenate([NO_KEYS, *self._grown])
-        self._unsaved, self._changed, self._grown = False, [], []
+        recounted = self.corpus.items.keys[np.concatenate([NO_KEYS, *self._recounted])]
+        self._unsaved, self._changed, self._grown, self._recounted = False, [], [], []
         return (
             parameters.keys.keys[stored],
             parameters.pack(stored),
-            self._patches(parameters.keys.keys[changed], parameters.keys.keys[due]),
+            self._patches(parameters.keys.keys[changed], parameters.keys.keys[due], recounted),
         )
 
-    def _patches(self, keys: Array, due: Array) -> list[Patch]:
+    def _patches(self, keys: Array, due: Array, recounted: Array) -> list[Patch]:
         corpus, none = self.corpus, self._rows(NO_KEYS)
         items, features, users = (
             keys[table.find(keys) != MISSING] for table in (corpus.items, corpus.features, corpus.users)
         )
-        stale = np.setdiff1d(self._items_having(corpus.features.find(np.intersect1d(features, due))), items)
+        stale = self._items_having(corpus.features.find(np.intersect1d(features, due)))
+        stale = np.setdiff1d(np.append(stale, recounted), items)
         # Features go first, so that each item is summed once, from the new ones.
         return [
             *(Patch(none, self._rows(piece), none, NO_KEYS) for piece in _pieces(features)),

@@ -95,7 +95,8 @@ def fold_in(
     Returns the changed slots, and the update count that each had before.
     """
     random = np.random.default_rng(seed)
-    new = _new_events(corpus.histories, *interactions)
+    objective, centre = objective_of(config.settings["loss"]), config.weighting.centre
+    new = objective.informative(corpus, _new_events(corpus.histories, *interactions))
     if not len(new.items):
         return NO_ROWS, np.zeros(0, np.float32)
     replayed = _replayed(corpus.histories, max(FEWEST_REPLAYED, len(new.items) // 8), random)
@@ -120,7 +121,6 @@ def fold_in(
         return rates
 
     # Training runs on a copy of the few rows involved, so its cost does not depend on the table's size.
-    objective, centre = objective_of(config.settings["loss"]), config.weighting.centre
     local = objective.blank_parameters(config.dim)
     data = make_training_set(
         corpus, idf, centre, local, events.take(order), objective.users_with_ids, feature_rates

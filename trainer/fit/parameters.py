@@ -12,7 +12,7 @@ from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Ragged
 from foldin.data.corpus import Corpus
 from foldin.model import ModelConfig
-from foldin.model.encoders.items import Weights
+from foldin.model.encoders.items import DenseRows, Weights
 from foldin.model.encoders.users import geometry_of
 
 DENSE = Namespace("vector entry")
@@ -55,7 +55,7 @@ class Parameters:
         records: Ragged,
         keys: Array,
         rows: Array,
-        dense: Array,
+        dense: DenseRows,
         centre: Array,
     ) -> Array:
         """Run the item encoder on a few items or users, reading only the rows that they need."""
@@ -73,7 +73,11 @@ class Parameters:
         self, corpus: Corpus, config: ModelConfig, idf: Array, rows: Array
     ) -> tuple[Array, Array]:
         """These items' vectors and learned biases, as the parameters stand."""
-        records, dense, centre = corpus.item_features, corpus.item_vectors.of(rows), config.weighting.centre
+        records, dense, centre = (
+            corpus.item_features,
+            DenseRows.of(corpus.item_vectors, rows),
+            config.weighting.centre,
+        )
         sums = self.sum_records(corpus, idf, records, corpus.items.keys, rows, dense, centre)
         return sums[:, :-1] * geometry_of(config.settings["loss"]).item_scales(sums[:, :-1])[:, None], sums[
             :, -1

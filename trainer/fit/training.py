@@ -55,7 +55,7 @@ class Training:
         corpus, settings = self.corpus, self.settings
         self.random, self.objective = np.random.default_rng(settings.seed), objective_of(settings.loss)
         self.event_count, terms = len(latest_positions(corpus.histories)[0]), Terms.default_weights()
-        small = len(corpus.items) <= SMALL_CATALOGUE
+        small = corpus.count_items() <= SMALL_CATALOGUE
         blend = Blend(terms, vote_budget=32_768) if small else Blend(terms, vote_budget=2_048, window=128)
         self.config = ModelConfig(
             settings.model_dump(),

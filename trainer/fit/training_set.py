@@ -9,7 +9,7 @@ from foldin.arrays import Array
 from foldin.arrays.csr import Csr, bounds_of
 from foldin.arrays.ragged import Ragged
 from foldin.data.corpus import Corpus
-from foldin.model.encoders.items import centred, tf_idf
+from foldin.model.encoders.items import DenseRows, tf_idf
 from foldin.model.events import Events
 from foldin.trainer.fit.parameters import Parameters, dense_keys
 
@@ -33,7 +33,7 @@ class TrainingSet:
     user_slots: Array
     item_features: Csr  # this and the next have slots as their indices
     user_features: Csr
-    dense: Array
+    dense: DenseRows
     dense_slots: Array
     rates: Array  # by slot, as shares of the learning rate
 
@@ -105,13 +105,10 @@ def make_training_set(
         parameters.slots(corpus.users.keys[users_with_ids(users)]),
     )
     sides = side(corpus.item_features, items), side(corpus.user_features, users)
-    if len(centre) == corpus.item_vectors.length:
-        dense, dense_slots = (
-            centred(corpus.item_vectors.of(items), centre),
-            parameters.slots(dense_keys(centre)),
-        )
-    else:
-        dense, dense_slots = np.zeros((len(items), 0), np.float32), ids[0][:0]
+    dense, dense_slots = (
+        DenseRows.of(corpus.item_vectors, items).centred(centre),
+        parameters.slots(dense_keys(centre)),
+    )
     rates = np.ones(len(parameters.keys), np.float32)
     for slots, shares in rated:
         rates[slots] = shares

@@ -25,10 +25,15 @@ def fit_weighting(corpus: Corpus) -> Weighting:
     idf[of_users] = _idf(counts[of_users], described[1])
     shared = counts > 1
     unseen = max(1.0, UNSEEN_SHARE * float(_idf(2, max(described))))
-    dense = corpus.item_vectors.values
-    with_vector = np.count_nonzero(dense.any(axis=1))
-    # Centring on the only vector there is would erase it.
-    centre = dense.sum(axis=0, dtype=np.float64) / (with_vector + 1) if with_vector else np.zeros(0)
+    vectors = corpus.item_vectors
+    used = np.zeros((len(vectors.values), 1), np.bool_)
+    used[vectors.slots[vectors.slots != MISSING]] = True
+    # The extra 1 is there because centring on the only vector would erase it.
+    centre = (
+        vectors.values.sum(axis=0, dtype=np.float64, where=used) / (used.sum() + 1)
+        if used.any()
+        else np.zeros(0)
+    )
     return Weighting(corpus.features.keys[shared], idf[shared], unseen, centre.astype(np.float32))
 
 

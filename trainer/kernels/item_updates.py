@@ -30,7 +30,8 @@ class ItemData(NamedTuple):
 
     slots: Array  # of each item's id, or -1
     features: Csr
-    dense: Array  # items by `vector` entries
+    dense_rows: Array  # each item's row in `dense`, or -1 if it has no `vector`
+    dense: Array
     dense_slots: Array
     rates: Array  # by slot
 
@@ -39,12 +40,13 @@ class ItemBatch(NamedTuple):
     """One thread's scratch. Each distinct item of a batch has a column."""
 
     columns: Array  # by item; -1 between steps
-    items: Array  # by column, like the next five
+    items: Array  # by column, like the next four
     with_id: Array
     vectors: Array  # this and the next end in a bias
     gradients: Array
     inverse_lengths: Array
-    dense: Array
+    dense: Array  # this and the next have a row for each column that has a `vector`
+    projected: Array
     projection: Array
     places: Array  # by slot: where the gradient of a row that items share is; -1 between steps
     shared_slots: Array
@@ -62,7 +64,8 @@ def new_batch(table: Array, data: ItemData, columns: int, other_shared: int = 0)
         vectors=np.empty((columns, width), np.float32),
         gradients=np.empty((columns, width), np.float32),
         inverse_lengths=np.empty(columns, np.float32),
-        dense=np.empty((columns, entries), np.float32),
+        dense=np.empty((min(columns, len(data.dense)), entries), np.float32),
+        projected=np.empty((min(columns, len(data.dense)), width), np.float32),
         projection=np.empty((entries, width), np.float32),
         places=np.full(len(table), -1, np.int32),
         shared_slots=np.empty(shared, np.int32),
@@ -86,23 +89,31 @@ def add_column(batch: ItemBatch, item: int, count: int) -> int:
 
 
 @bare_helper
-def _copy_dense(table: Array, data: ItemData, batch: ItemBatch, count: int) -> None:
-    for k in range(data.dense_slots.size):
+def _copy_dense(table: Array, data: ItemData, batch: ItemBatch, count: int) -> int:
+    """Gather the columns' `vector`s, and the projection if there are any. Returns how many there are."""
+    found = 0
+    for item in batch.items[:count]:
+        if data.dense_rows[item] >= 0:
+            for k in range(data.dense_slots.size):
+                batch.dense[found, k] = data.dense[data.dense_rows[item], k]
+            found += 1
+    for k in range(data.dense_slots.size if found else 0):
         for d in range(batch.projection.shape[1]):
             batch.projection[k, d] = table[data.dense_slots[k], d]
-    for column in range(count):
-        for k in range(data.dense_slots.size):
-            batch.dense[column, k] = data.dense[batch.items[column], k]
+    return found
 
 
 @bare_helper
 def _add_features(table: Array, data: ItemData, batch: ItemBatch, count: int, dropout: float) -> None:
     dim, (bounds, slots, weights) = table.shape[1] - EXTRAS, data.features
+    projected = 0
     for column in range(count):
         prefetch_row(table, data.slots[batch.items[min(column + 4, count - 1)]], dim + 1)
         item, vector = batch.items[column], batch.vectors[column]
-        if not data.dense_slots.size:
-            clear(vector)
+        clear(vector)
+        if data.dense.size and data.dense_rows[item] >= 0:
+            add_row(vector, ONE, batch.projected, projected, dim + 1)
+            projected += 1
         add_rows(vector, table, slots, weights, bounds[item], bounds[item + 1], dim + 1)
         described = dot(vector, vector, dim) > 0
         batch.with_id[column] = data.slots[item] >= 0 and not (described and np.random.random() < dropout)
@@ -114,9 +125,9 @@ def _add_features(table: Array, data: ItemData, batch: ItemBatch, count: int, dr
 @helper
 def encode_items(table: Array, data: ItemData, batch: ItemBatch, count: int, dropout: float) -> None:
     """Write the columns' vectors. `dropout` is the chance that an item has to do without its id."""
-    if data.dense_slots.size:
-        _copy_dense(table, data, batch, count)
-        np.dot(batch.dense[:count], batch.projection, batch.vectors[:count])
+    found = _copy_dense(table, data, batch, count) if data.dense.size else 0
+    if found:
+        np.dot(batch.dense[:found], batch.projection, batch.projected[:found])
     _add_features(table, data, batch, count, dropout)
 
 
@@ -177,7 +188,13 @@ def _update_rows(table: Array, data: ItemData, batch: ItemBatch, count: int, sha
 def update_items(table: Array, data: ItemData, batch: ItemBatch, count: int, shared: int, l2: float) -> None:
     """Step by the columns' gradients and the first `shared` shared ones, and empty the batch."""
     _update_rows(table, data, batch, count, shared, l2)
-    if data.dense_slots.size:
-        np.dot(batch.dense[:count].T, batch.gradients[:count], batch.projection)
+    found = 0
+    for column in range(count if data.dense.size else 0):
+        if data.dense_rows[batch.items[column]] >= 0:
+            clear(batch.projected[found])
+            add_row(batch.projected[found], ONE, batch.gradients, column, batch.gradients.shape[1])
+            found += 1
+    if found:
+        np.dot(batch.dense[:found].T, batch.projected[:found], batch.projection)
         for k, slot in enumerate(data.dense_slots):
             _adagrad_step(table, slot, data.rates[slot], l2, batch.projection, k)

@@ -47,9 +47,9 @@ def softmax_epoch(
     plan, visits = softmax_passes.plan_batches(bounds, INVERSE_TEMPERATURE, objective.l2)
     plan = plan._replace(splits=0)
     rates = np.full(first_item + len(tables[1]), objective.learning_rate, np.float32)
-    no_ids, no_dense = np.full(len(items), -1, np.int32), np.zeros((len(items), 0), np.float32)
+    no_ids, no_dense = np.full(len(items), -1, np.int32), np.zeros((0, 0), np.float32)
     data = SoftmaxData(
-        ItemData(no_ids, described, no_dense, no_ids[:0], rates),
+        ItemData(no_ids, described, no_ids, no_dense, no_ids[:0], rates),
         user_features=users,
         bounds=bounds,
         items=places.astype(np.int32),

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, inverse_lengths
+from foldin.arrays import NO_ROWS, Array, inverse_lengths
 from foldin.arrays.csr import Csr, bounds_of
 from foldin.arrays.jit import kernel
 from foldin.arrays.ragged import Ragged
+from foldin.data.item_vectors import ItemVectors
 from foldin.model.encoders.sums import add_row
 
 SHORTEST = 1e-12  # a vector shorter than this has no direction
@@ -51,11 +52,26 @@ def sum_features(records: Ragged, rows: Array, idf: Array, table: Array) -> tupl
     return sums, scales
 
 
-def centred(dense: Array, centre: Array) -> Array:
-    """Each `vector` less the mean one, at length one. An item without one stays at zero."""
-    moved = (dense - centre) * dense.any(axis=1, keepdims=True)
-    scaled: Array = moved * inverse_lengths(moved)[:, None]
-    return scaled
+class DenseRows(NamedTuple):
+    """The `vector`s of some items. Only an item that has one takes room."""
+
+    places: Array  # among the items
+    values: Array
+
+    @classmethod
+    def of(cls, vectors: ItemVectors, rows: Array) -> "DenseRows":
+        places = np.flatnonzero(vectors.has(rows))
+        return cls(places, vectors.values[vectors.slots[rows[places]]])
+
+    def centred(self, centre: Array) -> "DenseRows":
+        """Each less the mean one, at length one. Those of another length than in training are left out."""
+        if self.values.shape[1] != len(centre):
+            return DenseRows(self.places[:0], np.zeros((0, len(centre)), np.float32))
+        moved = self.values - centre
+        return DenseRows(self.places, moved * inverse_lengths(moved)[:, None])
+
+
+NO_DENSE = DenseRows(NO_ROWS, np.zeros((0, 0), np.float32))
 
 
 @dataclass
@@ -69,20 +85,16 @@ class Weights:
     idf: Array
     centre: Array
 
-    def projected(self, dense: Array) -> Array:
-        """What `vector`s add to items. One of another length than in training adds nothing."""
-        if dense.shape[1] != len(self.centre):
-            return np.zeros((len(dense), self.items.shape[1]), np.float32)
-        projected: Array = centred(dense, self.centre) @ self.projection
-        return projected
+    def add_projected(self, sums: Array, dense: DenseRows) -> None:
+        if len(dense.places):
+            places, values = dense.centred(self.centre)
+            sums[places, : self.projection.shape[1]] += values @ self.projection
 
-    def sum_items(self, records: Ragged, rows: Array, dense: Array) -> tuple[Array, Array]:
-        """The sums of these items, whose `vector`s are `dense`, and the factors from `sum_features`."""
+    def sum_items(self, records: Ragged, rows: Array, dense: DenseRows) -> tuple[Array, Array]:
+        """The sums of these items, and the factors from `sum_features`."""
         sums, scales = sum_features(records, rows, self.idf, self.features)
-        learned = sums[:, : self.items.shape[1]]
-        learned += self.items[rows]
-        if len(self.centre):
-            learned += self.projected(dense)
+        sums[:, : self.items.shape[1]] += self.items[rows]
+        self.add_projected(sums, dense)
         return sums, scales
 
 
@@ -98,4 +110,4 @@ class Patch:
     items: Rows
     features: Rows
     users: Rows
-    stale_items: Array  # the keys of further items to sum again, because one of their features moved
+    stale_items: Array  # the keys of further items to sum again, because their features or counts moved

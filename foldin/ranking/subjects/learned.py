@@ -17,8 +17,8 @@ from foldin.snapshot import Snapshot
 
 
 class ModelScores(Scores):
-    def __init__(self, snapshot: Snapshot, query: Query, shortlists: Shortlists | None) -> None:
-        self._snapshot, self._query, self._shortlists = snapshot, query, shortlists
+    def __init__(self, query: Query, shortlists: Shortlists | None) -> None:
+        self._query, self._shortlists = query, shortlists
         self.has_shortlists = shortlists is not None
 
     def score(self, rows: Array) -> Array:
@@ -31,14 +31,14 @@ class ModelScores(Scores):
         return self._shortlists.rows(self._query, depth, band, banned, filtered) if self._shortlists else None
 
     def explain(self, rows: Array) -> list[Explanation]:
-        return explanations(self._snapshot, self._query, rows, self.score(rows))
+        return explanations(self._query, rows)
 
 
 def model_scores(snapshot: Snapshot, query: Query | None, shortlists: Shortlists | None) -> Scores:
     """The model's scores, or recent popularity if the model has nothing to go by."""
     if query is None:
         return PrecomputedScores(snapshot.scorer.popularity)
-    return ModelScores(snapshot, query, shortlists)
+    return ModelScores(query, shortlists)
 
 
 def known_item(corpus: Corpus, item_id: str) -> int:

@@ -20,9 +20,8 @@ def unit(rows):
 
 
 def twin_loss(rows, data, context):
-    sums = (
-        rows[:ITEMS] + 0.7 * rows[FEATURES + np.arange(ITEMS) % 2] + data.catalogue.dense @ rows[FIRST_ENTRY:]
-    )
+    sums, catalogue = rows[:ITEMS] + 0.7 * rows[FEATURES + np.arange(ITEMS) % 2], data.catalogue
+    sums[catalogue.dense_rows >= 0] += catalogue.dense @ rows[FIRST_ENTRY:]
     vectors, loss = unit(sums[:, :DIM]), 0
     for user in range(USERS):
         span = slice(data.bounds[user], data.bounds[user + 1])
@@ -45,7 +44,8 @@ def test_a_softmax_step_follows_the_gradient_of_the_twins_loss(seed):
     catalogue = ItemData(
         np.arange(ITEMS, dtype=np.int32),
         Csr.of(np.arange(ITEMS + 1), FEATURES + np.arange(ITEMS) % 2, np.full(ITEMS, 0.7)),
-        rng.standard_normal((ITEMS, ENTRIES), np.float32),
+        np.int32([0, -1, 1, 2, -1, 3]),
+        rng.standard_normal((4, ENTRIES), np.float32),
         np.arange(FIRST_ENTRY, len(table), dtype=np.int32),
         np.full(len(table), 100, np.float32),
     )

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -150,3 +152,24 @@ def test_impressions_do_not_push_a_users_clicks_out_of_what_describes_them():
 
     assert count("a", shop.like("x0")) == 10
     assert count("a", shop.for_user("ua19")) >= 9
+
+
+@pytest.mark.parametrize("others", [0, 2])
+@pytest.mark.parametrize("batches", [(5, 15, 30), (1,) * 50], ids=["in batches", "singly"])
+def test_a_burst_of_views_reaches_no_more_users_than_it_does_after_a_retrain(batches, others):
+    items, records = clustered(users=1_000)
+    shop, users = Trained(items, records, dim=32), [f"{user % 8}-u{user}" for user in range(200)]
+    shop.put({"id": "pushed"})
+    visitors = iter(range(sum(batches)))
+
+    for step, size in enumerate(batches):
+        views = [
+            likes([f"visitor{k}"], [*(f"0-{(k + other) % 30}" for other in range(others)), "pushed"])
+            for k in islice(visitors, size)
+        ]
+        shop.learn([view for visit in views for view in visit], seed=step)
+
+    def reach(model):
+        return np.mean(["pushed" in model.for_user(user) for user in users])
+
+    assert reach(shop) <= reach(Trained(corpus=shop.corpus, dim=32)) + 0.1

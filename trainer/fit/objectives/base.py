@@ -29,7 +29,7 @@ class Objective(ABC):
         return blend
 
     def informative(self, corpus: Corpus, events: Events) -> Events:
-        """The events that this loss can learn from."""
+        """Those of the events, which the corpus holds, that this loss can learn from."""
         return events
 
     @abstractmethod

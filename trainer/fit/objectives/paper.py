@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from foldin.arrays import Array
-from foldin.arrays.csr import Csr
+from foldin.arrays.csr import Csr, bounds_of
 from foldin.model import Blend, ModelConfig, TermWeight
 from foldin.model.events import latest_positions
 from foldin.trainer.fit.objectives.base import Epoch, Objective
@@ -24,8 +24,11 @@ def _epoch(data: TrainingSet, config: ModelConfig, threads: int, known: tuple[Ar
     events, count, settings = data.events, len(data.items), config.settings
     if not count:
         return lambda seed, between: None
+    (places, values), entries = data.dense, data.dense_slots
     dense = Csr(
-        np.arange(count + 1) * len(data.dense_slots), np.tile(data.dense_slots, count), data.dense.ravel()
+        bounds_of(np.bincount(places, minlength=count) * len(entries)),
+        np.tile(entries, len(places)),
+        values.ravel(),
     )
     users = side(one_each(data.user_slots), data.user_features)
     items = side(one_each(data.item_slots), data.item_features, dense)

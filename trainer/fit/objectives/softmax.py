@@ -41,7 +41,11 @@ def _kernel_data(
     _, items, strengths, ages = data.events
     targets = np.maximum(strengths, 0) * np.exp2(-ages / HALF_LIFE)
     rates = data.rates * np.float32(config.learning_rate)
-    catalogue = ItemData(data.item_slots, data.item_features, data.dense, data.dense_slots, rates)
+    dense_rows = np.full(len(data.items), -1, np.int32)
+    dense_rows[data.dense.places] = np.arange(len(data.dense.places))
+    catalogue = ItemData(
+        data.item_slots, data.item_features, dense_rows, data.dense.values, data.dense_slots, rates
+    )
     return SoftmaxData(catalogue, data.user_features, data.bounds, items, strengths, targets, logq)
 
 
@@ -74,10 +78,10 @@ class SoftmaxObjective(Objective):
 
     def informative(self, corpus: Corpus, events: Events) -> Events:
         """A user's only item, with nothing else known about them, has nothing to be predicted from."""
-        described = corpus.user_features.stops > corpus.user_features.starts
-        return events.take(
-            (described | (np.bincount(events.users, minlength=len(described)) > 1))[events.users]
-        )
+        (users, bounds), features = events.by_user(), corpus.user_features
+        lengths = np.bincount(latest_positions(corpus.histories, users, 2)[1], minlength=len(users))
+        useful = (lengths > 1) | (features.stops[users] > features.starts[users])
+        return events.take(np.repeat(useful, np.diff(bounds)))
 
     def users_with_ids(self, users: Array) -> Array:
         return users[:0]
@@ -113,5 +117,11 @@ class SoftmaxObjective(Objective):
         stride = len(every_count) // COUNTED_ITEMS + 1
         counts = np.maximum(every_count[data.items], 1)
         expected = per_batch * counts / max(every_count[::stride].sum() * stride, counts.sum())
-        kernel_data = _kernel_data(data, config, softmax_passes.logq_correction(expected), random)
+        # The logQ correction assumes that a batch is a fair sample, but new events are all in it. An item
+        # with twenty of them is pulled twenty times, so it must be pushed twenty times as hard, or it would
+        # be learned as if it had that share of all interactions.
+        times, chance = np.bincount(data.events.items), plan.users / len(visits)
+        times_if_present = times * chance / (1 - (1 - chance) ** times)
+        logq = np.log(times_if_present / expected).astype(np.float32)
+        kernel_data = _kernel_data(data, config, logq, random)
         return softmax_passes.Softmax(data.parameters.table, kernel_data, plan, visits).epoch

@@ -1,17 +1,22 @@
-"""Hide part of a corpus's interactions, and ask for it back."""
+"""Hide part of a corpus's interactions, and ask for it back.
 
-from dataclasses import dataclass, replace
+Events are split before they are added up into histories. Someone who buys milk every day is then still a
+milk buyer in what is learned from, and is not asked for milk as if it were new to them.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from foldin.arrays import Array, spans
 from foldin.arrays.csr import Csr, bounds_of
+from foldin.arrays.jit import kernel
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
-from foldin.data.histories import Histories
+from foldin.data.seen import withheld
+from foldin.data.sequences import IMPRESSION, Events
 from foldin.model import Scorer
 from foldin.model.context import Subject
-from foldin.model.events import latest_positions
 
 LONGEST_SESSION = 4
 # A session is asked for what came next. Over the following weeks, best-sellers would answer any session.
@@ -33,11 +38,15 @@ class EvalQueries:
         return EvalQueries(self.users[chosen], self.sessions.take(chosen), self.relevant.take(chosen))
 
     def seen(self, corpus: Corpus) -> Csr:
-        """For each query, the items that are not to be recommended: its history or its session."""
-        if len(self.sessions.indices):
-            return self.sessions
-        starts, stops = corpus.histories.starts[self.users], corpus.histories.stops[self.users]
-        return Csr(bounds_of(stops - starts), corpus.histories.pool.items[spans(starts, stops)])
+        """For each query, the items that are not to be recommended: its history and its session."""
+        known = np.flatnonzero(self.users != MISSING)
+        starts, stops = corpus.histories.starts[self.users[known]], corpus.histories.stops[self.users[known]]
+        flags = withheld(corpus, self.users[known], True)
+        owners = np.append(np.repeat(known, stops - starts)[flags], self.sessions.owners())
+        items = np.append(corpus.histories.pool.items[spans(starts, stops)[flags]], self.sessions.indices)
+        return Csr(
+            bounds_of(np.bincount(owners, minlength=len(self))), items[np.argsort(owners, kind="stable")]
+        )
 
     def subjects(self, scorer: Scorer, corpus: Corpus) -> list[Subject]:
         users = enumerate(self.users.tolist())
@@ -76,22 +85,31 @@ def _lists(owners: Array, items: Array, asked: Array) -> Csr:
     return Csr(np.searchsorted(owners[kept], np.append(asked, np.iinfo(np.int32).max)), items[kept])
 
 
-def _latest(times: Array, share: float, random: np.random.Generator) -> Array:
-    """A mask of this share of the times. Chance decides among those that tie for the last places."""
-    if not len(times):
-        return np.zeros(0, np.bool_)
-    border = np.quantile(times, 1 - share, method="higher")
+def _latest(times: Array, counted: Array, share: float, random: np.random.Generator) -> Array:
+    """A mask of the latest times, with this share of the counted ones. Chance decides a tie at the border."""
+    if not counted.any():
+        return np.zeros(len(times), np.bool_)
+    border = np.quantile(times[counted], 1 - share, method="higher")
     later, tied = times > border, times == border
-    late: Array = later | tied & (random.random(len(times)) * tied.sum() < share * len(times) - later.sum())
+    chance = (share * counted.sum() - later[counted].sum()) / tied[counted].sum()
+    late: Array = later | tied & (random.random(len(times)) < chance)
     return late
 
 
-def _with_only(histories: Histories, found: Array, users: Array) -> Histories:
-    """The histories that these positions in the pool make, given in order with their users."""
-    bounds = bounds_of(np.bincount(users, minlength=len(histories.starts)))
-    pool = histories.pool.take(found)
-    counts = np.bincount(pool.items[pool.weights > 0], minlength=len(histories.item_counts)).astype(np.int32)
-    return Histories(bounds[:-1].copy(), bounds[1:].copy(), bounds[1:].copy(), pool, counts)
+@kernel
+def _first_likes(events: Events, found: Array, bounds: Array, kept: Array, items: int) -> tuple[Array, Array]:
+    """Mark each user's first hidden like of an item, and those of them on items that are new to the user."""
+    first, unseen = np.zeros(found.size, np.bool_), np.zeros(found.size, np.bool_)
+    seen_by, liked_by = np.full(items, -1, np.int32), np.full(items, -1, np.int32)
+    for user in range(bounds.size - 1):
+        for k in range(bounds[user], bounds[user + 1]):
+            if kept[k] and events.actions[found[k]] != IMPRESSION:
+                seen_by[events.items[found[k]]] = user
+        for k in range(bounds[user], bounds[user + 1]):
+            item = events.items[found[k]]
+            if not kept[k] and events.weights[found[k]] > 0 and liked_by[item] != user:
+                liked_by[item], first[k], unseen[k] = user, True, seen_by[item] != user
+    return first, unseen
 
 
 def hold_out(
@@ -106,26 +124,31 @@ def hold_out(
 
     With a `visitor_share` of 0, no user is hidden and anyone's late items make a session.
     """
-    histories = corpus.histories
-    found, users = latest_positions(histories)
-    items, liked = histories.pool.items[found], histories.pool.weights[found] > 0
-    late = _latest(histories.pool.times[found] * timed, late_share, random)
+    sequences, pool = corpus.sequences, corpus.sequences.pool
+    found, users = sequences.positions(np.arange(len(corpus.users), dtype=np.int32))
+    items, weighted = pool.items[found], pool.weights[found] != 0
+    late = _latest(pool.times[found] * timed, weighted, late_share, random)
     new = random.random(len(corpus.items)) < new_share
     visiting = (random.random(len(corpus.users)) < visitor_share)[users]
-    kept = ~(late | new[items] | visiting)
-    rest = replace(corpus, histories=_with_only(histories, found[kept], users[kept]))
+    kept, in_pool = ~(late | new[items] | visiting), np.zeros(len(pool.items), np.bool_)
+    in_pool[found] = kept
+    rest = corpus.with_events(in_pool)
+    first, unseen = _first_likes(pool, found, bounds_of(sequences.stops - sequences.starts), kept, len(new))
+    hidden = np.flatnonzero(first & (corpus.eligible[items] != 0))
+    users, items, late, visiting, unseen = (
+        column[hidden] for column in (users, items, late, visiting, unseen)
+    )
     has_history = (rest.histories.stops > rest.histories.starts)[users]
-    askable = liked & (corpus.eligible[items] != 0)
 
     def of_users(relevant: Array) -> EvalQueries:
-        relevant = relevant & askable & has_history
+        relevant = relevant & unseen & has_history
         asked = np.unique(users[relevant])
         return EvalQueries(
             asked, Csr(np.zeros(len(asked) + 1, np.int64)), _lists(users[relevant], items[relevant], asked)
         )
 
     recent = late if timed else np.True_
-    visit = askable & (visiting & recent & ~new[items] if visitor_share else late)
+    visit = visiting & recent & ~new[items] if visitor_share else late
     owners, seen = users[visit], items[visit]
     lengths = np.bincount(owners, minlength=len(corpus.users))
     shown = np.minimum(random.integers(1, LONGEST_SESSION + 1, len(lengths)), lengths - 1)

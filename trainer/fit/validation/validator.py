@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.csr import Csr, bounds_of
 from foldin.model import ModelConfig
+from foldin.model.encoders.items import NO_DENSE
 from foldin.model.encoders.users import WINDOW, geometry_of, strength
 from foldin.model.events import latest_positions
 from foldin.trainer.fit.parameters import Parameters
@@ -48,9 +49,9 @@ class Validator:
         self._corpus, self._config, self._idf, self._users = corpus, config, idf, queries.users
 
     def _user_vectors(self, parameters: Parameters, item_vectors: Array) -> Array:
-        corpus, nothing, pasts = self._corpus, np.zeros(0), self._pasts
+        corpus, pasts = self._corpus, self._pasts
         users = corpus.user_features, corpus.users.keys, self._users
-        vectors = parameters.sum_records(corpus, self._idf, *users, nothing, nothing)[:, :-1]
+        vectors = parameters.sum_records(corpus, self._idf, *users, NO_DENSE, NO_ROWS)[:, :-1]
         geometry, factors = (
             geometry_of(self._config.settings["loss"]),
             np.ones((len(item_vectors), 2), np.float32),
