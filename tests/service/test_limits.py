@@ -1,11 +1,16 @@
 import json
+import re
 import socket
+from pathlib import Path
 
+import psutil
 import pytest
 
+from benchmarks.stalls import SIZED
 from foldin import limits
 from foldin.ranking import answers
 from tests.service.checks import JSON, answer, begin, clicks, post_head, problem
+from tests.waiting import wait_for
 
 
 @pytest.mark.parametrize(
@@ -39,6 +44,40 @@ from tests.service.checks import JSON, answer, begin, clicks, post_head, problem
 )
 def test_what_cannot_be_stored_or_compared_is_a_422(shared, path, body, field):
     problem(shared.post(path, content=body, headers=JSON), 422, field)
+
+
+def past(name):
+    request = SIZED[name](getattr(limits, name) + 1)
+    return {"method": request.method, "url": request.path, "content": request.encode(), "headers": JSON}
+
+
+@pytest.mark.parametrize("name", SIZED)
+def test_a_request_just_past_a_limit_is_refused_with_that_limit(shared, name):
+    limit, response = getattr(limits, name), shared.request(**past(name))
+
+    assert response.status_code in (413, 422)
+    assert any(text in response.json()["detail"] for text in (f"{limit:,}", str(limit), f"{limit >> 20} MiB"))
+
+
+@pytest.mark.long
+def test_those_refusals_take_little_memory_and_processor_time(machine, database_url):
+    process, api = machine.listen("serve", FOLDIN_DATABASE_URL=database_url)
+    wait_for(api.ready, 240)
+    api.store("/interactions", clicks(3_000))  # This starts the child that parses large batches.
+    processes = [psutil.Process(process.pid), *process.descendants()]
+
+    def used():
+        statuses = [Path(f"/proc/{each.pid}/status").read_text() for each in processes]
+        peak = sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
+        return peak * 2**10, sum(sum(each.cpu_times()[:2]) for each in processes)
+
+    first_peak = used()[0]
+    for name in SIZED:
+        seconds = used()[1]
+        assert api.request(**past(name)).status_code in (413, 422)
+        assert used()[1] - seconds < 0.5, name
+
+    assert used()[0] - first_peak < 64 * 2**20
 
 
 def test_a_batch_may_be_just_as_long_as_the_limit(shared):
