@@ -38,7 +38,6 @@ PLACEMENT_BYTES = 2**18
 PINS = 100
 VARIANTS = 10
 TRACKED_PRODUCTS = 100_000  # in all the messages of one tracking call
-PUBLIC_REFUNDS = 10  # in one tracking call, because each reads its order
 PUBLIC_BODY_BYTES = 2**20  # twice the largest batch that Segment's libraries send
 
 # These hold for each worker.

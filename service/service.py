@@ -62,7 +62,9 @@ class Service:
         self.recall = RecallSampler(self.live, self.metrics)
         self._groups = GroupCommit(self.database, self.live, RecordBatch.store_together)
         self._events = GroupCommit(self.database, self.live, EventBatch.store_together)
-        self._event_rules = EventRules(self._weights, settings.traits, settings.token_secret)
+        self._event_rules = EventRules(
+            self._weights, settings.traits, settings.token_secret, settings.signed_events
+        )
         self._bulk = BulkWriter(self.database, settings.database_url, settings.threads)
         self.ready = asyncio.Event()
         self._waiting_for = "the database"
@@ -88,18 +90,22 @@ class Service:
         batch = parse(body)
         return await (self._groups.store(batch) if kind == "interactions" else self.write(batch.store))
 
-    async def track(self, call: str, trusted: bool, body: bytes) -> Receipt:
+    async def track(self, call: str, trusted: bool, body: bytes, charge: Callable[[int], None]) -> Receipt:
+        """`charge` gets the batch's cost under the rate limit, as soon as that is known."""
         parse = partial(EventBatch, self._event_rules, call, trusted)
-        if len(body) > SMALL_BYTES:
+        if large := len(body) > SMALL_BYTES:
             may_merge = call in ("identify", "alias") or b'"identify"' in body or b'"alias"' in body
             store = partial(self._store_in_child, parse, body)
         else:
             batch = parse(body)
+            charge(batch.cost)
             # A signed-in user's every page sends an identify, and most of them merge nothing new.
             corpus = self.live.unchecked_snapshot.corpus
             may_merge = not all(map(corpus.is_merged, batch.visitors_to_merge()))
             store = partial(self._events.store, batch)
         receipt: Receipt = await (self.merge(store) if may_merge else store())
+        if large:
+            charge(receipt.cost)
         for outcome, count in receipt.outcomes.items():
             self.metrics.tracked.labels(outcome).inc(count)
         return receipt

@@ -73,11 +73,13 @@ class SegmentBatch(TypedDict):
     writeKey: NotRequired[Annotated[str, Field(description="The key, unless a header has it.")]]
 
 
-class Tracked(Recorded):
-    """The messages are committed. `accepted` and `duplicates` count interactions."""
+class Tracked(TypedDict):
+    """The messages are committed. Only the API key is told the counts."""
 
     success: Literal[True]
-    dropped: Annotated[int, Field(description="How many messages were of no use, or could not be used.")]
+    accepted: NotRequired[Annotated[int, Field(description="How many interactions were new.")]]
+    duplicates: NotRequired[Annotated[int, Field(description="How many were stored already.")]]
+    dropped: NotRequired[Annotated[int, Field(description="How many messages were not used.")]]
     warnings: NotRequired[
         Annotated[list[str], Field(description="The first faults, each after its message's place.")]
     ]

@@ -71,16 +71,16 @@ def _order_lines(conn: Connection, message: Message, order_id: str, unstored: li
     senders = filter(None, (message.user_id, message.visitor_id))
     keys = {key for sender in senders for key in users.keys_of(conn, sender)}
     # The index on `order_id` leaves out imported rows, so those are found by their user or as a guest's.
-    imported = "user_key = ANY(%(keys)s::bigint[])" if message.trusted else "false"
     rows = run(
         conn,
         f"""SELECT {", ".join(LINE_FIELDS)} FROM (
                 SELECT * FROM foldin.interactions
-                WHERE order_id = %(order)s AND (import_number IS NULL OR {imported}) LIMIT %(most)s
+                WHERE order_id = %(order)s AND (import_number IS NULL OR user_key = ANY(%(keys)s::bigint[]))
+                LIMIT %(most)s
             ) lines ORDER BY happened_at""",
         order=order_id,
         keys=[*keys, ORDERS.key(order_id)],
-        most=None if message.trusted else limits.PUBLIC_BURST,
+        most=limits.BATCH_RECORDS,
     )
     lines = [dict(zip(LINE_FIELDS, row, strict=True)) for row in rows]
     ids = {line["id"] for line in lines}

@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from foldin import limits
 from foldin.errors import FoldinError, InvalidInput, TooLarge
 from foldin.schemas.records import USER, Record, validated
-from foldin.schemas.segment import Message, object_at, translate
+from foldin.schemas.segment import VISITOR_PREFIX, Message, object_at, translate
 from foldin.schemas.weights import Weights
 from foldin.service.browsers.tokens import user_of
 from foldin.service.http.parsing import FAULTS_NAMED, parse_json
@@ -25,19 +25,22 @@ from foldin.service.writes.batches import check_length
 from foldin.store import tracking, users
 from foldin.store.database import Lock, lock
 
-NEEDS_TOKEN = "with the public key, a known user or a merged visitor needs their user_token"
+NEEDS_TOKEN = "signed_events is set, so a known user or a merged visitor needs their user_token"
+REFUND_COST = 20  # Under the rate limit a refund counts as this many messages, because it reads its order.
 
 
 class EventRules(NamedTuple):
     weights: Weights
     traits: list[str]
     token_secret: SecretStr | None
+    signed_events: bool
 
 
 @dataclass
 class Receipt:
     """What became of one request."""
 
+    cost: int = 0  # under the rate limit
     accepted: int = 0
     duplicates: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)  # of its messages
@@ -65,40 +68,41 @@ class EventBatch:
         sent = envelope.get("batch") if call == "batch" else [envelope]
         if not isinstance(sent, list):
             raise Refused(400, "batch: must be an array of messages", "batch")
-        self._check_count(len(sent))
         check_length(sent)
         self._messages: dict[int, Message] = {}  # by place in the request
-        self._size = 0
+        products = refunds = 0
         for place, message in enumerate(sent):
             try:
                 if not trusted and isinstance(message, dict):
-                    message = self._as_proven(place, message, envelope, call)
-                found = self._messages[place] = translate(
-                    message, rules.weights, None if call == "batch" else call
-                )
+                    message = self._from_public(place, message, envelope, call)
+                found = translate(message, rules.weights, None if call == "batch" else call)
             except InvalidInput as error:
                 self._receipt.drop(place, "malformed", error)
             except Refused as error:
                 self._receipt.drop(place, "needs_token", error)
             else:
-                self._size += len(found.interactions)
-                self._check_count(self._size)
-                if not trusted:
-                    found.trusted, found.previous_id = False, None
-        refunds = sum(message.refunded_order is not None for message in self._messages.values())
-        if not trusted and refunds > limits.PUBLIC_REFUNDS:
-            raise TooLarge(f"the public key may send {limits.PUBLIC_REFUNDS} refunds at a time")
+                self._keep(place, found)
+                products, refunds = products + len(found.interactions), refunds + bool(found.refunded_order)
+            if products > limits.TRACKED_PRODUCTS:
+                raise TooLarge(
+                    f"the batch holds more than {limits.TRACKED_PRODUCTS:,} products; send fewer at a time"
+                )
+        self._size = max(products, len(sent))
+        self.cost = self._receipt.cost = self._size + refunds * (REFUND_COST - 1)
 
     def __len__(self) -> int:
-        return max(self._size, len(self._messages))
+        return self._size
+
+    def _keep(self, place: int, message: Message) -> None:
+        self._messages[place] = message
+        if not self._trusted:
+            message.trusted, message.previous_id = False, None
+            # Faults that are found later could tell a stranger what is stored, so only these are reported.
+            for fault in message.faults:
+                self._receipt.warn(place, fault)
 
     def visitors_to_merge(self) -> list[str]:
         return [message.merge[0] for message in self._messages.values() if message.merge]
-
-    def _check_count(self, count: int) -> None:
-        most = limits.TRACKED_PRODUCTS if self._trusted else limits.PUBLIC_BURST
-        if count > most:
-            raise TooLarge(f"the request holds more than {most:,} messages or products; send fewer at a time")
 
     def _token_user(self, token: Any) -> str | Refused:
         token = str(token)
@@ -109,19 +113,25 @@ class EventBatch:
                 self._token_users[token] = refusal
         return self._token_users[token]
 
-    def _as_proven(self, place: int, message: Record, envelope: Record, call: str) -> Record:
-        """The message with the `userId` that its token proves, or with none."""
-        claimed, visitor = message.get("userId"), message.get("anonymousId")
+    def _from_public(self, place: int, message: Record, envelope: Record, call: str) -> Record:
+        """The message as the public key may send it."""
+        user, visitor = message.get("userId"), message.get("anonymousId")
+        if isinstance(user, str) and user.startswith(VISITOR_PREFIX):
+            raise InvalidInput(
+                f'userId: may not start with "{VISITOR_PREFIX}"; send an anonymousId', "userId"
+            )
         token = _token_in(message) or _token_in(envelope)
         proven = self._token_user(token) if token else None
-        user = (
-            proven if isinstance(proven, str) and (claimed in (None, "") or str(claimed) == proven) else None
-        )
-        if user is None and (claimed not in (None, "") or token):
+        if isinstance(proven, str) and (user in (None, "") or str(user) == proven):
+            user = proven
+        elif self._rules.signed_events and (user not in (None, "") or token):
             cause = str(proven) if isinstance(proven, Refused) else f"userId: {NEEDS_TOKEN}"
             if not visitor or (message.get("type") if call == "batch" else call) in ("identify", "alias"):
                 raise Refused(403, cause)
             self._receipt.warn(place, f"{cause}; the message counts for its anonymousId")
+            user = None
+        elif isinstance(proven, Refused):
+            self._receipt.warn(place, proven)
         # Otherwise a page could take an id that the shop or another visitor is about to use.
         if id := message.get("messageId"):
             scoped = repr((visitor or user, id)).encode()
@@ -129,11 +139,11 @@ class EventBatch:
         return message | {"userId": user, "messageId": id}
 
     def _drop_merged_visitors(self, merged: set[str]) -> None:
-        """A visitor's id stops being proof of anything once it stands for a known user."""
+        """A merged visitor stands for a known user, whose history a further merge would give away."""
         for place, message in list(self._messages.items()):
             if message.merge and message.merge[0] in merged:
                 message.merge = None
-            if message.visitor_id in merged:
+            if message.visitor_id in merged and self._rules.signed_events:
                 message.visitor_id = None
                 if message.user_id is None:
                     del self._messages[place]
@@ -163,7 +173,7 @@ class EventBatch:
         receipt = self._receipt
         receipt.accepted, receipt.duplicates = sum(new), len(new) - sum(new)
         for place, message in self._messages.items():
-            for fault in message.faults:
+            for fault in message.faults if self._trusted else ():
                 receipt.warn(place, fault)
             if message.interactions:
                 outcome = "stored"
@@ -184,7 +194,7 @@ class EventBatch:
             id
             for batch in untrusted
             for message in batch._messages.values()
-            for id in (message.visitor_id, message.merge and message.merge[0])
+            for id in (batch._rules.signed_events and message.visitor_id, message.merge and message.merge[0])
             if id
         }
         if merged := tracking.merged_ids(conn, named):

@@ -121,7 +121,7 @@ class Access:
         forwarded = b",".join(value for name, value in scope["headers"] if name == b"x-forwarded-for")
         client = client_of(scope["client"][0] if scope["client"] else "", forwarded.decode("latin-1"))
         self.rates.check(client)
-        if key is Key.PUBLIC:
+        if needs is not Permission.EVENTS:  # Those are charged by what their bodies hold.
             self.rates.spend(client, 1)
         return Caller(key, client)
 

@@ -20,7 +20,7 @@ MessageBody = Annotated[bytes, Body(), described_as(SegmentMessage)]
 # Analytics.js shortens each call's name to its first letter.
 CALLS = {call[0]: call for call in ("track", "identify", "alias", "batch", "page", "screen", "group")}
 OTHER_CALLS = ["page", "screen", "group", *CALLS]
-BYTES_PER_REQUEST = 2**10  # Under the rate limit, a body counts as one more request for each of these.
+BYTES_PER_REQUEST = 2**10  # Under the rate limit, a body counts as at least one request for each of these.
 VIEW = {
     "type": "track",
     "anonymousId": "7f3a",
@@ -40,49 +40,43 @@ class Signed(TypedDict, total=False):
 SIGNED = TypeAdapter(Signed)
 
 
-def _key_in(service: Service, caller: Caller, body: bytes) -> Key:
+def _key_in(service: Service, body: bytes) -> Key:
     """`sendBeacon` cannot set a header, and several of Segment's libraries do not."""
-    key = Key.NONE
     try:
         # This skips the other members without building them, since anyone may have sent the body.
-        sent = SIGNED.validate_json(body.removeprefix(b"\xef\xbb\xbf") or b"{}").get("writeKey", "")
-        key = service.access.key_for(sent.strip().encode(), Permission.EVENTS)
+        sent = SIGNED.validate_json(body or b"{}").get("writeKey", "")
     except ValidationError:
         raise Refused(
             400, "the body must be a JSON object, with the key in writeKey or in a header"
         ) from None
-    finally:
-        if key is not Key.API:
-            service.access.rates.spend(caller.client, 1 + len(body) // BYTES_PER_REQUEST)
-    return key
+    return service.access.key_for(sent.strip().encode(), Permission.EVENTS)
 
 
 async def _track(service: Service, caller: Caller, call: str, body: bytes) -> Tracked:
-    key, rates = caller.key, service.access.rates
-    if key is Key.NONE:
-        key = _key_in(service, caller, body)
-    elif key is Key.PUBLIC:
-        rates.spend(caller.client, len(body) // BYTES_PER_REQUEST)
+    key, rates, by_size = caller.key, service.access.rates, 1 + len(body) // BYTES_PER_REQUEST
+    if key is not Key.API:
+        rates.check(caller.client)  # Others of this client's requests may have come while the body did.
+        try:
+            key = key or _key_in(service, body)
+        finally:
+            rates.spend(caller.client, 0 if key is Key.API else by_size)
     if call not in CALLS.values():
         raise NotFound("Segment's tracking API has no such call; /docs lists the routes")
-    receipt = await service.track(call, key is Key.API, body)
-    if key is Key.PUBLIC:
-        rates.spend(
-            caller.client, max(receipt.accepted + receipt.duplicates, receipt.outcomes.total(), 1) - 1
-        )
-    return _answer(receipt)
+
+    def charge(cost: int) -> None:
+        if key is Key.PUBLIC and cost > by_size:
+            rates.spend(caller.client, cost - by_size)
+
+    return _answer(await service.track(call, key is Key.API, body, charge), key)
 
 
-def _answer(receipt: Receipt) -> Tracked:
-    used = receipt.outcomes["stored"] + receipt.outcomes["identified"]
-    if receipt.outcomes["needs_token"] and not used:
+def _answer(receipt: Receipt, key: Key) -> Tracked:
+    outcomes, answer = receipt.outcomes, Tracked(success=True)
+    if outcomes["needs_token"] and outcomes["needs_token"] == outcomes.total():
         raise Refused(403, "; ".join(receipt.warnings), "user_token")
-    answer: Tracked = {
-        "success": True,
-        "accepted": receipt.accepted,
-        "duplicates": receipt.duplicates,
-        "dropped": receipt.outcomes.total() - used,
-    }
+    if key is Key.API:  # The counts would tell a stranger whether a user has an order or an event.
+        dropped = outcomes.total() - outcomes["stored"] - outcomes["identified"]
+        answer |= {"accepted": receipt.accepted, "duplicates": receipt.duplicates, "dropped": dropped}
     if receipt.warnings:
         answer["warnings"] = receipt.warnings
     return answer

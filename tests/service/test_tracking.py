@@ -11,16 +11,16 @@ from segment.analytics import Client as SegmentClient
 from foldin import limits
 from foldin.store import transaction
 from foldin.store.database import run
-from tests.service.checks import KEYS, bearer, history, problem, samples, token, track
+from tests.service.checks import KEYS, bearer, history, problem, samples, track
 
 LINES = [{"product_id": "mug", "price": 4.5, "quantity": 3}, {"product_id": "tea", "price": "2.00"}]
 PURCHASES = [("purchase", "mug", 3, 4.5), ("purchase", "tea", None, 2)]
 VISIT = [("add_to_cart", "mug", None, None), *PURCHASES, ("view", "mug", None, None)]
 NODE_VISIT = """
 import { Analytics } from "@segment/analytics-node";
-const [host, writeKey, userId, user_token, products] = process.argv.slice(2);
+const [host, writeKey, userId, products] = process.argv.slice(2);
 const segment = new Analytics({ writeKey, host }).on("error", (error) => { throw error.reason; });
-const visitor = { anonymousId: `before-${userId}` }, user = { userId, context: { user_token } };
+const visitor = { anonymousId: `before-${userId}` }, user = { userId };
 const order = { order_id: userId, products: JSON.parse(products) };
 segment.page({ ...visitor, name: "Home" });
 segment.track({ ...visitor, event: "Product Viewed", properties: { product_id: "mug" } });
@@ -39,13 +39,13 @@ def send(served, *messages):
     return served.store("/v1/batch", {"batch": messages})
 
 
-@pytest.mark.parametrize(("key", "compress"), [("api_key", True), ("public_key", False)])
+@pytest.mark.parametrize(("key", "compress"), [("api_key", False), ("public_key", True)])
 def test_segments_python_client_fills_a_history(keyed, monkeypatch, key, compress):
     monkeypatch.setenv("no_proxy", "*")
     errors, user = [], f"python-{key}"
     visitor, signed_in = (
         {"anonymous_id": f"before-{user}"},
-        {"user_id": user, "context": {"user_token": token(user)}},
+        {"user_id": user},
     )
     segment = SegmentClient(
         KEYS[key],
@@ -78,7 +78,7 @@ def test_segments_node_client_fills_a_history(keyed, tmp_path):
 
     for key in ("api_key", "public_key"):
         user = f"node-{key}"
-        arguments = [keyed.url, KEYS[key], user, token(user), json.dumps(LINES)]
+        arguments = [keyed.url, KEYS[key], user, json.dumps(LINES)]
         subprocess.run(["node", "visit.mjs", *arguments], cwd=tmp_path, check=True, timeout=120)
 
         assert history(keyed, user, "quantity", "price") == VISIT
@@ -207,7 +207,7 @@ def test_the_key_may_be_in_the_body_of_a_beacon(keyed):
 
     assert beacon("/v1/track", KEYS["public_key"]).json()["success"]
     assert beacon("/v1/t", KEYS["api_key"]).json()["success"]
-    assert beacon("/v1/page", KEYS["public_key"]).json()["dropped"] == 1
+    assert beacon("/v1/page", KEYS["public_key"]).json() == {"success": True}
     problem(beacon("/v1/track", KEYS["read_key"]), 403)
     problem(beacon("/v1/track", "wrong"), 401)
     problem(beacon("/v1/track", ""), 401)
