@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from foldin.placements.plans import Plan
 from foldin.ranking.answers import is_slow
 from foldin.ranking.ranker import Ranker, joined
 from foldin.schemas.placements import Placed, PlacementQuery, PlacementRanking
-from foldin.schemas.queries import ItemQuery
+from foldin.schemas.queries import ItemQuery, SimilarQuery
 from foldin.snapshot import Snapshot
 
 SPARE_TRIALS = 8  # candidates beyond those needed, since the user's own history may rule some out
@@ -67,20 +67,22 @@ def _seen(visit: Visit) -> Array:
     return seen_rows(visit.snapshot.corpus, visit.user, visit.plan.exclude_seen)
 
 
+def _seen_beside(visit: Visit, query: ItemQuery) -> Array:
+    """`similar` takes no user, so the placement leaves out what they have seen or disliked."""
+    return _seen(visit) if type(query) is SimilarQuery else NO_ROWS
+
+
 def _sources(visit: Visit, resting: Array) -> Iterator[tuple[str | None, Ranker, Array]]:
     """Each ranking and the rows that it leaves out. Resting items come back once the others have run out."""
-    plan, request = visit.plan, visit.request
-    for via, template in ((None, plan.main), ("fallback", plan.fallback)):
-        if via is None and visit.query:
-            ranker = _ranker(visit, visit.query)
-        elif via and template and not template.lacks(request):
-            ranker = _ranker(visit, template.completed(request, visit.n))
-        else:
-            continue
-        seen = _seen(visit) if template and template.ranking == "similar" else NO_ROWS  # it takes no user
-        yield via, ranker, joined(seen, resting)
-        if len(resting):
-            yield via, ranker, seen
+    queries: dict[str | None, ItemQuery | None] = {None: visit.query}
+    if (fallback := visit.plan.fallback) and not fallback.lacks(visit.request):
+        queries["fallback"] = fallback.completed(visit.request, visit.n)
+    for via, query in queries.items():
+        if query is not None:
+            ranker, seen = _ranker(visit, query), _seen_beside(visit, query)
+            yield via, ranker, joined(seen, resting)
+            if len(resting):
+                yield via, ranker, seen
 
 
 def _ranked(visit: Visit, skipped: int, wanted: int, taken: Array, resting: Array) -> list[Part]:
@@ -147,18 +149,9 @@ def _assembled(visit: Visit, parts: list[Part], rows: list[int]) -> PlacementRan
     return ranking
 
 
-def compose(visit: Visit) -> tuple[PlacementRanking, Array]:
-    """The page, and the keys of its items."""
-    plan, offset, n, keys = visit.plan, visit.request.offset, visit.n, visit.snapshot.corpus.items.keys
+def _mixed(visit: Visit) -> tuple[PlacementRanking, Array]:
+    plan, offset, n = visit.plan, visit.request.offset, visit.n
     resting, earlier = (NO_ROWS, visit.withheld) if offset else (visit.withheld, NO_ROWS)
-    if not (plan.pins or plan.explore):
-        parts = _ranked(visit, offset - min(offset, len(earlier)), n, earlier, resting)
-        _, ranker, rows, scores = parts[0]
-        if len(parts) == 1 and visit.query:  # the usual case, which is kept short because it is hot
-            return cast(PlacementRanking, ranker.answer(rows, scores)), keys[rows]
-        page = [row for part in parts for row in part.rows.tolist()]
-        return _assembled(visit, parts, page), keys[page]
-
     pinned, pins = _pinned(visit)
     taken = joined(earlier, pins.rows) if pins else earlier
     open_positions = [at for at in range(offset, offset + n) if at not in pinned]
@@ -183,4 +176,17 @@ def compose(visit: Visit) -> tuple[PlacementRanking, Array]:
     rest = (row for row in ranked if row not in placed)
     slots = (fixed[at] if at in fixed else next(rest, MISSING) for at in range(offset, offset + n))
     page = [row for row in slots if row != MISSING]
-    return _assembled(visit, [*parts, pins] if pins else parts, page), keys[page]
+    return _assembled(visit, [*parts, pins] if pins else parts, page), visit.snapshot.corpus.items.keys[page]
+
+
+def compose(visit: Visit) -> tuple[PlacementRanking, Array]:
+    """The page, and the keys of its items."""
+    plan, query, resting = visit.plan, visit.query, visit.withheld
+    # Most pages are the first of one ranking, and they cost little more than that ranking does.
+    if query is not None and not (query.offset or plan.pins or plan.explore):
+        ranker = _ranker(visit, query)
+        rows, scores = ranker.page(0, visit.n, banned=joined(_seen_beside(visit, query), resting))
+        if len(rows) == visit.n or not (plan.fallback or len(resting)):
+            ranking: Any = ranker.answer(rows, scores)
+            return ranking, visit.snapshot.corpus.items.keys.take(rows)
+    return _mixed(visit)
