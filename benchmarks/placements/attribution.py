@@ -16,6 +16,7 @@ from random import Random
 from typing import Any
 
 import httpx
+import psycopg
 
 from benchmarks import report
 from benchmarks.processes import started
@@ -178,13 +179,20 @@ def figures_of(found: Any) -> dict[str, dict[str, float]]:
     return {variant: {name: its[name] for name in FIGURES} for variant, its in found["variants"].items()}
 
 
+def longest_wait(database_url: str) -> float:
+    with psycopg.connect(database_url) as conn:
+        ((waited,),) = conn.execute("SELECT max(stored_at - served_at) FROM foldin.served")
+    return float(waited.total_seconds())
+
+
 def main() -> None:
     parser = report.options(__doc__, data=False)
     parser.add_argument("--shoppers", type=int, default=3_000)
     given = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="foldin-attribution-")))
-        environment = os.environ | {"FOLDIN_DATABASE_URL": stack.enter_context(embedded(folder))}
+        database_url = stack.enter_context(embedded(folder))
+        environment = os.environ | {"FOLDIN_DATABASE_URL": database_url}
         replicas = []
         for name in ("one", "other"):
             command = "foldin", "serve", "--data-dir", str(folder / name)
@@ -194,12 +202,13 @@ def main() -> None:
         shop.open()
         shop.run(given.shoppers)
         time.sleep(1)  # the other replica stores its last answers within a second
-        found = shop.report()
+        found, waited = shop.report(), longest_wait(database_url)
     sources = {"the shop's books": shop.books(), "the report": figures_of(found)}
     rows = [
         {"variant": name, "from": by, **its[name]} for name in CLICK_CHANCE for by, its in sources.items()
     ]
     tables = {"Counts": rows, "What happened": [shop.happenings], "Verdict": [found["verdict"]]}
+    tables["What a crash could lose"] = [{"longest wait of an answer in a buffer, s": waited}]
     report.publish(given.out, "placement-attribution", tables)
     if shop.books() != figures_of(found):
         raise SystemExit("the report differs from the shop's books")
