@@ -5,19 +5,21 @@ import { get, key, send } from "./lib/api.js";
 import { el, put } from "./lib/dom.js";
 import { sentence } from "./lib/format.js";
 import { followStatus } from "./lib/status.js";
+import { sleep } from "./lib/timing.js";
 import { alerts } from "./parts/alerts.js";
 import { failure } from "./parts/layout.js";
 import { itemsView } from "./views/items.js";
 import { keyView } from "./views/key.js";
 import { newItemView } from "./views/new-item.js";
 import { overviewView } from "./views/overview/overview.js";
+import { placementsView } from "./views/placements/placements.js";
 import { tagsView } from "./views/tags.js";
 import { usersView } from "./views/users.js";
 import { visitorView } from "./views/visitor.js";
 
 const RETRY_MS = 2000;
 const VIEWS = new Map(
-  Object.entries({ items: itemsView, users: usersView, visitor: visitorView, new: newItemView, tags: tagsView }),
+  Object.entries({ placements: placementsView, items: itemsView, users: usersView, visitor: visitorView, new: newItemView, tags: tagsView }),
 );
 const main = document.querySelector("main");
 const forget = document.querySelector("#forget");
@@ -32,7 +34,7 @@ async function checkKey(signal) {
     } catch (error) {
       if (signal.aborted) return;
       put(main, failure(sentence(error.message)));
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      await sleep(RETRY_MS);
     }
   }
 }
@@ -41,7 +43,7 @@ async function show() {
   shown.abort();
   const { signal } = (shown = new AbortController());
   const { view, parameters } = here();
-  for (const tab of document.querySelectorAll("nav a")) {
+  for (const tab of document.querySelectorAll(".top nav a")) {
     const current = tab.hash === `#/${VIEWS.has(view) ? view : ""}`;
     tab.ariaCurrent = current ? "page" : null;
     if (current) document.title = `${tab.textContent} · foldin`;

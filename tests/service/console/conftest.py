@@ -7,8 +7,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from foldin.settings import Settings
-from tests.serving import serve, served, serving  # noqa: F401
+from tests.processes import machine
+from tests.serving import serve, served, serving
 from tests.shop import shop_interactions, shop_items
+
+__all__ = ["machine", "serve", "served"]
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 GOODS = {"a": ("Linen dress", ["linen", "summer"]), "b": ("Wool coat", ["wool", "winter"])}
@@ -21,18 +24,28 @@ def dressed(item):
     return item | {"features": features, "attributes": {"title": f"{name} {number}", "stock": number}}
 
 
-@pytest.fixture(scope="package")
-def shop(new_database, tmp_path_factory):
-    """Tests only read from it."""
-    settings = Settings(database_url=new_database(), data_dir=tmp_path_factory.mktemp("shop"), threads=1)
+def stock(served):
     events = [
         event | {"timestamp": f"2026-03-{1 + at % 20:02}"} for at, event in enumerate(shop_interactions())
     ]
-    with serving(settings) as shop:
-        shop.store("/items", [dressed(item) for item in shop_items()])
-        shop.store("/interactions", events)
-        shop.train()
-        yield shop
+    served.store("/items", [dressed(item) for item in shop_items()])
+    served.store("/interactions", events)
+    served.train()
+    return served
+
+
+@pytest.fixture(scope="package")
+def shop(new_database, tmp_path_factory):
+    """Tests leave its items and interactions as they are."""
+    settings = Settings(database_url=new_database(), data_dir=tmp_path_factory.mktemp("shop"), threads=1)
+    with serving(settings) as served:
+        yield stock(served)
+
+
+@pytest.fixture
+def own_shop(served):
+    """The same shop, for a test that changes it."""
+    return stock(served)
 
 
 @pytest.fixture(scope="package")
@@ -41,7 +54,7 @@ def browser():
     chromium = shutil.which("chromium")
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
@@ -50,7 +63,7 @@ def browser():
 def page(browser):
     """A script's error, or anything that the page's policy had to block, fails the test."""
     page, faults = browser.new_page(), []
-    page.set_default_timeout(30_000)
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error.message))
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
     yield page

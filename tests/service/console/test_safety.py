@@ -18,6 +18,14 @@ def test_markup_in_records_stays_text(page, served):
         expect(page.locator("main")).to_contain_text(MARKUP)
         expect(page.locator("main img, main b, main i")).to_have_count(0)
 
+    pins, filter = [{"item_id": MARKUP, "position": 1}], {"$or": [{"<i>field": MARKUP}], "<i>field": MARKUP}
+    definition = {"ranking": "popular", "pins": pins, "params": {"filter": filter}}
+    served.put("/placements/home", json=definition).raise_for_status()
+    visit(page, served, "placements", name="home")
+    for title in ("Filter", "Pins", "Preview"):
+        expect(panel(page, title)).to_contain_text(MARKUP)
+    expect(page.locator("main img, main b, main i")).to_have_count(0)
+
 
 def test_curl_lines_carry_any_id_through_a_shell_unchanged(page, served, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shell")

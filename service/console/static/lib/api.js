@@ -22,17 +22,17 @@ export function get(path, parameters = {}) {
 
 export const post = (path, body) => ({ ...get(path), method: "POST", body: JSON.stringify(body) });
 
-async function exchange({ url, method, body }, signal) {
+async function exchange({ url, method, body, timeoutSeconds = TIMEOUT_SECONDS }, signal) {
   const headers = {
     ...(body && { "Content-Type": "application/json" }),
     ...(key.get() && { Authorization: `Bearer ${key.get()}` }),
   };
-  const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
+  const timeout = AbortSignal.timeout(timeoutSeconds * 1000);
   try {
     const response = await fetch(url, { method, headers, body, signal: AbortSignal.any(signal ? [signal, timeout] : [timeout]) });
     return [response, await response.text()];
   } catch {
-    throw new Error(timeout.aborted ? `foldin gave no answer in ${TIMEOUT_SECONDS} seconds.` : "foldin cannot be reached. Is it still running?");
+    throw new Error(timeout.aborted ? `foldin gave no answer in ${timeoutSeconds} seconds.` : "foldin cannot be reached. Is it still running?");
   }
 }
 

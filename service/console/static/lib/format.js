@@ -5,6 +5,8 @@ export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1
 export const short = (number) => number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 export const precise = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
 export const money = (number) => number.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+export const percent = (share, decimals = 1) => `${(share * 100).toFixed(decimals)}%`;
+export const signedPercent = (share) => `${share < 0 ? "−" : "+"}${percent(Math.abs(share), Math.abs(share) < 1 ? 1 : 0)}`;
 export const signed = (number) => `${number < 0 ? "−" : "+"}${Math.abs(number).toFixed(2)}`;
 export const clipped = (text, length) => (text.length > length ? `${text.slice(0, length).toWellFormed()}…` : text);
 

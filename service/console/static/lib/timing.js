@@ -2,6 +2,8 @@
 
 const PAUSE_MS = 180;
 
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 /** A function that runs `action` once calls to it pause, as in typing. Its `cancel()` drops a waiting run. */
 export function afterPause(action) {
   let timer;
@@ -17,7 +19,7 @@ export function afterPause(action) {
 export async function repeat(action, pauseMs, signal) {
   while (!signal.aborted) {
     await action();
-    await new Promise((resolve) => setTimeout(resolve, pauseMs));
+    await sleep(pauseMs);
     if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
   }
 }

@@ -43,10 +43,10 @@ function finder(label, path, draw, { n, parameter = "q", onlyMatches, ...attribu
   return [field(label, { type: "search", maxlength: 1000, value: here().parameters.get(parameter), changed, ...attributes }), found];
 }
 
-export function itemFinder({ action, label = "Search items", ...options }) {
+export function itemFinder({ action, label = "Search items", aside = (item) => counted(item.users, "user"), ...options }) {
   function draw({ items }, q, count) {
     if (!items.length) return blank(q ? "No item has that id or those words." : "There are no items yet.");
-    const line = (item) => card(item, { action, aside: counted(item.users, "user") });
+    const line = (item) => card(item, { action, aside: aside(item) });
     return [hint(q ? count : "The items with the most users"), el("ul.cards", {}, items.map(line))];
   }
   return finder(label, "console/items", draw, { n: 10, placeholder: "An id, or some words", ...options });
