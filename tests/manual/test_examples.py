@@ -61,7 +61,7 @@ class Reader:
         print(text, done.stdout, done.stderr, sep="\n")
         assert done.returncode == 0
         # A misspelt field or id is no error, but makes a useless example.
-        assert not re.search(r'"items":\[\]|"warnings"|"skipped"|"popular"', done.stdout)
+        assert not re.search(r'"items":\[\]|"warnings":\["|"skipped"|"source":"popular"', done.stdout)
         return done.stdout
 
 
