@@ -7,6 +7,7 @@ from foldin.data.catalogue import Catalogue
 from foldin.data.changes import DeleteUser, Entry, Learned, Position
 from foldin.data.corpus import Corpus
 from foldin.model import Patch, Scorer
+from foldin.model.shopping import Shopping
 from foldin.retrieval.indexes import ItemIndexes
 from foldin.retrieval.windows import Windows
 
@@ -20,8 +21,13 @@ class Snapshot:
     generation: int = 0  # 0: nothing is trained yet
     position: Position = field(default_factory=Position)
     learned_at: int = 0  # the last entry that changed the weights
+    shopping: Shopping = field(default_factory=Shopping, kw_only=True)
     id: str | None = field(default=None, init=False)  # of the published snapshot that this one began as
     windows: Windows = field(default_factory=Windows, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self.shopping.counts.items) < len(self.corpus.items):  # it was given no counts
+            self.shopping = Shopping.build(self.corpus, self.shopping.networks)
 
     @classmethod
     def empty(cls) -> "Snapshot":
@@ -43,6 +49,7 @@ class Snapshot:
         else:
             described = self.corpus.apply(change)
             self.catalogue.apply(self.corpus, change)
+            self.shopping.follow(self.corpus, change, described)
             self.windows.follow(self.corpus, change)
             self.scorer.refresh(self.corpus, described)
             self.indexes.update(self.scorer, described, self.corpus)

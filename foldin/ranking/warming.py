@@ -32,8 +32,7 @@ def warm_up() -> None:
     for rules in ({}, {"boost": [{"filter": {"kind": {"$gt": "a"}}, "by": 2}]}):
         for name, kind in ITEM_QUERIES.items():
             subject = {"item_id": "a"} if name == "similar" else {"user_id": "v", "item_ids": ["b"]}
-            if name not in ("together", "again"):
-                Ranker(snapshot, kind.model_validate(subject | rules)).page(0, 10)
+            Ranker(snapshot, kind.model_validate(subject | rules)).page(0, 10)
     if item := snapshot.scorer.like_item(snapshot.corpus, 0):
         sketches.query_point(item)
     sketches.item_points(snapshot.corpus, snapshot.scorer, NO_ROWS)

@@ -46,6 +46,8 @@ def test_exported_neighbours_are_those_that_the_service_gives(snapshot, rules):
     [
         ("recommend", {}),
         ("similar", {}),
+        ("together", {"n": 4}),
+        ("again", {"types": ["view"]}),
         ("similar", {"diversity": 0.5, "filter": {"group": {"$ne": {"$item": "group"}}}}),
         ("popular", {"days": 0.001, "types": ["purchase"]}),
         ("trending", {"days": 0.001, "n": 3}),

@@ -7,6 +7,7 @@ import numpy as np
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
 from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised
+from foldin.model.shopping import Shopping
 from foldin.ranking import answers
 from foldin.retrieval.indexes import ItemIndexes
 from foldin.schemas.queries import ITEM_QUERIES
@@ -14,6 +15,7 @@ from foldin.schemas.weights import USUAL_WEIGHTS
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
 from foldin.trainer.fit.learner import Learner
+from foldin.trainer.fit.shopping import fit_shopping
 from tests.data.catalogue.oracle import random_record
 
 TYPES = ["view"] * 6 + ["purchase", "purchase", "impression", "dislike"]
@@ -38,7 +40,9 @@ def apply(snapshot, *changes):
 
 
 def untrained(items, events=()):
-    return apply(Snapshot.empty(), PutItems(items), *([interactions(events)] if events else []))
+    """`events` is a list, or interactions that are made already."""
+    change = events if isinstance(events, NewInteractions) else interactions(events)
+    return apply(Snapshot.empty(), PutItems(items), *([change] if len(change) else []))
 
 
 def trained(items, events, index_from=10**9, **model):
@@ -46,9 +50,9 @@ def trained(items, events, index_from=10**9, **model):
     start.corpus.compact()
     settings = Settings(threads=1, index_from=index_from, **model)
     scorer = Learner.fit(start.corpus, settings.model, 1).scorer(1)
-    return Snapshot(
-        start.corpus, start.catalogue, scorer, ItemIndexes.build(start.corpus, scorer, settings), 1
-    )
+    indexes = ItemIndexes.build(start.corpus, scorer, settings)
+    shopping = Shopping.build(start.corpus, fit_shopping(start.corpus))
+    return Snapshot(start.corpus, start.catalogue, scorer, indexes, 1, shopping=shopping)
 
 
 def copied(snapshot):

@@ -17,10 +17,12 @@ from foldin.data.changes import DeleteItems, PutItems
 from foldin.index import Index
 from foldin.ranking import search
 from foldin.ranking.rules import boosts
+from foldin.ranking.subjects import SUBJECTS
+from foldin.ranking.subjects.subject import Notes
 from foldin.schemas.weights import USUAL_WEIGHTS
 from tests.data.catalogue.oracle import filters, kind, matches, random_record, values_of
 from tests.ranking.oracle import penalties, window_scores
-from tests.ranking.shops import apply, ask, copied, ids, interactions, planted_shop, trained
+from tests.ranking.shops import apply, ask, copied, ids, interactions, planted_shop, query_of, trained
 
 SMALL, LARGE = 100, 3_000
 
@@ -79,6 +81,8 @@ class World:
         about = {*query.get("item_ids", ()), query.get("item_id")}
         groups = {self.records.get(key, {}).get("group") for key in about} - {None}
         variants = {key for key, record in self.records.items() if record.get("group") in groups}
+        if query.get("ranking") == "again":
+            past |= {key for key in self.records if signs.get(key, 0) <= 0}
         return past | about | variants | {*query.get("exclude", ())}
 
     def timed_events(self):
@@ -90,6 +94,14 @@ class World:
         if query.get("ranking") in ("popular", "trending"):
             found = window_scores(self.timed_events(), query)
             return {key: float(np.float32(found.get(key, 0))) for key in self.records}, False
+        if "ranking" in query or query.get("exclude_seen", True) is not True:
+            # These scores come from networks. Every item is scored, in other batches than a ranking uses.
+            asked = {name: query[name] for name in ("ranking", "user_id", "item_ids") if name in query}
+            asked = query_of(**asked, exclude_seen=False)
+            own = SUBJECTS[type(asked)](self.snapshot, asked, Notes(corpus)).scores
+            rows = np.arange(len(corpus.items), dtype=np.int32)
+            scores = np.concatenate([own.score(part) for part in np.array_split(rows[::-1], 7)])[::-1]
+            return dict(zip(corpus.item_ids.take(rows), scores.tolist(), strict=True)), own.are_log_odds
         if "item_id" in query:
             subject = scorer.like_item(corpus, corpus.item_row(query["item_id"]))
         else:
@@ -159,10 +171,15 @@ windows = st.fixed_dictionaries(
     {"ranking": st.sampled_from(["popular", "trending"])},
     optional={"days": st.sampled_from([2**-10, 2**-6]), "types": st.just(["purchase"])},
 )
+carts = st.fixed_dictionaries(
+    {"ranking": st.just("together"), "item_ids": st.lists(item_ids, min_size=1, max_size=3)}
+)
 subjects = st.one_of(
     st.fixed_dictionaries({"item_id": st.integers(0, SMALL - 1).map("i{}".format)}),
     personal,
     st.builds(operator.or_, personal, windows),
+    st.builds(operator.or_, personal, st.just({"ranking": "again"})),
+    st.builds(operator.or_, personal, carts),
 )
 broad = st.sampled_from(
     [{}, {"stock": {"$ne": 1}}, {"brand": {"$exists": True}}, {"tags": {"$nin": ["a", 7]}}]
@@ -225,7 +242,7 @@ def assert_sound(world, query):
         assert world.capped([*whole, *(scores.keys() - whole)], query) == whole
 
 
-@settings(max_examples=150)
+@settings(max_examples=200)
 @given(queries, st.integers(0, 2**32))
 def test_a_small_catalogue_is_ranked_exactly(query, seed):
     world = edited_world(SMALL, query, seed)
@@ -283,10 +300,18 @@ def test_pages_share_out_every_item_however_much_the_index_misses(blind_index, m
         {"boost": [{"filter": {"stock": {"$ne": 1}}, "by": 0.001}, {"filter": {"brand": "a"}, "by": 3}]},
     ],
 )
-@pytest.mark.parametrize("subject", ["user_id:u", "item_id:i"])
+@pytest.mark.parametrize(
+    "subject",
+    [
+        lambda k: {"user_id": f"u{k}"},
+        lambda k: {"item_id": f"i{k}"},
+        lambda k: {"user_id": f"u{k}", "exclude_seen": False},
+        lambda k: {"ranking": "together", "item_ids": [f"i{k}"]},
+    ],
+    ids=["user", "item", "repeats", "together"],
+)
 def test_the_index_finds_95_percent_of_the_exact_answer(rule, subject):
-    snapshot, (name, prefix) = prepared(LARGE)[2], subject.split(":")
-    asked = [{name: f"{prefix}{k}", **rule} for k in range(100)]
+    snapshot, asked = prepared(LARGE)[2], [subject(k) | rule for k in range(60)]
 
     pairs = [(ids(ask(snapshot, **query)), ids(ask(snapshot, **query, exact=True))) for query in asked]
 

@@ -21,6 +21,8 @@ SUBJECTS = [
     {"item_id": "i1"},
     {"item": {"features": {"group": "g1"}, "vector": [1.0, 2.0]}},
     {},
+    {"ranking": "together", "user_id": "u1", "item_ids": ["i1", "i2"]},
+    {"ranking": "again", "user_id": "u1", "types": ["view"]},
     {"ranking": "popular", "user_id": "u1", "types": ["view"]},
     {"ranking": "trending", "days": 0.001},
 ]

@@ -9,6 +9,7 @@ from foldin.data.corpus import Corpus
 from foldin.errors import InvalidInput, NotFound
 from foldin.model import Query
 from foldin.ranking.explain import explanations
+from foldin.ranking.subjects.shopping import ScoresWithRepeats
 from foldin.ranking.subjects.subject import Notes, PrecomputedScores, Scores, Subject
 from foldin.retrieval.shortlists import Shortlists
 from foldin.schemas.queries import Explanation, RecommendQuery, SimilarQuery
@@ -51,7 +52,10 @@ def recommend(snapshot: Snapshot, query: RecommendQuery, notes: Notes) -> Subjec
     items, user, seen = notes.user_and_items(query)
     record = None if query.user is None else dict(query.user)
     encoded = snapshot.scorer.for_user(snapshot.corpus, user, items, record)
-    return Subject(model_scores(snapshot, encoded, snapshot.indexes.dot), items, user, seen)
+    scores = model_scores(snapshot, encoded, snapshot.indexes.dot)
+    if query.exclude_seen is not True and user != MISSING and encoded is not None:
+        scores = ScoresWithRepeats(snapshot, scores, items, user)
+    return Subject(scores, items, user, seen)
 
 
 def similar(snapshot: Snapshot, query: SimilarQuery, _: Notes) -> Subject:
