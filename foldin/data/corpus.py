@@ -22,7 +22,7 @@ from foldin.data.changes import (
     factorised,
 )
 from foldin.data.features import GROUP_FIELD, Encoder, description
-from foldin.data.histories import FIRST_TYPES, SHARED_BIT, Histories
+from foldin.data.histories import FIRST_TYPES, Histories
 from foldin.data.item_vectors import ItemVectors
 from foldin.data.sequences import Events, Sequences, match_events
 from foldin.schemas.records import Record
@@ -102,9 +102,6 @@ class Corpus:
     def type_codes(self, types: Iterable[str]) -> list[int]:
         """The distinct codes of those of these types that are known."""
         return list({self._type_codes[name] for name in map(type_name, types) if name in self._type_codes})
-
-    def type_mask(self, types: Iterable[str]) -> int:
-        return sum({1 << min(code, SHARED_BIT) for code in self.type_codes(types)})
 
     def count_items(self) -> int:
         """How many items have a record. Until any has had one, those that interactions name are counted."""

@@ -14,6 +14,7 @@ from foldin.data.changes import PutItems
 from foldin.data.corpus import Corpus
 from foldin.data.seen import seen_rows
 from foldin.model import Scorer
+from foldin.model.shopping import Shopping
 from foldin.progress import Progress
 from foldin.ranking.ranker import Ranker
 from foldin.retrieval.indexes import ItemIndexes
@@ -29,6 +30,7 @@ class Service:
 
     corpus: Corpus
     scorer: Scorer
+    shopping: Shopping
     ranking: RankingName
     exclude_seen: bool
     n: int
@@ -37,7 +39,7 @@ class Service:
     def snapshot(self) -> Snapshot:
         catalogue = Catalogue()
         catalogue.apply(self.corpus, PutItems([]))
-        return Snapshot(self.corpus, catalogue, self.scorer, ItemIndexes())
+        return Snapshot(self.corpus, catalogue, self.scorer, ItemIndexes(), shopping=self.shopping)
 
 
 def _users_named_by_row(corpus: Corpus, asked: list[int]) -> KeyTable:
@@ -85,7 +87,7 @@ def _metrics(lists: list[Array], questions: list[Question], n: int) -> QueryMetr
 
 
 def ask(
-    case: Case, scorer: Scorer, allowed: Array, n: int, progress: Progress, mapper: Mapper
+    case: Case, scorer: Scorer, shopping: Shopping, allowed: Array, n: int, progress: Progress, mapper: Mapper
 ) -> list[QueryMetrics]:
     """The metrics of the model and of the rule, when both choose among the `allowed` items."""
     questions = case.questions
@@ -93,7 +95,8 @@ def ask(
     corpus = replace(case.corpus, users=users, eligible=allowed.view(np.uint8))
     tasks = [questions[at : at + QUERIES_PER_TASK] for at in range(0, len(questions), QUERIES_PER_TASK)]
     model: list[Array] = []
-    for lists in mapper(_model_lists, Service(corpus, scorer, case.ranking, case.exclude_seen, n), tasks):
+    service = Service(corpus, scorer, shopping, case.ranking, case.exclude_seen, n)
+    for lists in mapper(_model_lists, service, tasks):
         model += lists
         progress(f"measuring against {case.rule_name}", len(model), len(questions))
     by_popularity = np.flatnonzero(allowed)[np.argsort(-scorer.popularity[allowed], kind="stable")]

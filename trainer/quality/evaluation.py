@@ -10,9 +10,11 @@ from foldin.batch.mapping import Mapper, run_here
 from foldin.data.corpus import Corpus
 from foldin.errors import InvalidInput
 from foldin.model.events import is_timed
+from foldin.model.shopping import Shopping
 from foldin.progress import Progress, quiet
 from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.learner import Learner
+from foldin.trainer.fit.shopping import fit_shopping
 from foldin.trainer.fit.validation.holdout import Holdout, hold_out
 from foldin.trainer.fit.validation.metrics import METRICS, RANKERS, Evaluation, QueryMetrics, query_metrics
 from foldin.trainer.quality.asking import ask
@@ -75,8 +77,9 @@ def evaluate(
     for name, metrics in query_metrics(Evaluation(holdout, scorer, n), progress, mapper).items():
         _add_case(report, name, dict(zip(RANKERS, metrics, strict=True)), holdout.cases()[name][1])
     if timed:
+        shopping = Shopping.build(holdout.corpus, fit_shopping(holdout.corpus, settings.seed))
         actions = NextActions(corpus, holdout, questions, np.random.default_rng(settings.seed))
         for name, case in actions.cases():
-            model, rule = ask(case, scorer, actions.allowed, n, progress, mapper)
+            model, rule = ask(case, scorer, shopping, actions.allowed, n, progress, mapper)
             _add_case(report, name, {"model": model, case.rule_name: rule}, actions.allowed)
     return report
