@@ -28,21 +28,14 @@ CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 10_000,  # TCP sends no keepalives while it has data that is unacknowledged
 }
 # A server or a role may have other defaults. They are overridden for each transaction and not for the
-# session, because a pooler shares its sessions with other programs. `transaction_timeout` is new in 17.
-TRANSACTION_SETTINGS = """
-    SELECT current_setting('transaction_read_only') = 'on',
-           set_config('statement_timeout', '0', true),
-           set_config('lock_timeout', '0', true),
+# session, because a pooler shares its sessions with other programs.
+BEGINNING = """
+    SELECT current_setting('transaction_read_only'), current_setting('synchronous_commit'),
+           set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true),
            set_config('idle_in_transaction_session_timeout', '0', true),
-           CASE WHEN current_setting('transaction_timeout', true) <> '0'
-                THEN set_config('transaction_timeout', '0', true) END,
-           CASE WHEN current_setting('synchronous_commit') = 'off'
-                THEN set_config('synchronous_commit', 'on', true) END,
-           set_config('DateStyle', 'ISO, MDY', true),
-           set_config('IntervalStyle', 'postgres', true),
-           set_config('TimeZone', 'UTC', true),
-           set_config('extra_float_digits', '1', true),
-           set_config('standard_conforming_strings', 'on', true)"""
+           set_config('extra_float_digits', '1', true)"""
+# Postgres tells its clients the values of these, so they are set only where they differ.
+REPORTED_SETTINGS = {"DateStyle": "ISO, MDY", "TimeZone": "UTC", "standard_conforming_strings": "on"}
 READ_ONLY_SECONDS = 1  # how long a connection that cannot write is kept before the primary is sought again
 LOCK_CLASS = int.from_bytes(b"fold")
 TRANSIENT = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
@@ -103,22 +96,35 @@ def connect(url: str, connections: int = 8) -> Engine:
     )
 
 
-def _begin(conn: Connection, options: Mapping[str, Any]) -> None:
+def _override_settings(session: psycopg.Connection[Any]) -> bool:
+    """Returns whether the transaction is read-only."""
+    statement, reported = BEGINNING, session.info.parameter_status
+    for name, value in REPORTED_SETTINGS.items():
+        if reported(name) != value:
+            statement += f", set_config('{name}', '{value}', true)"
+    if session.info.server_version >= 170_000:
+        statement += ", set_config('transaction_timeout', '0', true)"
+    ((read_only, synchronous_commit, *_),) = session.execute(statement)
+    if synchronous_commit == "off":
+        session.execute("SET LOCAL synchronous_commit = on")
+    return bool(read_only == "on")
+
+
+def _begin(conn: Connection, options: Mapping[str, Any], may_reconnect: bool = True) -> None:
     """Start a transaction. Its first statement doubles as the ping, so the settings cost no round trip."""
-    for may_reconnect in (True, False):
-        try:
-            read_only = conn.execution_options(**options).exec_driver_sql(TRANSACTION_SETTINGS).scalar()
-        except exc.DBAPIError as error:
-            if not (may_reconnect and error.connection_invalidated):
-                raise
-            conn.rollback()
-            continue
-        if not (read_only and may_reconnect):
+    conn.execution_options(**options).begin()
+    try:
+        if not (_override_settings(driver(conn)) and may_reconnect):
             return
         if time.monotonic() < conn.info.setdefault("read_only_since", time.monotonic()) + READ_ONLY_SECONDS:
             return
-        conn.invalidate()
-        conn.rollback()
+    except psycopg.Error:
+        if not (may_reconnect and driver(conn).broken):
+            raise
+    conn.invalidate()
+    conn.rollback()
+    conn.engine.dispose()  # the other idle connections lead to the same server
+    _begin(conn, options, may_reconnect=False)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import importlib
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -19,6 +20,8 @@ from foldin.progress import Progress
 from foldin.system.child import Child
 
 T = TypeVar("T")
+
+PROGRESS_SECONDS = 0.1  # between reports from the middle of a stage, since each one waits for the parent
 
 
 class ChildDied(Unavailable):
@@ -102,10 +105,14 @@ def _rebuild_error(kind: type[Exception], arguments: tuple[Any, ...], fields: di
 
 
 def _answer(pipe: Connection, function: Callable[..., Any], arguments: Any, reports: bool) -> tuple[str, Any]:
-    reporting = threading.Lock()
+    reporting, last_stage, last_at = threading.Lock(), "", 0.0
 
     def progress(stage: str, done: int, total: int) -> None:
+        nonlocal last_stage, last_at
         with reporting:
+            if stage == last_stage and done < total and time.monotonic() < last_at + PROGRESS_SECONDS:
+                return
+            last_stage, last_at = stage, time.monotonic()
             pipe.send(("progress", (stage, int(done), int(total))))
             if pipe.recv():
                 raise CancelledError

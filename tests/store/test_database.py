@@ -1,7 +1,7 @@
 import pytest
 
 from foldin.errors import Unavailable
-from foldin.store import connect, items, transaction
+from foldin.store import connect, consistent_view, items, transaction
 from foldin.store.database import one, run, stream
 from tests.store.writing import sql, write
 from tests.waiting import wait_for
@@ -19,6 +19,19 @@ def test_an_abandoned_stream_leaves_the_next_transaction_of_its_connection_alone
 
     assert write(engine, items.count_items) == 1
     engine.dispose()
+
+
+def test_connections_that_died_in_the_pool_are_replaced_without_an_error(engine, database_url):
+    with transaction(engine) as first, transaction(engine) as second:
+        pids = [one(conn, "SELECT pg_backend_pid()") for conn in (first, second)]
+    other = connect(database_url)
+    sql(other, "SELECT pg_terminate_backend(pid, 60000) FROM unnest(%(pids)s::int[]) pid", pids=pids)
+    other.dispose()
+
+    with consistent_view(engine) as conn:
+        assert one(conn, "SHOW transaction_isolation") == "repeatable read"
+    with transaction(engine) as conn:
+        assert one(conn, "SHOW transaction_isolation") == "read committed"
 
 
 def test_a_transaction_that_postgres_ends_for_its_silence_is_unavailable(engine):

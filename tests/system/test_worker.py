@@ -31,7 +31,7 @@ def refuse(degrees):
 
 def count_to(total, progress):
     for done in range(total):
-        progress("counting", done, total)
+        progress(f"step {done}", done, total)
     return total
 
 
