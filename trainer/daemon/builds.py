@@ -12,6 +12,7 @@ from foldin.arrays import packing
 from foldin.data.catalogue import Catalogue
 from foldin.data.changes import Entry, Position, Published
 from foldin.data.corpus import Corpus
+from foldin.model.shopping import Shopping, ShoppingNetworks
 from foldin.progress import Progress
 from foldin.retrieval.indexes import ItemIndexes
 from foldin.settings import Settings
@@ -22,6 +23,7 @@ from foldin.store.training import Training
 from foldin.trainer.daemon import checkpoints, online, sources
 from foldin.trainer.daemon.lease import Lease
 from foldin.trainer.fit.learner import Learner, warm_up
+from foldin.trainer.fit.shopping import fit_shopping
 
 
 class BuildKind(Enum):
@@ -104,21 +106,28 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
         corpus.compact()
         if generation:
             learner = checkpoints.restore(conn, generation, corpus)
+            networks, provisional = checkpoints.read_frozen(conn, generation).shopping, False
         if kind is BuildKind.ROLL_BACK:
             _learn_missed(conn, corpus, learner, status, progress)
     if not generation:
         learner = Learner.fit(corpus, settings.model, settings.threads, progress)
+        provisional = False
+        progress("learning baskets", 0, 1)
+        networks = ShoppingNetworks() if provisional else fit_shopping(corpus, settings.model.seed)
         progress("saving the model", 0, 1)
         with lease.write() as conn:
-            generation = checkpoints.save_generation(conn, corpus, learner)
+            generation = checkpoints.save_generation(conn, corpus, learner, networks)
         progress("saving the model", 1, 1)
     elif kind is BuildKind.ROLL_BACK:
         with lease.write(status.position, previous_arrivals=status.totals.arrived) as conn:
             checkpoints.save_rows(conn, generation, learner)
-    scorer, provisional = learner.scorer(settings.threads), False
+    scorer = learner.scorer(settings.threads)
     del learner  # its accumulators are as large as the vectors, and the indexes need the room
     indexes = ItemIndexes.build(corpus, scorer, settings, progress)
-    snapshot = Snapshot(corpus, catalogue, scorer, indexes, generation, status.position, status.head)
+    shopping = Shopping.build(corpus, networks)
+    snapshot = Snapshot(
+        corpus, catalogue, scorer, indexes, generation, status.position, status.head, shopping=shopping
+    )
     return Assembled(snapshot, status, provisional)
 
 

@@ -11,6 +11,7 @@ from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.errors import RejectedModel
 from foldin.model import ModelConfig, Patch
+from foldin.model.shopping import ShoppingNetworks
 from foldin.store import generations, log
 from foldin.trainer.fit.learner import Learner
 
@@ -22,6 +23,7 @@ class Frozen:
     item_encoder: Encoder
     user_encoder: Encoder
     config: ModelConfig
+    shopping: ShoppingNetworks
 
 
 def _check_finite(rows: Array) -> None:
@@ -29,11 +31,11 @@ def _check_finite(rows: Array) -> None:
         raise RejectedModel("training diverged: some weights are not finite")
 
 
-def save_generation(conn: Connection, corpus: Corpus, learner: Learner) -> int:
+def save_generation(conn: Connection, corpus: Corpus, learner: Learner, shopping: ShoppingNetworks) -> int:
     """Store a learner that was just fitted, and return its generation."""
     keys, rows, _ = learner.take_changes()
     _check_finite(rows)
-    frozen = Frozen(corpus.item_encoder, corpus.user_encoder, learner.config)
+    frozen = Frozen(corpus.item_encoder, corpus.user_encoder, learner.config, shopping)
     generation = generations.create_generation(conn, packing.dumps(frozen), learner.report)
     generations.add_rows(conn, generation, keys, rows)
     return generation
@@ -66,16 +68,16 @@ def save_changes(
         log.erase(conn, np.array(unread, np.int64), after=learned)
 
 
-def _read_frozen(conn: Connection, generation: int) -> Frozen:
+def read_frozen(conn: Connection, generation: int) -> Frozen:
     return packing.loads(Frozen, generations.read_frozen(conn, generation))
 
 
 def empty_corpus(conn: Connection, generation: int) -> Corpus:
     """A corpus that turns records into the features that the generation was trained on."""
-    frozen = _read_frozen(conn, generation)
+    frozen = read_frozen(conn, generation)
     return Corpus(frozen.item_encoder, frozen.user_encoder)
 
 
 def restore(conn: Connection, generation: int, corpus: Corpus) -> Learner:
-    config = _read_frozen(conn, generation).config
+    config = read_frozen(conn, generation).config
     return Learner.restore(corpus, config, generations.read_rows(conn, generation))

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from foldin.arrays import packing
 from foldin.arrays.keys import ITEMS
+from foldin.model.shopping import ShoppingNetworks
+from foldin.model.shopping.network import repeats_prior
 from foldin.progress import quiet
 from foldin.replica import load_snapshot
 from foldin.store import items, schedule, training, users
@@ -81,6 +84,19 @@ def test_the_first_vectors_bring_a_generation_even_if_a_snapshot_reads_them_firs
     after = train(engine, settings)
 
     assert (after.previous, after.state) == (first.generation, "idle")
+
+
+def test_a_generations_basket_networks_last_through_its_later_snapshots(engine, settings, monkeypatch):
+    fitted = ShoppingNetworks(repeats=repeats_prior(had=-1.5))
+    monkeypatch.setattr(builds, "fit_shopping", lambda *_: fitted)
+    first = open_shop(engine, settings)
+    monkeypatch.undo()
+
+    record(engine, dated(shop_interactions(users=10, seed=1), day=1))
+
+    assert train(engine, settings).snapshot != first.snapshot
+    served = load_snapshot(engine, settings.snapshot_dir).shopping.networks
+    assert packing.dumps(served) == packing.dumps(fitted) != packing.dumps(ShoppingNetworks())
 
 
 def test_a_snapshot_that_was_asked_for_comes_without_a_new_generation(engine, settings):
