@@ -1,11 +1,15 @@
 """Shops' own exports import with no flags, also after a spreadsheet has saved them again."""
 
 import csv
+import gzip
 import io
 
 import openpyxl
+import orjson
 import polars as pl
 import pytest
+
+from foldin.files.read import json_files
 
 SHOPIFY_OLD = (
     "Handle,Title,Body (HTML),Vendor,Tags,Published,Option1 Name,Option1 Value,Variant SKU,"
@@ -269,3 +273,44 @@ def test_flat_ga4_events_keep_their_types_and_times(shop, flags):
         ("add_to_cart", "2025-03-01T09:30:00.000001Z"),
         ("remove_from_cart", "2025-03-01T09:31:00.000001Z"),
     ]
+
+
+def segment(number, event=None, user=None, **properties):
+    call = {"type": "track", "event": event, "properties": properties} if event else {"type": "identify"}
+    sender = {"anonymousId": "v1", "userId": user}
+    return call | sender | {"messageId": f"m{number}", "timestamp": f"2025-03-01T09:30:0{number}.000Z"}
+
+
+@pytest.mark.parametrize("chunk", [1, 10_000])
+def test_a_segment_archive_gives_views_orders_refunds_and_merges(shop, monkeypatch, chunk):
+    monkeypatch.setattr(json_files, "CHUNK_CHARACTERS", chunk)
+    products = [{"product_id": "peg", "quantity": 2, "price": 4.5}, {"product_id": "rail", "price": 9}]
+    messages = [
+        segment(0, "Signed Up"),
+        segment(1, "Product Viewed", product_id="peg"),
+        segment(2, user="ann"),
+        segment(3, "Order Completed", "ann", order_id="o1", products=products),
+        segment(4, "Order Refunded", "ann", order_id="o1"),
+    ]
+    archive = gzip.compress(b"\n".join(map(orjson.dumps, [*messages, messages[1] | {"timestamp": "2025-03-02"}])))
+
+    report = shop.load("interactions", archive)
+
+    assert (report.new, report.unchanged, report.dropped, report.merged) == (5, 1, 2, 1)
+    assert events(shop, "id", "user_id", "item_id", "type", "order_id", "quantity", "price") == [
+        ("m1", "anon:v1", "peg", "view", None, None, None),
+        ("m3/0", "ann", "peg", "purchase", "o1", 2, 4.5),
+        ("m3/1", "ann", "rail", "purchase", "o1", None, 9),
+        ("m4/0", "ann", "peg", "refund", "o1", 2, 4.5),
+        ("m4/1", "ann", "rail", "refund", "o1", 1, 9),
+    ]
+    assert shop.stored("users") == [{"id": "anon:v1", "merged_into": "ann"}]
+    assert shop.load("interactions", archive).new == 0
+
+
+def test_a_segment_message_can_be_read_by_a_key_of_the_shops_own(shop):
+    shop.load(
+        "interactions", [segment(1, "Product Viewed", "ann", code="peg")], map={"item_id": "properties.code"}
+    )
+
+    assert events(shop, "id", "user_id", "item_id", "type") == [("m1", "ann", "peg", "Product Viewed")]

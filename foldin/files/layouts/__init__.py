@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from foldin.files.columns import fitting
-from foldin.files.layouts import ga4, merchant, own, shopify, woocommerce
+from foldin.files.layouts import ga4, merchant, own, segment, shopify, woocommerce
 from foldin.files.layouts.layout import Layout, Shop
 from foldin.files.options import Kind
 
@@ -19,6 +19,7 @@ LAYOUTS = [
     woocommerce.PRODUCTS,
     merchant.FEED,
     ga4.EVENTS,
+    segment.MESSAGES,
 ]
 
 

@@ -75,7 +75,9 @@ class _Events:
 def _events(source: Table, shop: Shop) -> Table:
     mapped = shop.options.map
     table = with_paths(source, [*PATHS, *mapped.values()], mapped.get("item_id", PATHS[0]))
-    return DerivedTable(table, _Events(shop, table.notes), typed=False)
+    events = DerivedTable(table, _Events(shop, table.notes), typed=False)
+    events.head()  # This finds the first names.
+    return events
 
 
 EVENTS = Layout(

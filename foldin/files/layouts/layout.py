@@ -8,7 +8,7 @@ from sqlalchemy import Engine
 from foldin.files.columns import FieldNames, fitting
 from foldin.files.options import Kind, Options
 from foldin.files.read.table import Table
-from foldin.schemas.segment import Message
+from foldin.schemas.records import Record
 from foldin.schemas.weights import Weights
 
 
@@ -19,7 +19,7 @@ class Shop:
     engine: Engine
     options: Options
     weights: Weights
-    orders: dict[str, Message] = field(default_factory=dict)  # Segment's orders so far, for later refunds
+    orders: dict[str, list[Record]] = field(default_factory=dict)  # lines read so far, for later refunds
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Layout:
     flags: Mapping[str, str] = field(default_factory=dict)
     reshape: Callable[[Table, Shop], Table] = lambda table, _: table
     keeps_ids: bool = False
+    first_id_wins: bool = False  # whether a row with a known id is a duplicate even if its content differs
 
     def flags_of(self, column: str) -> set[str]:
         fits = (flags for pattern, flags in self.flags.items() if fitting([column], pattern))

@@ -19,7 +19,7 @@ from foldin.files.load.spool import BUCKETS, PARTITION_KEY, Spool, hash_key
 from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored, find_missing, number_copies
 from foldin.files.load.threads import in_threads
 from foldin.files.report import quoted
-from foldin.files.source import ImportJob
+from foldin.files.source import ImportJob, Source
 from foldin.store import items, transaction, transfer
 from foldin.store.clock import CLOCK, NO_TIME
 from foldin.store.database import Lock, lock
@@ -82,7 +82,7 @@ def _with_keys(conn: Connection, rows: pl.DataFrame, file: int, first_row: int) 
     )
 
 
-def _check_ids(job: ImportJob, paths: Sequence[Path], by_id: Spool, known: Array) -> None:
+def _check_ids(job: ImportJob, sources: Sequence[Source], by_id: Spool, known: Array) -> None:
     """Mark the rows whose id came before, in the files or the database. Report those that contradict it."""
     with transaction(job.engine) as conn:
         any_stored = transfer.has_ids(conn)
@@ -100,7 +100,8 @@ def _check_ids(job: ImportJob, paths: Sequence[Path], by_id: Spool, known: Array
         )
         for (file,), rows in bad.group_by("file"):
             causes = "id " + rows["cause"] + ", or pass --ignore with the column's name"
-            job.report.reject(str(paths[file]), zip(rows["line"], causes, strict=True))
+            if not sources[file].layout.first_id_wins:
+                job.report.reject(sources[file].name, zip(rows["line"], causes, strict=True))
 
 
 def _unknown_rows(part: pl.DataFrame, known: Array) -> pl.DataFrame:
@@ -147,9 +148,10 @@ def _check_sample(job: ImportJob, by_user: Spool, known: Array, files: int) -> N
 
 def import_interactions(job: ImportJob, paths: Sequence[Path]) -> None:
     by_user, by_id = Spool(job.scratch, optional=SCHEMA), Spool(job.scratch, optional=SCHEMA)
-    count, report = 0, job.report
+    count, report, sources = 0, job.report, []
     for file, path in enumerate(paths):
         with job.open(path) as source, closing(in_threads([iter(InteractionRows(source))])) as chunks:
+            sources.append(source)
             for rows in filter(len, chunks):
                 if not count:
                     _note_unknown_items(job, rows)
@@ -159,7 +161,7 @@ def import_interactions(job: ImportJob, paths: Sequence[Path]) -> None:
                 by_user.add(rows.drop("line"))
                 by_id.add(rows.drop_nulls("id").with_columns(hash_key("id")))
     known = np.zeros(count, bool)
-    _check_ids(job, paths, by_id, known)
+    _check_ids(job, sources, by_id, known)
     report.check(job.options.skip_bad_rows)
     if not count and not job.merges:
         raise report.refusal("no event in the files is about an item")

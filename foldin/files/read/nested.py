@@ -58,4 +58,6 @@ def with_paths(table: Table, paths: Sequence[str], row_path: str | None = None) 
         chunk = replace(chunk, cells=cells)
         return _one_row_per_member(chunk, row_path) if row_path in found else chunk
 
-    return DerivedTable(table, add_columns, typed=True)
+    nested = DerivedTable(table, add_columns, typed=True)
+    nested.head()  # This finds the first names.
+    return nested

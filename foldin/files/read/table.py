@@ -67,7 +67,6 @@ class DerivedTable(Table):
         self._table, self._transform = table, transform
         self.typed, self.is_json, self.has_header = typed, table.is_json, False
         self.separator, self.notes = table.separator, table.notes
-        self.head()
 
     def chunks(self, wanted: Collection[str] | None = None, size: int | None = None) -> Iterator[Chunk]:
         for chunk in map(self._transform, self._table.chunks(size=size)):
