@@ -292,7 +292,9 @@ def test_a_segment_archive_gives_views_orders_refunds_and_merges(shop, monkeypat
         segment(3, "Order Completed", "ann", order_id="o1", products=products),
         segment(4, "Order Refunded", "ann", order_id="o1"),
     ]
-    archive = gzip.compress(b"\n".join(map(orjson.dumps, [*messages, messages[1] | {"timestamp": "2025-03-02"}])))
+    archive = gzip.compress(
+        b"\n".join(map(orjson.dumps, [*messages, messages[1] | {"timestamp": "2025-03-02"}]))
+    )
 
     report = shop.load("interactions", archive)
 

@@ -166,3 +166,14 @@ def test_a_database_dump_keeps_its_nulls_and_its_times_are_no_features(shop):
         {"id": "b", "features": {"brand": "None"}},
         {"id": "c", "features": {"brand": "Acme"}},
     ]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["x" * 4_097, "a\0b", "|".join("x" * 4_097), "['a\\x00']", '"[""a"", [1]]"', "[1e30]"],
+    ids=range(6),
+)
+def test_a_cell_that_http_would_refuse_is_a_bad_row_among_plain_ones(shop, cell):
+    report = shop.load("items", f"id,tags\na,oak\nb,{cell}\nc,ash\n", features=["tags"], skip_bad_rows=True)
+
+    assert ([row.line for row in report.bad_rows], report.new) == ([3], 2)

@@ -11,7 +11,7 @@ import polars.selectors as cs
 from sqlalchemy import Connection, Engine
 
 from foldin.files.export.writing import Format, atomic_file, format_of, write_frames
-from foldin.files.load.interaction_rows import SCHEMA
+from foldin.files.load.interaction_rows import SCHEMA, frame_of
 from foldin.files.options import Kind
 from foldin.progress import Progress, quiet
 from foldin.schemas.records import Record
@@ -48,7 +48,7 @@ def _records_frame(records: list[Record], schema: pl.Schema) -> pl.DataFrame:
 
 
 def _interactions(rows: list[Any]) -> pl.DataFrame:
-    frame = pl.DataFrame(rows, SCHEMA, orient="row")
+    frame = frame_of(rows, SCHEMA)
     return frame.with_columns(pl.col("timestamp").cast(pl.Datetime("us", "UTC")))
 
 

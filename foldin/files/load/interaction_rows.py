@@ -1,8 +1,9 @@
 """A file's rows as checked interactions."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -25,6 +26,15 @@ SCHEMA = pl.Schema({field: COLUMN_TYPES[kind] for field, kind in INTERACTION_FIE
 DAY_SECONDS = 86_400
 WEIGHT_FIELDS = ["type", "weight", "rating"]
 MOST_STARS = 5
+
+
+def frame_of(rows: list[tuple[Any, ...]], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Return rows from the database as a frame. Most of their columns are all null, and cost little here."""
+    columns = zip(schema.items(), zip(*rows, strict=True), strict=False)
+    filled = {
+        name: pl.Series(cells, dtype=type) for (name, type), cells in columns if cells.count(None) < len(rows)
+    }
+    return pl.DataFrame(schema=schema).clear(len(rows)).with_columns(**filled)
 
 
 class InteractionRows:

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.files.load.interaction_rows import SCHEMA, InteractionRows
-from foldin.files.load.spool import BUCKETS, PARTITION_KEY, Spool, hash_key
+from foldin.files.load.spool import HALVES, PARTITION_KEY, Spool, hash_key
 from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored, find_missing, number_copies
 from foldin.files.load.threads import in_threads
 from foldin.files.report import quoted
@@ -36,7 +36,7 @@ from foldin.store.interactions import (
 
 ROWS_PER_TRANSACTION = 20_000
 # Two halves of the users are written at once, so that Postgres and Python are both kept busy.
-WRITERS = {Lock.IMPORT: range(BUCKETS // 2), Lock.IMPORT_TOO: range(BUCKETS // 2, BUCKETS)}
+WRITERS = {Lock.IMPORT: HALVES[0], Lock.IMPORT_TOO: HALVES[1]}
 LOW_BITS = 2**32 - 1
 
 

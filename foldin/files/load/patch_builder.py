@@ -1,11 +1,13 @@
 """Building validated patches from normalized cells, a column at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any
 
 import polars as pl
 from pydantic import StrictBool, TypeAdapter
 
+from foldin import limits
 from foldin.errors import InvalidInput
 from foldin.files.infer.availability import availability
 from foldin.files.infer.roles import EMPTY, Role
@@ -27,16 +29,33 @@ def _as_text(value: Any) -> str:
     return " ".join(map(_as_text, value)) if isinstance(value, list) else str(value)
 
 
-def _put(patch: Record, role: Role, value: Any) -> None:
+def _is_plain(value: object) -> bool:
+    """Whether this value is valid as a feature or an attribute, if it is short and has no NUL."""
+    if isinstance(value, list):
+        return all(type(member) is str for member in value)
+    return value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**53)
+
+
+def _put(patches: list[Record], role: Role, values: list[Any]) -> None:
+    """Put a column's values that are not None where its role says."""
+    name = role.name
     for part in role.parts:
-        if role.name is None:
-            patch[part] = value
+        pairs = ((patch, value) for patch, value in zip(patches, values, strict=True) if value is not None)
+        if name is None:
+            for patch, value in pairs:
+                patch[part] = value
         elif part == "text":
-            patch[part] = f"{patch[part]}\n{_as_text(value)}" if patch.get(part) else _as_text(value)
+            for patch, value in pairs:
+                patch[part] = f"{patch[part]}\n{_as_text(value)}" if patch.get(part) else _as_text(value)
         elif part == "available":
-            patch[part] = patch.get(part, True) and availability(str(value)) is not False
-        elif isinstance(patch.setdefault(part, {}), dict):
-            patch[part][role.name] = value
+            for patch, value in pairs:
+                patch[part] = patch.get(part, True) and availability(str(value)) is not False
+        else:
+            for patch, value in pairs:
+                if part not in patch:
+                    patch[part] = {name: value}
+                elif type(patch[part]) is dict:
+                    patch[part][name] = value
 
 
 def _clear(patch: Record, role: Role) -> None:
@@ -59,42 +78,75 @@ class PatchBuilder:
         # Whole fields go first, so that single columns are added to them.
         self._columns = dict(sorted(columns.items(), key=lambda pair: pair[1].role.name is not None))
         self._empty = [role.name for role in roles.values() if role.reason == EMPTY]
+        self._names_are_valid = len(columns) <= limits.FIELDS_PER_RECORD and all(
+            len(role.name or "") <= limits.NAME_LENGTH and "\0" not in (role.name or "")
+            for role in roles.values()
+        )
 
     def build(self, rows: pl.DataFrame) -> list[tuple[int, Record]]:
         """Return each valid patch with its line, and report the others."""
         patches: list[Record] = [{"id": id} for id in rows["id"].to_list()]
         causes: dict[int, str] = {}
+        # Validating a whole record costs more than all the rest, so it is skipped for plainly valid ones.
+        doubtful = set(self._long_or_odd_rows(rows))
         for at, column in self._columns.items():
-            self._add_column(patches, column, rows[at], causes)
+            values = self._values(column, rows[at], causes, doubtful)
+            _put(patches, column.role, values)
+            # In JSON only a null clears a field. A key that is left out does not.
+            blank = rows[at] == "null" if self._source.table.is_json else rows[at].is_null()
+            for row in blank.arg_true().to_list():
+                _clear(patches[row], column.role)
         self._mark_partial_text(patches, rows)
-        lines, valid = rows["line"].to_list(), []
-        for row, patch in enumerate(patches):
+        for row in doubtful - causes.keys():
             try:
-                if row not in causes:
-                    valid.append((lines[row], self._validate(patch)))
+                patches[row] = self._validate(patches[row])
             except InvalidInput as error:
                 causes[row] = str(error)
+        for patch in patches if self._empty else ():
+            patch["blank"] = [*patch.get("blank", ()), *self._empty]
+        lines = rows["line"].to_list()
         self._source.job.report.reject(
             self._source.name, ((lines[row], cause) for row, cause in causes.items())
         )
-        return valid
+        return [pair for row, pair in enumerate(zip(lines, patches, strict=True)) if row not in causes]
 
-    def _add_column(
-        self, patches: list[Record], column: RecordColumn, cells: pl.Series, causes: dict[int, str]
-    ) -> None:
-        role, blank_clears = column.role, not self._source.table.is_json
-        for row, cell in enumerate(cells.to_list()):
-            if cell is None and not blank_clears:
-                continue
+    def _long_or_odd_rows(self, rows: pl.DataFrame) -> Iterable[int]:
+        """Return the rows that could be past a limit on length or count, or hold a NUL."""
+        if not self._names_are_valid:
+            return range(len(rows))
+        cells = pl.concat_str("id", *self._columns, ignore_nulls=True)
+        longest = min(limits.VALUE_LENGTH, limits.VALUES_PER_RECORD) - len(self._columns)
+        odd = (cells.str.len_bytes() > longest) | cells.str.contains(r"\x00|\\[0uUxN]")
+        found: list[int] = rows.select(odd).to_series().arg_true().to_list()
+        return found
+
+    def _values(
+        self, column: RecordColumn, cells: pl.Series, causes: dict[int, str], doubtful: set[int]
+    ) -> list[Any]:
+        """Convert a column's cells. Rows that fail go to `causes`, and those to validate to `doubtful`."""
+        texts: list[Any] = cells.to_list()
+        if column.role.name is None:
+            doubtful.update(cells.is_not_null().arg_true().to_list())
+        if column.is_text:
+            return texts
+        converted: dict[str | None, Any] = {None: None}
+        failed, odd = {}, set()
+        for cell in cells.drop_nulls().unique().to_list():
             try:
-                value = None if cell is None else column.value(cell)
+                if not _is_plain(converted.setdefault(cell, column.value(cell))):
+                    odd.add(cell)
             except ValueError as error:
-                causes.setdefault(row, f"{column.name} {quoted(cell)} {error}")
-                continue
-            if value is None:
-                _clear(patches[row], role)
-            else:
-                _put(patches[row], role, value)
+                converted[cell], failed[cell] = None, f"{column.name} {quoted(cell)} {error}"
+        for row, cell in enumerate(texts if failed or odd else ()):
+            if cell in failed:
+                causes.setdefault(row, failed[cell])
+            elif cell in odd:
+                doubtful.add(row)
+        values = list(map(converted.__getitem__, texts))
+        # Each row needs its own object of features or attributes, since other columns are added to it.
+        return (
+            list(map(copy, values)) if column.role.name is None and column.role.parts[0] in PARTS else values
+        )
 
     def _mark_partial_text(self, patches: list[Record], rows: pl.DataFrame) -> None:
         """Mark the patches that hold only the title or only the prose of a record's text."""
@@ -120,7 +172,5 @@ class PatchBuilder:
                 extra[key] = records.validated(INSTRUCTIONS[key], extra[key])
             except InvalidInput as error:
                 raise InvalidInput(f"{key}: {error}") from None
-        if self._empty:
-            extra["blank"] = [*extra.get("blank", ()), *self._empty]
         checked: Record = records.validated(self._adapter, patch)
         return checked | extra

@@ -13,7 +13,7 @@ from foldin.schemas import records
 from foldin.schemas.records import Record
 
 PARTS = ("features", "attributes")
-PATCH_KEYS = ("blank", "titles", "prose_only")
+PATCH_KEYS = frozenset({"blank", "titles", "prose_only"})
 
 
 def _with_titles(stored: Record, patch: Record) -> str:
@@ -39,13 +39,16 @@ def _with_prose(stored: Record, patch: Record) -> str:
 
 
 def overwritten(stored: Record | None, patch: Record) -> Record:
+    if PATCH_KEYS.isdisjoint(patch):
+        return patch
     return {field: value for field, value in patch.items() if field not in PATCH_KEYS}
 
 
 def merged(stored: Record | None, patch: Record) -> Record:
-    if stored is None:
-        return overwritten(stored, patch)
-    record = stored | overwritten(stored, patch)
+    given = overwritten(stored, patch)
+    if stored is None or (stored == given and "blank" not in patch):
+        return given
+    record = stored | given
     if stored.get("text") and patch.get("titles"):
         record["text"] = _with_titles(stored, patch) or None
     elif stored.get("text") and patch.get("prose_only"):

@@ -30,7 +30,16 @@ class RecordColumn:
         self, source: Source, name: str, roles: Mapping[str, Role], counts: CellCounts | None
     ) -> None:
         self.name, self.role, self._typed = name, roles[name], source.table.typed
-        self._separator = self.role.separator or (counts.separator if counts else "|")
+        converters: dict[str, Callable[[str], Any]] = {
+            "number": parse_number,
+            "boolean": parse_boolean,
+            "json": parse_json,
+            "list": partial(
+                parse_list, separator=self.role.separator or (counts.separator if counts else "|")
+            ),
+        }
+        self._convert = self._from_json if self._typed else converters.get(self.role.type, str)
+        self.is_text = self._convert is str  # whether the cells are their own values
         # Other columns of the same type can settle the decimal mark, or the order of day and month.
         related = [other for other, role in roles.items() if role.type == self.role.type and other != name]
         reread, options = partial(source.reread, [name, *related]), source.job.options
@@ -70,13 +79,7 @@ class RecordColumn:
         """Convert a normalized cell. Raises ValueError."""
         if cell == "{}" and self.role.name and "features" in self.role.parts:
             return []  # Postgres's empty array
-        converters: dict[str, Callable[[str], Any]] = {
-            "number": parse_number,
-            "boolean": parse_boolean,
-            "json": parse_json,
-            "list": partial(parse_list, separator=self._separator),
-        }
-        value = self._from_json(cell) if self._typed else converters.get(self.role.type, str)(cell)
+        value = self._convert(cell)
         return labels(value) if self.role.name and "attributes" not in self.role.parts else value
 
     def _from_json(self, cell: str) -> Any:

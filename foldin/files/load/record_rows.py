@@ -38,6 +38,13 @@ def _as_json(checks: RowChecks, column: str, chunk: Chunk) -> pl.Series:
     if isinstance(cells, pl.Series) and cells.dtype.is_float():
         checks.refuse(column, cells, cells.is_infinite(), "is not a finite number")
         cells = cells.fill_nan(None).cast(pl.String).cast(pl.Float64)  # a 32-bit 0.1 stays 0.1
+    if (
+        isinstance(cells, pl.Series)
+        and (cells.dtype == pl.String or cells.dtype.is_numeric())
+        and not cells.dtype.is_decimal()
+    ):
+        objects = cells.to_frame("v").to_struct().struct.json_encode()  # each is {"v":...}
+        return objects.str.slice(5).str.head(-1).replace("null", None)
     texts: list[str | None] = []
     for at, value in enumerate(as_list(cells)):
         try:

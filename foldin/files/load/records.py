@@ -1,6 +1,7 @@
 """Importing items and users. All of an id's rows are applied together, so a rerun changes nothing."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,16 @@ import polars as pl
 from foldin.arrays import Array
 from foldin.files.load import patches
 from foldin.files.load.record_rows import RecordRows
-from foldin.files.load.spool import Spool, hash_key
+from foldin.files.load.spool import ALL, HALVES, Spool, hash_key
+from foldin.files.load.threads import in_threads
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.schemas.records import Record
 from foldin.store import items, transaction, transfer, users
+from foldin.store.documents import Written
 from foldin.store.imports import begin_import
 
-RECORDS_PER_TRANSACTION = 2_000
+RECORDS_PER_TRANSACTION = 5_000
 BYTES_PER_TRANSACTION = 8 * 2**20
 # `--replace` needs `--force` to delete more than this share of a catalogue that has at least so many items.
 DELETED_SHARE, GUARDED_ITEMS = 0.25, 20
@@ -45,9 +48,9 @@ def _spool_patches(source: Source, rows: RecordRows, spool: Spool, vector_length
     return count
 
 
-def _batches(spool: Spool) -> Iterator[list[Record]]:
+def _batches(parts: Iterator[pl.DataFrame]) -> Iterator[list[Record]]:
     """The patches of one id are in one batch, in the order of their files."""
-    for part in spool.parts():
+    for part in parts:
         largest = max(part["patch"].bin.size().to_numpy().max(), 1)
         by_id = part.group_by("id", maintain_order=True).agg("patch", pl.col("line").last()).sort("line")
         for some in by_id.iter_slices(max(1, min(RECORDS_PER_TRANSACTION, BYTES_PER_TRANSACTION // largest))):
@@ -71,28 +74,24 @@ def _unlisted_items(job: ImportJob, listed: Array) -> list[str]:
     return unlisted
 
 
-def _delete(job: ImportJob, ids: list[str]) -> None:
+def _delete(job: ImportJob, ids: list[str]) -> int:
+    delete, count = transfer.count_undeleted if job.options.dry_run else items.delete_items, 0
     for start in range(0, len(ids), RECORDS_PER_TRANSACTION):
-        some = ids[start : start + RECORDS_PER_TRANSACTION]
         with transaction(job.engine) as conn:
-            delete = transfer.count_undeleted if job.options.dry_run else items.delete_items
-            job.report.deleted += delete(conn, some)
+            count += delete(conn, ids[start : start + RECORDS_PER_TRANSACTION])
+    return count
 
 
-def _write(job: ImportJob, batch: list[Record]) -> None:
-    report = job.report
-    deleted = {patch["id"]: patch.pop("deleted", False) for patch in batch}
+def _write(job: ImportJob, parts: Iterator[pl.DataFrame]) -> Iterator[tuple[Written, list[str]]]:
+    """Write one transaction at each step. Yield its counts, and the ids that are to be deleted."""
     write = items.write_items if job.kind == "items" else users.write_users
     merge = patches.overwritten if job.options.overwrite else patches.merged
-    with transaction(job.engine) as conn:
-        written = write(
-            conn, [row for row in batch if not deleted[row["id"]]], merge, dry_run=job.options.dry_run
-        )
-    report.new += written.new
-    report.changed += written.changed
-    report.restored += written.restored
-    report.unchanged += written.unchanged
-    _delete(job, [id for id, is_deleted in deleted.items() if is_deleted])
+    for batch in _batches(parts):
+        flags = {patch["id"]: patch.pop("deleted") for patch in batch if "deleted" in patch}
+        kept = [patch for patch in batch if not flags.get(patch["id"])] if flags else batch
+        with transaction(job.engine) as conn:
+            written = write(conn, kept, merge, dry_run=job.options.dry_run)
+        yield written, [id for id, is_deleted in flags.items() if is_deleted]
 
 
 def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
@@ -115,11 +114,18 @@ def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
         raise report.refusal(f"{cause}\n{report.listed_bad_rows()}")
     unlisted = _unlisted_items(job, np.unique(np.concatenate(listed))) if options.replace else []
 
-    done = 0
-    for batch in _batches(spool):
-        _write(job, batch)
-        job.progress(f"storing {job.kind}", done := done + len(batch), count)
-    _delete(job, unlisted)
+    # Two halves of the items are written at once, so that Postgres and Python are both kept busy.
+    writers = [_write(job, spool.parts(buckets)) for buckets in (HALVES if job.kind == "items" else [ALL])]
+    with closing(in_threads(writers)) as steps:
+        for written, deleted in steps:
+            report.new += written.new
+            report.changed += written.changed
+            report.restored += written.restored
+            report.unchanged += written.unchanged
+            report.deleted += _delete(job, deleted)
+            job.progress(f"storing {job.kind}", report.stored + report.unchanged, count)
+    job.progress(f"storing {job.kind}", count, count)
+    report.deleted += _delete(job, unlisted)
     # The number comes last, so that a catalogue that has not changed writes nothing at all.
     if (report.stored or report.deleted) and not options.dry_run:
         with transaction(job.engine) as conn:

@@ -12,6 +12,8 @@ import polars as pl
 
 PARTITION_KEY = "partition_key"  # An Int64 column. Rows with equal keys come back in one part.
 BUCKETS = 64
+ALL = range(BUCKETS)
+HALVES = ALL[: BUCKETS // 2], ALL[BUCKETS // 2 :]
 PART_BYTES = 8 * 2**20
 
 
@@ -85,7 +87,7 @@ class Spool:
         if held:
             yield self._read(held)
 
-    def parts(self, buckets: range = range(BUCKETS)) -> Iterator[pl.DataFrame]:
+    def parts(self, buckets: range = ALL) -> Iterator[pl.DataFrame]:
         """Yield the parts in order of key. Rows with equal keys stay in the order they were added."""
         waiting: list[list[tuple[int, int]]] = []
         for bucket in sorted(self._pieces.keys() & buckets):

@@ -11,7 +11,7 @@ import polars as pl
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
-from foldin.files.load.interaction_rows import SCHEMA
+from foldin.files.load.interaction_rows import SCHEMA, frame_of
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob
 from foldin.store import transaction, transfer
@@ -47,7 +47,7 @@ def _read_stored(conn: Connection, rows: pl.DataFrame) -> Iterator[pl.DataFrame]
         first=pl.col("timestamp").min(), last=pl.col("timestamp").max()
     )
     for found in transfer.read_spans(conn, *(column.to_numpy() for column in spans)):
-        stored = pl.DataFrame(found, {**SCHEMA, "sent_at": pl.Int64, "import": pl.Int64}, orient="row")
+        stored = frame_of(found, {**SCHEMA, "sent_at": pl.Int64(), "import": pl.Int64()})
         # A file may have the time that was sent, or, if it is an export, the time that was stored.
         as_sent = stored.filter(pl.col("sent_at") != pl.col("timestamp")).with_columns(timestamp="sent_at")
         yield pl.concat([stored, as_sent])
@@ -114,8 +114,10 @@ def check_not_stored(job: ImportJob, sample: pl.DataFrame) -> None:
     untimed = pl.lit(NO_TIME, pl.Int64)
     with transaction(job.engine) as conn:
         missing = find_missing(conn, sample, sample["id"].drop_nulls())
+        if not missing.any():
+            return
         histories = list(islice(_read_stored(conn, sample.with_columns(timestamp=untimed)), SAMPLE_BATCHES))
-    if not histories or not missing.any():
+    if not histories:
         return
     new, stored = sample.filter(missing), pl.concat(histories)
     stored = stored.join(

@@ -60,7 +60,8 @@ def _header_row(rows: Sequence[list[str]], count_fields: FieldCounter) -> int | 
     for at, row in enumerate(rows):
         # Otherwise a row of data with a cell such as ID could pass for the header.
         stands_out = _filled(row) > fullest
-        if (named := count_fields(row)) and (stands_out or named == _filled(row) > 1):
+        all_words = _filled(row) > 1 and not any(cell[:1].isdigit() for cell in row)
+        if (stands_out or all_words) and count_fields(row) >= (1 if stands_out else _filled(row)):
             found.append(at)
         fullest = max(fullest, _filled(row)) if any(row) else 0
     return max(found, key=lambda at: min(len(rows[at]), width), default=None)
