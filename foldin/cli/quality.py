@@ -16,13 +16,14 @@ HEADINGS = {"ndcg": "NDCG", "mrr": "MRR", "auc": "AUC"}
 
 
 def _print_table(headings: list[str], rows: list[list[Any]]) -> None:
-    from rich import box, print
+    from rich import box
+    from rich.console import Console
     from rich.table import Table
 
     table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row))
-    print(table)
+    Console(width=110).print(table)  # or a narrow terminal would split the rows' names
 
 
 def _print_evaluation(report: dict[str, Any]) -> None:

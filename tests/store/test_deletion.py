@@ -1,6 +1,12 @@
+import orjson
 import pytest
+from typer.testing import CliRunner
 
+from foldin.cli import app
 from foldin.errors import InvalidInput, NotFound
+from foldin.ranking.answers import rank
+from foldin.replica import load_snapshot
+from foldin.schemas.queries import PopularQuery, RecommendQuery
 from foldin.store import history as stored_history
 from foldin.store import imports, log, users
 from foldin.store.deletion import Selection, count_selected, delete_interactions
@@ -55,3 +61,32 @@ def test_no_condition_or_an_unknown_import_deletes_nothing(shop):
         delete_interactions(shop, Selection(import_number=2))
 
     assert write(shop, log.head)[1].stored == 200
+
+
+def test_the_command_counts_first_on_request_and_says_where_it_deleted(shop, database_url):
+    def delete(*flags):
+        words = ["delete", "interactions", *flags, "--database-url", database_url]
+        return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+    flags = "--item-id", "a", "--item-id", "b", "--before", "1970-01-01T00:00:02"
+    assert delete(*flags, "--dry-run").startswith("Would delete 50 interactions from test_")
+    assert delete(*flags).startswith("Deleted 50 interactions from test_")
+    assert orjson.loads(delete("--import", "1", "--json"))["deleted"] == 100
+    with pytest.raises(InvalidInput, match="--after must be ISO 8601"):
+        delete("--after", "yesterday")
+    assert history(read_corpus(shop), "ann") == ["b"]
+
+
+@pytest.mark.parametrize("ranking", [PopularQuery(), RecommendQuery()])
+def test_an_erased_user_leaves_no_number_and_no_trace_in_what_is_popular(shop, tmp_path, ranking):
+    write(shop, users.write_users, [{"id": "rich", "features": {"income": 7_654_321}}])
+    record(shop, [{"user_id": "rich", "item_id": item} for item in ("c", "yacht")])
+    running = load_snapshot(shop, tmp_path)
+    before = rank(running, ranking)["items"]
+    assert read_corpus(shop).user_encoder.edges == {}
+
+    write(shop, users.delete_user, "rich")
+
+    for entry in write(shop, log.read, running.position):
+        running.apply(entry)
+    assert rank(running, ranking)["items"] == rank(load_snapshot(shop, tmp_path), ranking)["items"] != before
