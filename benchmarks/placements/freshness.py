@@ -111,7 +111,7 @@ def total_clicks(world: World, count: int, **keys: Any) -> int:
 def measure(seeds: range, length: int) -> dict[str, list[Row]]:
     finding = []
     for explore in (0, 0.1):
-        found = [days_to_find(World(seed, good_new_item=True), 2 * length, explore=explore) for seed in seeds]
+        found = [days_to_find(World(seed, good_new_item=True), 3 * length, explore=explore) for seed in seeds]
         finding.append({"explore": str(explore), "median day": median(found), "each run": str(found)})
     cases = [
         ("shoppers tire: each ignored showing halves the chance", 0.5, [{"rotate": True}]),
@@ -127,15 +127,15 @@ def measure(seeds: range, length: int) -> dict[str, list[Row]]:
             row = {"shop": name, "with": str(keys), "clicks without": sum(plain), "clicks with": sum(changed)}
             clicks.append(row | {"change": f"{sum(changed) / sum(plain) - 1:+.1%}", "each run": changes})
     return {
-        f"Finding a good new item, giving up on day {2 * length}": finding,
+        f"Finding a good new item, giving up on day {3 * length}": finding,
         f"Clicks in {length} days": clicks,
     }
 
 
 def main() -> None:
     parser = report.options(__doc__, data=False)
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--days", type=int, default=15)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--days", type=int, default=10)
     given = parser.parse_args()
     report.publish(given.out, "placement-freshness", measure(range(given.runs), given.days))
 

@@ -6,7 +6,7 @@ from foldin.arrays import Array
 from foldin.arrays.jit import bare_kernel, kernel
 
 COUNTERS = 2**20
-SHOWINGS_PER_USER = 10  # an item counts as shown at least this often for each user who has touched it
+SHOWINGS_PER_USER = 10  # each user who has touched an item counts as this many showings of it
 SAMPLED_ROWS = 384
 NEWEST_ROWS = 128  # always looked at, since items that were just added are in the last rows
 
@@ -23,7 +23,7 @@ def _exposures(counters: Array, rows: Array, keys: Array, users: Array) -> Array
     exposures = np.empty(rows.size, np.float64)
     for at, row in enumerate(rows):
         shown = min(counters[keys[row] & (COUNTERS - 1)], counters[(keys[row] >> 32) & (COUNTERS - 1)])
-        exposures[at] = max(shown, SHOWINGS_PER_USER * users[row])
+        exposures[at] = shown + SHOWINGS_PER_USER * users[row]
     return exposures
 
 

@@ -19,7 +19,9 @@ from foldin.placements import exploration, rotation
 from foldin.placements.composition import TooSlow, Visit, compose
 from foldin.placements.placement import Placement
 from foldin.placements.plans import checked
+from foldin.placements.reports.report import read_report
 from foldin.schemas.placements import PlacementQuery, PlacementRanking, Preview
+from foldin.schemas.reports import Report, ReportQuery
 from foldin.service.metrics import Metrics
 from foldin.service.placements import public as public_key
 from foldin.service.placements.exchange import Exchange
@@ -34,6 +36,7 @@ ROUND_SECONDS = 0.25
 SYNC_SECONDS = 2  # the longest that a request waits for a round
 START_SECONDS = 15  # the longest that reading the past delays a worker's start
 CLOSE_SECONDS = 5
+REPORTS_AT_ONCE = 2  # a large one takes a while, and writes need the other connections
 
 logger = structlog.get_logger()
 
@@ -54,7 +57,8 @@ def _compose_on(visit: Visit, snapshot: Snapshot) -> tuple[PlacementRanking, Arr
 
 class Placements:
     def __init__(self, database: Database, live: Live, metrics: Metrics) -> None:
-        self._live, self._registry = live, Registry(database)
+        self._database, self._live, self._registry = database, live, Registry(database)
+        self._reporting = asyncio.Semaphore(REPORTS_AT_ONCE)
         self._recorder = Recorder(database, metrics.registry)
         self._exchange = Exchange(database, live, self._registry, self._recorder)
         self._rankings = Counter(
@@ -105,6 +109,11 @@ class Placements:
         ranking, _ = await self._live.read(partial(_compose_on, visit), slow=True)
         ranking["ranking_id"], ranking["variant"] = None, visit.plan.variant
         return ranking
+
+    async def report(self, name: str, query: ReportQuery) -> Report:
+        async with self._reporting:
+            await self.sync()
+            return await self._database.run(lambda conn: read_report(conn, name, query), long=True)
 
     async def refresh(self) -> None:
         """Put a save in force here. If the database has gone since, the next poll does that."""

@@ -7,7 +7,6 @@ from sqlalchemy import Connection
 
 from foldin.errors import InvalidInput
 from foldin.placements.plans import as_control, checked
-from foldin.placements.reports.report import read_report
 from foldin.schemas.messages import Page
 from foldin.schemas.placements import (
     CONTROL,
@@ -148,5 +147,4 @@ async def get_placement_report(
 
     The intervals hold however often the report is read.
     """
-    await service.placements.sync()
-    return await service.database.run(lambda conn: read_report(conn, name, query), long=True)
+    return await service.placements.report(name, query)

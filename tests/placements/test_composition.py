@@ -85,6 +85,18 @@ def test_a_pin_counts_toward_max_per(shop):
     )
 
 
+def test_the_fallback_fills_what_the_ranking_leaves_empty_on_every_page(shop):
+    changed = apply(copied(shop), interactions([("u", item, "purchase") for item in numbered(1, 20, 21)]))
+    row = Served(changed, "again", fallback="popular", params={"n": 4})
+
+    first, second = (row.answer(user_id="u", offset=offset)["items"] for offset in (0, 4))
+
+    assert {item["id"] for item in first[:3]} == {"i1", "i20", "i21"}
+    assert [(item["id"], item["via"]) for item in first[3:] + second] == [
+        (item_id, "fallback") for item_id in numbered(0, 2, 3, 4, 5)
+    ]
+
+
 def test_a_request_without_its_subject_gets_the_fallback_or_an_error_that_names_it(shop):
     with_fallback, without = Served(shop, "similar", fallback="popular"), Served(shop, "similar")
 

@@ -102,34 +102,41 @@ WITH answers AS MATERIALIZED (
     GROUP BY person
 ), own_trades AS MATERIALIZED (
     SELECT person, {TRADE_COLUMNS} FROM (
-        SELECT person, since, person AS key FROM followed
-        UNION ALL SELECT person, since, key FROM followed JOIN foldin.aliases ON into_key = person
+        SELECT person, since, person || array_remove(array_agg(key), NULL) AS keys
+        FROM followed LEFT JOIN foldin.aliases ON into_key = person GROUP BY person, since
     ) ids, LATERAL (
-        SELECT {TRADE_COLUMNS} FROM foldin.interactions trade
-        WHERE user_key = key AND happened_at >= since AND {MAY_BE_TRADE}
-            -- The return of an order from before this report takes nothing from it.
-            AND CASE WHEN order_id IS NOT NULL AND {MAY_BE_RETURN} THEN NOT EXISTS (
-                SELECT FROM foldin.interactions earlier
-                WHERE (earlier.order_id, earlier.item_id) = (trade.order_id, trade.item_id)
-                    AND earlier.happened_at < since AND (earlier.user_id IS NULL OR earlier.user_key = key
-                        OR earlier.user_key IN (SELECT person UNION ALL
-                            SELECT others.key FROM foldin.aliases others WHERE into_key = person))
-                OFFSET 0
-            ) ELSE true END
+        SELECT {TRADE_COLUMNS} FROM unnest(keys) own (key), LATERAL (
+            SELECT * FROM foldin.interactions
+            WHERE user_key = key AND happened_at >= since AND {MAY_BE_TRADE} OFFSET 0
+        ) trade
+        -- The return of an order from before this report takes nothing from it.
+        WHERE CASE WHEN order_id IS NOT NULL AND {MAY_BE_RETURN} THEN NOT EXISTS (
+            SELECT FROM foldin.interactions earlier
+            WHERE earlier.user_key = ANY(keys) AND earlier.happened_at < since
+                AND (earlier.order_id, earlier.item_id) = (trade.order_id, trade.item_id)
+            OFFSET 0
+        ) ELSE true END
         OFFSET 0
     ) theirs
+), orders AS MATERIALIZED (
+    SELECT order_id AS ordered, min(person) AS person FROM own_trades WHERE order_id IS NOT NULL GROUP BY 1
+), returns_by_order AS (
+    -- A return that names only its order is stored as a guest's. The index of orders has no imported rows,
+    -- so those take a scan, which is skipped unless something has been imported since the report's start.
+    SELECT person, user_key, {TRADE_COLUMNS} FROM orders, LATERAL (
+        SELECT * FROM foldin.interactions
+        WHERE order_id = ordered AND import_number IS NULL AND user_id IS NULL AND {MAY_BE_RETURN} OFFSET 0
+    ) sent
+    UNION ALL
+    SELECT person, user_key, {TRADE_COLUMNS} FROM orders JOIN foldin.interactions ON order_id = ordered
+    WHERE import_number IS NOT NULL AND user_id IS NULL AND {MAY_BE_RETURN} AND EXISTS (
+        SELECT FROM foldin.imports
+        WHERE kind = 'interactions' AND started_at > (SELECT min(since) FROM followed))
 ), trades AS MATERIALIZED (
     SELECT * FROM own_trades
     UNION ALL
-    -- A return may name only its order. It is then stored as a guest's.
-    SELECT person, {TRADE_COLUMNS} FROM (
-        SELECT order_id AS ordered, min(person) AS person FROM own_trades
-        WHERE order_id IS NOT NULL GROUP BY 1
-    ) orders, LATERAL (
-        SELECT user_key, {TRADE_COLUMNS} FROM foldin.interactions
-        WHERE order_id = ordered AND user_id IS NULL AND {MAY_BE_RETURN} OFFSET 0
-    ) by_order
-    WHERE NOT EXISTS (SELECT FROM followed WHERE followed.person = by_order.user_key)
+    SELECT person, {TRADE_COLUMNS} FROM returns_by_order
+    WHERE NOT EXISTS (SELECT FROM followed WHERE followed.person = user_key)
 ), days AS (
     SELECT day, variant, rankings, without_user, coalesce(clicks, 0) AS clicks
     FROM (

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from benchmarks.placements.attribution import Shop, figures_of
+from foldin.files import Options, import_files
 from tests.service.checks import problem
 from tests.waiting import wait_for
 
@@ -118,3 +119,17 @@ def test_the_return_of_an_earlier_order_takes_nothing_from_a_later_one(row):
     row.one.store("/interactions", sale | {"order_id": "old", "quantity": -1})
 
     assert row.report()["variants"]["control"]["revenue"] == 5
+
+
+def test_an_imported_return_that_names_only_its_order_finds_it(row, tmp_path):
+    row.put()
+    sale = {"type": "purchase", "price": 5, "quantity": 3, "order_id": "A-77"}
+    row.one.store("/interactions", click(row.answer(user_id="buyer"), "buyer") | sale)
+    (tmp_path / "returns.csv").write_text("order_id,item_id,quantity\nA-77,i0,-1\n")
+    service = row.one.service
+
+    import_files(
+        service.database.engine, service.settings, "interactions", [tmp_path / "returns.csv"], Options()
+    )
+
+    assert row.report()["variants"]["control"]["revenue"] == 10
