@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from collections.abc import Callable
 
 from starlette.types import Receive
 
@@ -32,10 +33,10 @@ class Bulkhead:
 class Body:
     """One request's body. A large one counts against its bulkhead's memory until it is released."""
 
-    __slots__ = ("_bulkhead", "_headers", "_receive", "_upload")
+    __slots__ = ("_bulkhead", "_headers", "_pause", "_receive", "_upload")
 
-    def __init__(self, bulkhead: Bulkhead, headers: Headers, receive: Receive) -> None:
-        self._bulkhead, self._headers, self._receive = bulkhead, headers, receive
+    def __init__(self, bulkhead: Bulkhead, headers: Headers, receive: Receive, pause: Callable[[], None]) -> None:
+        self._bulkhead, self._headers, self._receive, self._pause = bulkhead, headers, receive, pause
         self._upload: Upload | None = None
 
     def refuse(self) -> None:
@@ -86,7 +87,7 @@ class Body:
                 del message
             _check_size(max(received, len(content)), limit)
             if len(content) > SMALL_BYTES:
-                self._upload = self._upload or Upload(timeout)
+                self._upload = self._upload or Upload(timeout, self._pause)
                 unfinished = more or bool(inflater and inflater.unconsumed_tail)
                 await self._bulkhead.memory.grow(self._upload, len(content), unfinished)
         if inflater and not inflater.eof:

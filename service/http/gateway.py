@@ -64,7 +64,7 @@ class Gateway:
         try:
             caller = service.access.check(scope, headers, needs)
             bulkhead = self._bulkhead(caller, needs)
-            body = Body(bulkhead, headers, receive)
+            body = Body(bulkhead, headers, receive, connection.flow.pause_reading)
             bulkhead.requests += 1
             try:
                 # Only slow rankings wait, and they have a limit of their own.

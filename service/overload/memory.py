@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Callable
 
 from foldin.errors import FoldinError, Unavailable
 from foldin.service.http.problems import Refused
@@ -19,8 +20,8 @@ class Upload:
 
     _arrivals = itertools.count()
 
-    def __init__(self, timeout: asyncio.Timeout) -> None:
-        self.timeout, self.arrival = timeout, next(self._arrivals)
+    def __init__(self, timeout: asyncio.Timeout, pause_reading: Callable[[], None]) -> None:
+        self.timeout, self.pause_reading, self.arrival = timeout, pause_reading, next(self._arrivals)
         self.size = 0
         self.size_at_tick: int | None = None
         self.refusal: FoldinError | None = None
@@ -58,6 +59,7 @@ class BodyMemoryLimiter:
         self._wake()
 
     async def _wait(self, upload: Upload) -> None:
+        upload.pause_reading()  # The server would read ahead, into memory that is not counted.
         may_read = self._waiting[upload] = asyncio.Event()
         if len(self._waiting) > MOST_WAITING:
             self._refuse(min(self._waiting, key=lambda waiting: waiting.arrival), Unavailable(BUSY))

@@ -58,10 +58,14 @@ class SlowQueries:
         def make_way() -> None:
             loop.call_later(hold_seconds, deadline.end)
 
+        def ended(running: asyncio.Future[T]) -> None:
+            self._lock.end_reading(make_way)
+            running.exception()  # Otherwise asyncio logs the interruption of a query that nobody awaits.
+
         await self._lock.begin_reading(make_way)
         running = loop.run_in_executor(self._threads, deadline.run, query)
         # The thread reads the snapshot until it really ends, even if nobody waits for it any more.
-        running.add_done_callback(lambda _: self._lock.end_reading(make_way))
+        running.add_done_callback(ended)
         try:
             return await asyncio.shield(running)
         finally:
