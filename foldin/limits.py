@@ -26,6 +26,7 @@ MAX_PER_FIELDS = 16
 QUERY_BYTES = 4 * 2**20  # the body of any request that is not a batch
 HEAD_BYTES = 65_535  # the URL and headers together; the HTTP parser takes no longer URL
 BRACKETS_PER_BODY = 2_000_000  # parsed, an empty object takes twenty times its bytes
+BRACKETS_PER_QUERY = 100_000  # fewer, because the worker parses these itself
 HEADERS = 200
 BODY_SECONDS = 120
 QUERY_SECONDS = 20

@@ -35,7 +35,9 @@ class Body:
 
     __slots__ = ("_bulkhead", "_headers", "_pause", "_receive", "_upload")
 
-    def __init__(self, bulkhead: Bulkhead, headers: Headers, receive: Receive, pause: Callable[[], None]) -> None:
+    def __init__(
+        self, bulkhead: Bulkhead, headers: Headers, receive: Receive, pause: Callable[[], None]
+    ) -> None:
         self._bulkhead, self._headers, self._receive, self._pause = bulkhead, headers, receive, pause
         self._upload: Upload | None = None
 

@@ -16,11 +16,11 @@ SMALL_BYTES = 32 * 2**10
 FAULTS_NAMED = 10
 
 
-def parse_json(body: bytes, field: str | None = None) -> Any:
+def parse_json(body: bytes, field: str | None = None, brackets: int = limits.BRACKETS_PER_QUERY) -> Any:
     """The standard parser accepts NaN and lone surrogates, so validation can name the field that has one."""
     large = len(body) > SMALL_BYTES
-    if large and body.count(b"[") + body.count(b"{") > limits.BRACKETS_PER_BODY:
-        raise TooLarge(f"the body holds more than {limits.BRACKETS_PER_BODY:,} brackets; send less at a time")
+    if large and body.count(b"[") + body.count(b"{") > brackets:
+        raise TooLarge(f"the body holds more than {brackets:,} brackets; send less at a time")
     try:
         value = json.loads(body.decode().removeprefix("\ufeff"))
     except RecursionError:

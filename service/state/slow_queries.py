@@ -1,9 +1,10 @@
 """Queries that run in threads. Each stops when its time is up, its client is gone or a write waits."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from foldin import limits
@@ -16,12 +17,45 @@ T = TypeVar("T")
 
 # How long a query may keep a change waiting, on each of its tries. Then it stops and lets the change in.
 HOLD_SECONDS = (0.2, 0.2, 0.8)
+BACKLOG_SECONDS = 1
 ASK_LESS = "ask for fewer items, or without explain or exact"
+
+
+class Slots:
+    """A semaphore that serves the newest waiter first once a backlog has formed (adaptive LIFO).
+
+    In order of arrival, each query would wait out most of its deadline behind a flood, and then miss it.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._waiting: dict[asyncio.Event, float] = {}  # since when, oldest first
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        granted = asyncio.Event()
+        self._waiting[granted] = time.monotonic()
+        try:
+            self._grant()
+            await granted.wait()
+            yield
+        finally:
+            self._waiting.pop(granted, None)
+            self._free += granted.is_set()
+            self._grant()
+
+    def _grant(self) -> None:
+        while self._free and self._waiting:
+            oldest, newest = next(iter(self._waiting)), next(reversed(self._waiting))
+            chosen = newest if time.monotonic() - self._waiting[oldest] > BACKLOG_SECONDS else oldest
+            del self._waiting[chosen]
+            self._free -= 1
+            chosen.set()
 
 
 class SlowQueries:
     def __init__(self, lock: RWLock, threads: int) -> None:
-        self._lock, self._free_threads = lock, asyncio.Semaphore(threads)
+        self._lock, self._free_threads = lock, Slots(threads)
         self._threads = ThreadPoolExecutor(threads, "query")
         self.unfinished = 0
 
@@ -46,7 +80,7 @@ class SlowQueries:
         raise Unavailable(f"the query did not finish within {limits.QUERY_SECONDS} seconds; {ASK_LESS}")
 
     async def _try_in_turn(self, query: Callable[[], T]) -> T:
-        async with self._free_threads:
+        async with self._free_threads.take():
             for seconds in HOLD_SECONDS:
                 with suppress(Interrupted):
                     return await self._try(query, seconds)

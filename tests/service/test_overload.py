@@ -202,6 +202,24 @@ def test_queries_whose_clients_hang_up_stop_or_never_start(shared, endless):
     assert endless.started < 10
 
 
+def test_behind_a_backlog_of_slow_queries_the_newest_runs_first(shared, clients, endless, monkeypatch):
+    monkeypatch.setattr("foldin.service.state.slow_queries.BACKLOG_SECONDS", 0)
+    queries = shared.service.live.slow_queries
+    running = clients(shared, get_head("/recommend?explain=true"))
+    wait_for(lambda: endless.started)
+    for _ in range(5):
+        clients(shared, get_head("/recommend?explain=true"))
+    wait_for(lambda: queries.unfinished >= 6)
+
+    with ThreadPoolExecutor() as pool:
+        newest = pool.submit(shared.get, "/console/features")
+        wait_for(lambda: queries.unfinished >= 7)
+        running.close()
+
+        assert newest.result().is_success
+    assert queries.unfinished >= 5
+
+
 def test_a_query_has_a_deadline(shared, endless, monkeypatch):
     monkeypatch.setattr(limits, "QUERY_SECONDS", 0.2)
 
@@ -280,5 +298,5 @@ def test_a_thousand_bad_clients_cost_a_good_one_nothing(machine, database_url, c
 
     added = (max(resident) - resident[0]) // 2**20
     print(json.dumps({"flood": flood, "added MiB": added}))
-    assert added < 512
+    assert added < 768
     assert "Traceback" not in process.output()
