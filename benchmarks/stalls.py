@@ -114,8 +114,9 @@ def requests_at(limits: Mapping[str, int]) -> Iterator[tuple[str, Request]]:
     yield "a query of brackets", _query()._replace(body=empty_lists)
     members = b",".join(b'"%x":1' % k for k in range(limits["QUERY_BYTES"] // 10))
     yield "a query of members", _query()._replace(body=b'{"filter":{%s}}' % members)
-    length, count = limits["VALUE_LENGTH"], limits["BODY_BYTES"] // 2 // 4_200
-    values = [name.ljust(length, "x") for name in _names(min(count, limits["VALUES_PER_RECORD"]))]
+    length = limits["VALUE_LENGTH"]
+    count = limits.get("RECORD_LENGTH", limits["BODY_BYTES"] // 2 - 2**16) // (length + 4)
+    values = [name.ljust(length, "x") for name in _names(count)]
     yield "the longest values", _item(features={"a": values}, attributes={"b": values})
     wide = {"features": {"tags": _names(limits["VALUES_PER_RECORD"])}, "attributes": _attributes(widest)}
     count = limits["BODY_BYTES"] // (len(_item(**wide).encode()) + 10)

@@ -9,6 +9,7 @@ TEXT_LENGTH = 100_000
 FIELDS_PER_RECORD = 256
 VALUES_PER_RECORD = 4_096
 ATTRIBUTE_VALUES = 16_384  # in all of one item's attributes
+RECORD_LENGTH = 1_000_000  # of all the strings in a record's features, and in its attributes
 ATTRIBUTE_DEPTH = 8
 VECTOR_LENGTH = 4_096
 WEIGHT = 1e6
