@@ -14,6 +14,7 @@ VIEWS = [
     ("visitor", {"item": "b1"}),
     ("new", {"feature": "tags:wool"}),
     ("tags", {"feature": "tags:wool"}),
+    ("placements", {}),
     ("", {}),
 ]
 
@@ -88,6 +89,21 @@ def test_an_item_that_is_only_described_lands_among_its_kind(page, shop):
 
     assert kinds(listed(page, "Where it lands")) == "a" * 10
     assert shop.model()["items"] == 60
+
+
+def test_each_ranking_is_shown_where_a_shopkeeper_looks_for_it(page, shop):
+    visit(page, shop, "items", id="a1")
+    page.get_by_role("link", name="Bought together").click()
+    expect(panel(page, "Bought together").locator("li")).to_have_count(10)
+    assert listed(page, "Bought together") == shop.ranking("/together", item_ids=["a1"])
+
+    visit(page, shop, "users", id="ua1", ranking="again")
+    assert listed(page, "Buy again") == shop.ranking("/again", user_id="ua1") != []
+
+    visit(page, shop)
+    expect(panel(page, "Popular").locator("li")).to_have_count(5)
+    assert listed(page, "Popular") == shop.ranking("/popular", n=5)
+    assert listed(page, "Trending") == shop.ranking("/trending", n=5)
 
 
 def test_tags_lead_to_similar_tags(page, shop):

@@ -1,6 +1,6 @@
 // A ranking of items: its filter, its results with their reasons, and its curl.
 
-import { here, remember } from "../lib/address.js";
+import { changing, here, remember } from "../lib/address.js";
 import { lookUp, post, send } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { clipped, precise, signed } from "../lib/format.js";
@@ -15,12 +15,13 @@ const strongest = (contributions = []) => contributions.filter(({ score }) => sc
 // "id" and "vector" are not features: they have no colon.
 const features = (explanation) => strongest(explanation.features.filter(({ id }) => id.includes(":")));
 
-function reasons(explanation, known) {
+function reasons({ id: own, explanation }, known) {
   const reason = (kind, name, score) =>
     el(`span.reason.${kind}`, { title: name }, el("span", {}, clipped(name, 60)), el("small", {}, signed(score)));
   function pastItem({ id, score }) {
     const item = known.get(id);
-    return item.reaction ? reason("negative", `${item.reaction}: ${titleOf(item)}`, score) : reason("past", titleOf(item), score);
+    const name = id === own ? "this item before" : titleOf(item);
+    return item.reaction ? reason("negative", `${item.reaction}: ${name}`, score) : reason("past", id === own ? `had ${name}` : name, score);
   }
   const { popularity, user_features: metadata } = explanation.terms;
   const all = [
@@ -41,7 +42,7 @@ function parsedFilter() {
   }
 }
 
-async function results(request, { action, user }, signal) {
+async function results(request, { action, user, empty = "No item is eligible." }, signal) {
   const ranking = await send(request, signal);
   const personal = ranking.source === "model";
   const past = ranking.items.flatMap(({ explanation }) => strongest(explanation?.items));
@@ -52,26 +53,35 @@ async function results(request, { action, user }, signal) {
       {
         action,
         aside: el("span.score", { title: "Score" }, personal ? item.score.toFixed(2) : precise(item.score)),
-        below: personal && item.explanation && reasons(item.explanation, known),
+        below: personal && item.explanation && reasons(item, known),
       },
     );
   return [
     !personal && ranking.items.length > 0 && notice("The model has nothing to go by, so this is what is popular lately."),
     ranking.skipped?.length > 0 && notice(`Unknown, and skipped: ${ranking.skipped.join(", ")}`),
     ranking.warnings?.map((warning) => notice(warning)),
-    ranking.items.length ? el("ol.cards", {}, ranking.items.map(line)) : blank("No item is eligible."),
+    ranking.items.length ? el("ol.cards", {}, ranking.items.map(line)) : blank(empty),
   ];
 }
 
+/** Links between rankings. `choices` maps each one's path to its title. Returns the links and the chosen path. */
+export function rankingTabs(choices) {
+  const [usual] = Object.keys(choices);
+  const asked = here().parameters.get("ranking");
+  const chosen = Object.hasOwn(choices, asked) ? asked : usual;
+  const tab = ([path, title]) => el("a", { ...changing({ ranking: path !== usual && path }), "aria-current": path === chosen && "page" }, title);
+  return [el("nav.tabs", { "aria-label": "Rankings" }, Object.entries(choices).map(tab)), chosen];
+}
+
 /** A panel whose `rank(query)` asks `path`. With no query, it shows the words `waiting`. */
-export function rankingPanel(title, path, { action, waiting } = {}) {
+export function rankingPanel(title, path, { action, waiting, empty } = {}) {
   const list = region();
   let query;
 
   async function build(signal) {
     if (!query) return blank(waiting);
     const request = post(path, { ...query, filter: parsedFilter(), n: LENGTH, fields: ["*"], explain: true });
-    return [await results(request, { action, user: query.user_id }, signal).catch((error) => failure(error.message)), curl(request)];
+    return [await results(request, { action, empty, user: query.user_id }, signal).catch((error) => failure(error.message)), curl(request)];
   }
 
   function changed(filter) {

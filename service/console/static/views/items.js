@@ -7,8 +7,10 @@ import { clipped, counted } from "../lib/format.js";
 import { thumbnail, titleOf, valueText } from "../parts/cards.js";
 import { itemFinder } from "../parts/finders.js";
 import { blank, columns, facts, heading, hint, loaded, panel } from "../parts/layout.js";
-import { rankingPanel } from "../parts/ranking.js";
+import { rankingPanel, rankingTabs } from "../parts/ranking.js";
 import { suggestionsPanel } from "../parts/suggestions.js";
+
+const RANKINGS = { similar: "Similar items", together: "Bought together" };
 
 async function describe(id, signal) {
   const item = (await lookUp([id], signal)).get(id);
@@ -25,12 +27,14 @@ export function itemsView(parameters) {
   const id = parameters.get("id");
   const action = (item) => changing({ id: item.id });
   const finder = itemFinder({ n: id ? 5 : 10, action });
-  const neighbours = rankingPanel("Similar items", "similar", { action, waiting: "Pick an item to see its neighbours." });
+  const [tabs, path] = rankingTabs(RANKINGS);
+  const neighbours = rankingPanel(RANKINGS[path], path, { action, waiting: "Pick an item to see its neighbours." });
+  const query = path === "similar" ? { item_id: id } : { item_ids: [id] };
   return [
     heading("Items", "What foldin would show on a product page."),
     columns(
       [id && panel("Item", loaded((signal) => describe(id, signal))), panel("Find an item", finder)],
-      [neighbours.rank(id && { item_id: id }), id && suggestionsPanel("Tags it could be given", { item_id: id })],
+      [tabs, neighbours.rank(id && query), id && suggestionsPanel("Tags it could be given", { item_id: id })],
     ),
   ];
 }

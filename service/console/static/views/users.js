@@ -7,10 +7,11 @@ import { counted, date, money, whole } from "../lib/format.js";
 import { card } from "../parts/cards.js";
 import { curl } from "../parts/commands.js";
 import { blank, chip, chips, columns, field, heading, hint, pager, panel, region } from "../parts/layout.js";
-import { rankingPanel } from "../parts/ranking.js";
+import { rankingPanel, rankingTabs } from "../parts/ranking.js";
 import { suggestionsPanel } from "../parts/suggestions.js";
 
 const PAGE = 12;
+const RANKINGS = { recommend: "Recommendations", again: "Buy again" };
 
 function picker(id) {
   const sample = region();
@@ -69,12 +70,14 @@ function history(id, firstOffset) {
 
 export function usersView(parameters) {
   const id = parameters.get("id");
-  const ranking = rankingPanel("Recommendations", "recommend", { waiting: "Pick a user to see what they would get." });
+  const [tabs, path] = rankingTabs(RANKINGS);
+  const empty = path === "again" ? "This user has had nothing that is eligible." : undefined;
+  const ranking = rankingPanel(RANKINGS[path], path, { empty, waiting: "Pick a user to see what they would get." });
   return [
     heading("Users", "What a user did, what foldin would show them next, and why."),
     columns(
       [picker(id), id && history(id, Number(parameters.get("offset")) || 0)],
-      [ranking.rank(id && { user_id: id }), id && suggestionsPanel("Tags they like", { user_id: id })],
+      [tabs, ranking.rank(id && { user_id: id }), id && suggestionsPanel("Tags they like", { user_id: id })],
     ),
   ];
 }

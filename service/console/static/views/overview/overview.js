@@ -7,6 +7,7 @@ import { barChart, lineChart, meter } from "../../parts/charts.js";
 import { curl } from "../../parts/commands.js";
 import { blank, facts, failure, following, heading, hint, panel, tiles } from "../../parts/layout.js";
 import { evaluation } from "./evaluation.js";
+import { topItems } from "./top-items.js";
 import { firstSteps } from "./welcome.js";
 
 const OVERVIEW_MS = 30_000;
@@ -75,10 +76,12 @@ export function overviewView(_parameters, { signal, status, commands }) {
   const quality = following((reports) => evaluation(commands, reports));
   const trouble = following((message) => message && failure(message));
   const [counts, activity, modelPanel, curves] = [summary, timeline, modelFacts, learningCurves].map(following);
+  const top = topItems();
   const details = el(
     "div.stack",
     { hidden: true },
     panel("Interactions over time", activity, curl(request)),
+    top,
     el("div.columns.even", {}, panel("Model", modelPanel, curl(get("model"))), panel("Learning curve", curves)),
     panel("Latest evaluation", quality),
   );
@@ -94,6 +97,7 @@ export function overviewView(_parameters, { signal, status, commands }) {
     if (Date.now() >= overviewDue) {
       overviewDue = Date.now() + OVERVIEW_MS;
       overview = send(request, signal);
+      top.refresh();
     }
     const found = await overview;
     activity.follow(found.timeline);
