@@ -98,21 +98,30 @@ def _leaves(value: object, depth: int = 0) -> Iterator[object]:
         yield value
     elif depth == limits.ATTRIBUTE_DEPTH:
         raise ValueError(f"is nested more than {limits.ATTRIBUTE_DEPTH} deep")
+    elif not value:
+        yield None  # or any number of empty lists would count as nothing
     else:
         yield from value if isinstance(value, dict) else ()
         for member in value.values() if isinstance(value, dict) else value:
             yield from _leaves(member, depth + 1)
 
 
-def _count_values(attribute: object) -> int:
-    """How many values one attribute holds, each of which is checked."""
-    count = 0
+def _attribute_size(attribute: object) -> tuple[int, int]:
+    """How many values and characters one attribute holds. Each value is checked on the way."""
+    count = length = 0
     for count, leaf in enumerate(_leaves(attribute), 1):
         if count > limits.VALUES_PER_RECORD:
             raise ValueError(f"holds more than {limits.VALUES_PER_RECORD:,} values")
-        if leaf is not None:
+        if isinstance(leaf, str):
+            length += len(_text(leaf))
+        elif leaf is not None:
             _scalar(leaf, limits.TEXT_LENGTH)
-    return count
+    return count, length
+
+
+def _check_length(length: int) -> None:
+    if length > limits.RECORD_LENGTH:
+        raise ValueError(f"hold more than {limits.RECORD_LENGTH:,} characters in all")
 
 
 def _fault_at(field: str, cause: str, value: object) -> ValidationError:
@@ -123,21 +132,26 @@ def _fault_at(field: str, cause: str, value: object) -> ValidationError:
 
 def _attributes(attributes: Any) -> Any:
     """Checks them all in one pass, since their values are limited both singly and together."""
-    total = 0
+    total = total_length = 0
     for name, value in attributes.items():
         try:
-            total += _count_values(value)
+            count, length = _attribute_size(value)
         except ValueError as error:
             raise _fault_at(name, str(error), value) from None
+        total, total_length = total + count, total_length + length
+        _check_length(total_length)
         if total > limits.ATTRIBUTE_VALUES:
             raise ValueError(f"hold more than {limits.ATTRIBUTE_VALUES:,} values in all")
     return attributes
 
 
-def _check_value_count(features: Record) -> Record:
+def _check_feature_size(features: Record) -> Record:
     count = sum(len(value) if isinstance(value, list | dict) else 1 for value in features.values())
     if count > limits.VALUES_PER_RECORD:
         raise ValueError(f"holds {count:,} values; the limit is {limits.VALUES_PER_RECORD:,}")
+    if count * limits.VALUE_LENGTH > limits.RECORD_LENGTH:  # fewer values cannot be too long
+        lists = (value if isinstance(value, list | dict) else [value] for value in features.values())
+        _check_length(sum(len(member) for members in lists for member in members if isinstance(member, str)))
     return features
 
 
@@ -189,7 +203,7 @@ Vector = Annotated[list[Weight], Field(max_length=limits.VECTOR_LENGTH, fail_fas
 Features = Annotated[
     dict[Name, Annotated[Any, PlainValidator(_feature, json_schema_input_type=FeatureValue)]],
     Field(max_length=limits.FIELDS_PER_RECORD),
-    AfterValidator(_check_value_count),
+    AfterValidator(_check_feature_size),
 ]
 Attributes = Annotated[
     dict[Name, Any], Field(max_length=limits.FIELDS_PER_RECORD), AfterValidator(_attributes)
