@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import orjson
+from psycopg.errors import UniqueViolation
 from sqlalchemy import Connection
 
 from foldin.data.changes import DeleteItems, PutItems
@@ -10,9 +12,11 @@ from foldin.data.features import description
 from foldin.errors import InvalidInput, NotFound
 from foldin.schemas import records
 from foldin.schemas.records import Record
-from foldin.store import log, training
+from foldin.store import copying, log, training
 from foldin.store.database import one, run, stream
 from foldin.store.documents import RECORDS_PER_READ, Merge, Written, changed_texts, json_array, parsed
+
+FEWEST_COPIED = 1_000  # new items in a batch; for fewer, COPY is not worth its extra round trips
 
 
 def _read_versions(conn: Connection, ids: list[str]) -> tuple[dict[str, str | None], dict[str, str]]:
@@ -28,8 +32,28 @@ def _read_versions(conn: Connection, ids: list[str]) -> tuple[dict[str, str | No
     return {id: text for id, text, _ in rows}, {id: version for id, _, version in rows}
 
 
+def _copy_new(conn: Connection, texts: dict[str, str]) -> bool:
+    """Add records with no vector by COPY, which is cheaper. Adds none if one of the ids has a row by now."""
+    ids, order = sorted(texts), np.arange(len(texts))
+    columns = {
+        "listed": np.ones(len(ids), np.uint8),
+        "id": copying.texts(ids, order),
+        "record": copying.texts([texts[id] for id in ids], order),
+    }
+    run(conn, "SAVEPOINT new_items")
+    try:
+        copying.copy_rows(conn, "foldin.items", columns)
+    except UniqueViolation:
+        run(conn, "ROLLBACK TO new_items")
+        return False
+    return True
+
+
 def _write_versions(conn: Connection, texts: dict[str, str], versions: dict[str, str]) -> set[str]:
     """Write the records whose rows are still at `versions`, and return their ids. All the rows get locked."""
+    all_new = len(texts) >= FEWEST_COPIED and versions.keys().isdisjoint(texts)
+    if all_new and not any('"vector":' in text for text in texts.values()) and _copy_new(conn, texts):
+        return set(texts)
     # Rows are locked in id order, so that two batches cannot deadlock. The locks last until the commit,
     # so two writes of one item reach the table and the log in the same order.
     rows = run(

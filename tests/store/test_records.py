@@ -211,8 +211,11 @@ def test_a_batch_of_patches_is_applied_in_order_and_whole_or_not_at_all(engine, 
     assert len(logged(engine)) == entries
 
 
-@pytest.mark.parametrize("existed", [True, False])
-def test_two_writers_that_merge_into_one_item_lose_neither_edit(engine, existed):
+@pytest.mark.parametrize(("existed", "copied"), [(True, False), (False, False), (False, True)])
+def test_two_writers_that_merge_into_one_item_lose_neither_edit(engine, monkeypatch, existed, copied):
+    if copied:
+        monkeypatch.setattr(items, "FEWEST_COPIED", 1)
+
     def merge(stored, sent):
         return (stored or {}) | sent
 
@@ -264,3 +267,20 @@ def test_only_as_many_deleted_items_are_remembered_as_there_are_live_ones(engine
 
     assert (history(corpus, "ann"), len(corpus.items)) == ([*ids[15:], "day 0"], 6)
     assert (eligible(corpus), corpus.item_row("day 0")) == (set(ids[17:]), -1)
+
+
+@pytest.mark.parametrize("extra", [{"text": 'é "\\'}, {"vector": [1.0]}])
+def test_a_large_batch_of_new_items_is_stored_like_a_small_one(engine, extra):
+    batch = [{"id": f"ü{k}"} | extra for k in range(items.FEWEST_COPIED)]
+
+    assert (
+        write(engine, items.write_items, batch).new
+        == write(engine, items.write_items, batch).unchanged
+        == len(batch)
+    )
+
+    stored = sql(engine, "SELECT DISTINCT listed, vector_length FROM foldin.items")
+    assert (stored, write(engine, items.get_item, "ü7")) == (
+        [(True, 1 if "vector" in extra else None)],
+        batch[7],
+    )
