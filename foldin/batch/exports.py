@@ -177,7 +177,7 @@ def embeddings(snapshot: Snapshot, progress: Progress = quiet) -> Iterator[Colum
     items, features = _listed_items(corpus), described_features(corpus)
     done = 0
     for kind, every_row, names, vectors, biases in (
-        ("item", items, corpus.item_ids, scorer.vectors, scorer.biases),
+        ("item", items, corpus.item_ids, scorer.vectors[:, : scorer.dim], scorer.biases),
         (
             "feature",
             features,

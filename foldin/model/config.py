@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldin.arrays import Array, empty
+from foldin.model.encoders.order import OrderNetwork
 
 # The default weights of the parts of an item's bias, which `table.bias_parts` computes.
 BIAS_WEIGHTS = {
@@ -42,6 +43,7 @@ class Blend:
     decay: float = 0.0  # the item k places before a history's last weighs 1 / (1 + decay * k)
     vote_budget: int = 16_384  # how many entries of neighbour lists one query may read
     window: int = 256  # how many of a history's latest items describe its user
+    ordered: bool = False  # whether order matters; a user in a session then gets the `short` weights
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"terms": {name: weight._asdict() for name, weight in self.terms.items()}}
@@ -66,3 +68,4 @@ class ModelConfig:
     timed: bool  # whether the interactions' times say more than their order of arrival
     weighting: Weighting
     blend: Blend
+    order: OrderNetwork | None = None

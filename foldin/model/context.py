@@ -15,6 +15,7 @@ from foldin.arrays.jit import bare_helper, bare_kernel
 from foldin.arrays.keytable import MISSING
 from foldin.arrays.ragged import Ragged
 from foldin.data.corpus import Corpus
+from foldin.model.encoders.steps import Columns, columns_of, current_session, latest_steps
 from foldin.model.encoders.users import WINDOW, list_past
 from foldin.model.table import ItemTable
 
@@ -90,16 +91,20 @@ class Subject(NamedTuple):
 
 
 class Context:
-    """`past_items` and `past_weights` are the session and then the history, latest first."""
+    """`past_items` and `past_weights` are the session and then the history, latest first.
+
+    The session is the subject's own, after whatever the user did in the last half hour.
+    """
 
     __slots__ = (
         *("concentration", "corpus", "for_item", "item_scores", "past_items", "past_norm", "past_weights"),
-        *("profile", "subject", "table", "vector"),
+        *("profile", "session_length", "subject", "table", "vector", "_steps"),
     )
 
     def __init__(self, table: ItemTable, corpus: Corpus, subject: Subject) -> None:
         self.table, self.corpus, self.subject = table, corpus, subject
         self.for_item = subject.content_share is not None
+        self._steps: tuple[Array, Array] | None = None
 
     def start(self) -> None:
         """Take over this thread's scratch, with no term added yet."""
@@ -114,8 +119,29 @@ class Context:
         self.vector = scratch.owner = np.zeros(table.vectors.shape[1], np.float32)
 
         start, stop = (0, 0) if user == MISSING else (histories.starts.item(user), histories.stops.item(user))
-        history, blend = (histories.pool.items, histories.pool.weights, start, stop), table.blend
-        count, total, norm = list_past(history, self.subject.session, blend.decay, blend.window, scratch.past)
+        session, blend = self.subject.session, table.blend
+        is_active = start < stop and histories.pool.times.item(stop - 1) >= table.active_since
+        if is_active:
+            session = np.concatenate((current_session(*self._events()), session))
+        history = histories.pool.items, histories.pool.weights, start, stop
+        count, total, norm = list_past(history, session, blend.decay, blend.window, scratch.past)
         self.past_items, self.past_weights = scratch.past[0][:count], scratch.past[1][:count]
-        self.past_norm = norm
-        self.concentration = norm / total if norm else 1.0  # 1 for one item, and 1 / √n for n equal ones
+        self.past_norm, self.session_length = norm, min(len(session), blend.window)
+        is_short = not norm or (blend.ordered and (is_active or len(session)))
+        self.concentration = 1.0 if is_short else norm / total  # 1 for one item, and 1 / √n for n equal ones
+
+    def _events(self) -> tuple[Columns, int, int]:
+        sequences, user = self.corpus.sequences, self.subject.user
+        start, stop = (0, 0) if user == MISSING else (sequences.starts.item(user), sequences.stops.item(user))
+        return columns_of(sequences), start, stop
+
+    def steps(self) -> tuple[Array, Array]:
+        """The latest items in order, repeats included, and how many steps before the last each one is."""
+        self._steps = self._steps or latest_steps(*self._events(), self.subject.session)
+        return self._steps
+
+    def by_past_item(self, items: Array, amounts: Array) -> Array:
+        """Move amounts from any items to their first places among `past_items`."""
+        matches = items[:, None] == self.past_items
+        moved: Array = amounts @ (matches & (matches.cumsum(axis=1) == 1))
+        return moved

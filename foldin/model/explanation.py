@@ -1,6 +1,7 @@
 """A score taken apart: by term, by the item's features, and by the user's past items."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -33,27 +34,31 @@ class Breakdown(NamedTuple):
 
 
 def _by_feature(query: Query, row: int, total: float) -> Amounts:
-    table, corpus, rows = query.table, query.corpus, np.array([row])
-    weights, scales, dim = table.weights, table.scales[row], table.dim
-    sums, feature_scales = table.sums(corpus, rows)
-    # The item's vector is its sum times some factor, so each summand's part is its product with this.
-    summed = sums[0, :dim]
-    direction = query.vector * (table.vectors[row] @ summed) / max(summed @ summed, 1e-24)
-    if query.for_item:
-        direction *= scales[SIMILAR_VECTOR]
+    table, corpus, rows, dim = query.table, query.corpus, np.array([row]), query.table.dim
     features, values = corpus.item_features.row(row)
-    embedded = feature_scales * weights.idf[features] * (weights.features[features, :dim] @ direction)
-    matched = query.profile.totals[features] * scales[SIMILAR_FEATURES if query.for_item else USER_FEATURES]
-    projected = np.zeros_like(sums)
-    weights.add_projected(projected, DenseRows.of(corpus.item_vectors, rows))
-    amounts = np.append(values * (embedded + matched), projected[0, :dim] @ direction)
+    scale = table.scales[row, SIMILAR_FEATURES if query.for_item else USER_FEATURES]
+    amounts = np.append(values * query.profile.totals[features] * scale, 0)
+    for name, (weights, columns) in table.encoders.items():
+        sums, feature_scales = table.sums(corpus, rows, name)
+        # The item's vector is its sum times some factor, so each summand's part is its product with this.
+        summed, projected = sums[0, :dim], np.zeros_like(sums)
+        direction = (
+            query.vector[columns] * (table.vectors[row, columns] @ summed) / max(summed @ summed, 1e-24)
+        )
+        if query.for_item:
+            direction *= table.scales[row, SIMILAR_VECTOR]
+        weights.add_projected(projected, DenseRows.of(corpus.item_vectors, rows))
+        amounts[:-1] += (
+            values * feature_scales * weights.idf[features] * (weights.features[features, :dim] @ direction)
+        )
+        amounts[-1] += projected[0, :dim] @ direction
     return Amounts(np.append(features, (VECTOR, OWN)), np.append(amounts, total - amounts.sum()))
 
 
 def _by_source(query: Query, row: int, terms: dict[str, float]) -> tuple[Amounts, float]:
     past = query.past_items[: 0 if query.for_item else None]
     amounts = np.zeros(len(past) + 1)
-    for name, value in () if query.for_item else terms.items():
+    for name, value in () if query.for_item else filter(itemgetter(1), terms.items()):
         sources = query.terms[name].sources(query, row)
         if abs(total := sources.sum()) > 1e-12:
             amounts[: len(sources)] += sources * (value / total)

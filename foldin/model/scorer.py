@@ -9,13 +9,14 @@ from foldin.arrays.csr import Csr
 from foldin.arrays.keys import ITEM_FEATURES, USER_FEATURES, Namespace
 from foldin.arrays.keytable import MISSING
 from foldin.arrays.ragged import Ragged
-from foldin.data.changes import PutItems
+from foldin.data.changes import NewInteractions, PutItems
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.model.batch import Batch
 from foldin.model.config import Blend, TermWeight
 from foldin.model.context import Subject
 from foldin.model.encoders.items import DenseRows, sum_features
+from foldin.model.encoders.order import OrderNetwork
 from foldin.model.explanation import break_down
 from foldin.model.query import Query
 from foldin.model.table import SIMILAR_FEATURES, SIMILAR_VECTOR, ItemTable, blank_weights
@@ -115,8 +116,15 @@ def warm_up() -> None:
     """Compile every kernel that a request can reach."""
     corpus = Corpus()
     corpus.apply(PutItems([{"id": name, "text": "word"} for name in "ab"]))
-    scorer, rows = Scorer.untrained(corpus), np.zeros(1, np.int32)
+    rows, ones = np.arange(2, dtype=np.int32), np.ones(2, np.float32)
+    corpus.apply(NewInteractions(np.zeros(2, np.int64), ["a", "b"], rows, [""], 0 * rows, ones, np.zeros(2)))
+    weights, vectors = blank_weights(2), np.zeros((0, 4), np.float32)
+    scorer = Scorer(
+        True, "softmax", Blend(Terms.default_weights(True)), 1.0, weights, vectors, blank_weights(2)
+    )
+    scorer.terms.order.network = OrderNetwork.initial(2, np.random.default_rng(0))
+    scorer.refresh(corpus, rows)
     for _ in range(2):  # the second query clears what the first one left
-        query = scorer.query(corpus, Subject(session=rows))
+        query = scorer.query(corpus, Subject(0, rows))
     query.sparse_candidates(1, corpus.eligible.view(np.bool_))
     list(break_down(query, rows))

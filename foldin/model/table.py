@@ -10,6 +10,7 @@ from foldin.data.corpus import Corpus
 from foldin.data.histories import Histories
 from foldin.model.config import Blend
 from foldin.model.encoders.items import DenseRows, Patch, Weights
+from foldin.model.encoders.steps import SESSION_SECONDS
 from foldin.model.encoders.users import geometry_of
 from foldin.model.events import HALF_LIVES, Events, popularity
 
@@ -17,6 +18,7 @@ CHUNK = 16_384  # items summed at a time
 # A lone user has touched one item and nothing else. Such visits are cheap to fake and say nothing about what
 # other users want, so each counts for this much less in an item's bias.
 LONE_DISCOUNT = 0.9
+CLOCK_QUANTILE = 0.995  # of the times of users' last events
 WELL_KNOWN = 3  # this many users are full evidence about an item, whatever its features
 PRIORS = 3  # the columns of `Weights.features` that follow the learned ones; see `bias_parts`
 # The columns of `ItemTable.scales`. They share an array so that scoring an item reads one cache line of it.
@@ -53,13 +55,13 @@ def bias_parts(sums: Array, counts: Array) -> dict[str, Array]:
     }
 
 
-def blank_weights(dim: int) -> Weights:
+def blank_weights(dim: int, priors: int = PRIORS) -> Weights:
     def rows(width: int, dtype: type = np.float32) -> Array:
         return np.zeros((0, width), dtype)
 
     idf, centre = np.zeros(0, np.float32), np.zeros(0, np.float32)
     return Weights(
-        rows(dim + 1, np.float16), rows(dim + 1), rows(dim + 1 + PRIORS), rows(dim + 1), idf, centre
+        rows(dim + 1, np.float16), rows(dim + 1), rows(dim + 1 + priors), rows(dim + 1), idf, centre
     )
 
 
@@ -70,7 +72,9 @@ class ItemTable:
     blend: Blend
     unseen_idf: float
     weights: Weights
-    vectors: Array
+    vectors: Array  # the embedding term's, and then the order term's if there is one
+    order_weights: Weights | None = None
+    active_since: float = -np.inf  # a user with an event after this time may be in a session
     biases: Array = field(default_factory=empty(np.float32))
     scales: Array = field(default_factory=empty(np.float32, 4))
     popularity: Array = field(default_factory=empty(np.float32))
@@ -94,16 +98,26 @@ class ItemTable:
         """By feature row. An untrained feature's is zero."""
         return self.weights.features[:, : self.dim]
 
+    @property
+    def encoders(self) -> dict[str, tuple[Weights, slice]]:
+        """By the name of its term, each item encoder's weights and its columns of `vectors`."""
+        found = {"embedding": (self.weights, slice(0, self.dim))}
+        if self.order_weights:
+            found["order"] = self.order_weights, slice(self.dim, None)
+        return found
+
     def grow(self, corpus: Corpus) -> None:
         """Give new items and features their rows."""
-        weights = self.weights
         if len(self.vectors) < (count := len(corpus.items)):
-            weights.items = grown(weights.items, count)
             for name, column in vars(self).items():
                 if isinstance(column, np.ndarray):
                     setattr(self, name, grown(column, count))
-        weights.features = grown(weights.features, len(corpus.features))
-        weights.idf = grown(weights.idf, len(corpus.features), self.unseen_idf)
+        for weights, _ in self.encoders.values():
+            weights.items, weights.features = (
+                grown(weights.items, count),
+                grown(weights.features, len(corpus.features)),
+            )
+            weights.idf = grown(weights.idf, len(corpus.features), self.unseen_idf)
         if not self.trained and len(weights.centre) != (width := corpus.item_vectors.length):
             # A random projection keeps cosines about as they are. RandomState's stream never changes.
             draws = np.random.RandomState(0).standard_normal((width, self.dim)) / np.sqrt(self.dim)
@@ -111,13 +125,18 @@ class ItemTable:
             weights.projection[:, : self.dim] = draws if width > self.dim else np.eye(width, self.dim)
             weights.centre = np.zeros(width, np.float32)
 
-    def sums(self, corpus: Corpus, rows: Array) -> tuple[Array, Array]:
-        return self.weights.sum_items(corpus.item_features, rows, DenseRows.of(corpus.item_vectors, rows))
+    def sums(self, corpus: Corpus, rows: Array, encoder: str = "embedding") -> tuple[Array, Array]:
+        return self.encoders[encoder][0].sum_items(
+            corpus.item_features, rows, DenseRows.of(corpus.item_vectors, rows)
+        )
 
     def set_counts(self, histories: Histories, events: Events) -> None:
         users, lone = popularity(histories, events)
         self.counts[:], self.built_popularity[:] = users - LONE_DISCOUNT * lone, users[:, 1:].mean(axis=1)
         self.built_users[:], self.built_lone_users[:] = histories.item_counts, histories.lone_counts
+        if len(times := histories.pool.times[histories.stops[histories.stops > histories.starts] - 1]):
+            # Answers may not depend on the clock. A quantile stands in for it, so one wrong date is harmless.
+            self.active_since = float(np.quantile(times, CLOCK_QUANTILE, method="lower")) - SESSION_SECONDS
 
     def live_counts(self, corpus: Corpus, rows: Array) -> Array:
         """`counts`, with the users who came after the snapshot was built at an age of zero."""
@@ -148,16 +167,17 @@ class ItemTable:
         for start in range(0, len(item_rows), CHUNK):
             rows = item_rows[start : start + CHUNK]
             (sums, scales), counts = self.sums(corpus, rows), self.live_counts(corpus, rows)
-            vectors, terms, new = sums[:, : self.dim], self.blend.terms, newness(counts)
-            # The factor for new items is stored in the vector, so that the index sees it too.
-            factors = terms["embedding"].item_factors(new)
-            vectors *= (factors * geometry_of(self.loss).item_scales(vectors))[:, None]
-            self.vectors[rows] = vectors
+            terms, new = self.blend.terms, newness(counts)
+            for name, (_, columns) in self.encoders.items():
+                vectors = (sums if name == "embedding" else self.sums(corpus, rows, name)[0])[:, : self.dim]
+                # The factor for new items is stored in the vector, so that the index sees it too.
+                factors = terms[name].item_factors(new) * geometry_of(self.loss).item_scales(vectors)
+                self.vectors[rows, columns] = vectors * factors[:, None]
             self.evidence[rows] = evidence = self._evidence(corpus, rows, scales, counts)
-            self.scales[rows, SIMILAR_VECTOR] = evidence * inverse_lengths(vectors)
+            self.scales[rows, SIMILAR_VECTOR] = evidence * inverse_lengths(self.vectors[rows, : self.dim])
             self.scales[rows, SIMILAR_FEATURES] = evidence * scales
             self.scales[rows, USER_FEATURES] = scales * terms["content"].item_factors(new)
-            self.scales[rows, PAST_VECTOR] = 1 / factors
+            self.scales[rows, PAST_VECTOR] = 1 / terms["embedding"].item_factors(new)
             parts = bias_parts(sums, counts)
             self.biases[rows] = sum(weight * parts[name] for name, weight in self.blend.bias.items())
             self._update_popularity(corpus, rows)
@@ -172,7 +192,7 @@ class ItemTable:
     def apply(self, corpus: Corpus, patch: Patch) -> Array:
         """Take in newly learned rows. Returns the rows of the items that moved."""
         self.grow(corpus)
-        weights = self.weights
+        weights = self.encoders[patch.encoder][0]
         if len(patch.users.keys):
             weights.users = grown(weights.users, len(corpus.users))
         for keys, table, learned in (

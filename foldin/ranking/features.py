@@ -111,14 +111,12 @@ def recommend_features(snapshot: Snapshot, query: RecommendFeaturesQuery) -> Ran
     if subject is None:
         return _ranking(snapshot, query, rows, None)
     eligible = select(corpus, snapshot.catalogue, EVERYTHING)
-    items, _ = PageSearch(snapshot, ModelScores(subject, shortlists), eligible, banned).page(
-        0, VOTERS
-    )
+    items, _ = PageSearch(snapshot, ModelScores(subject, shortlists), eligible, banned).page(0, VOTERS)
     scores = _shares(corpus, items)[rows]
-    if subject.vector.any():
+    if (vector := subject.vector[: scorer.dim]).any():
         item_counts = corpus.feature_counts[rows]
         trust = EMBEDDING_WEIGHT * item_counts / (item_counts + HALF_TRUST_ITEMS)
-        scores += trust * cosines(scorer.weights.features, rows, subject.vector)
+        scores += trust * cosines(scorer.weights.features, rows, vector)
     return _ranking(snapshot, query, rows, scores)
 
 

@@ -110,8 +110,10 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
         if kind is BuildKind.ROLL_BACK:
             _learn_missed(conn, corpus, learner, status, progress)
     if not generation:
-        learner = Learner.fit(corpus, settings.model, settings.threads, progress)
-        provisional = False
+        learner = Learner.fit(
+            corpus, settings.model, settings.threads, progress, quick=status.generation is None
+        )
+        provisional = learner.provisional
         progress("learning baskets", 0, 1)
         networks = ShoppingNetworks() if provisional else fit_shopping(corpus, settings.model.seed)
         progress("saving the model", 0, 1)

@@ -14,7 +14,7 @@ from foldin.model.table import CHUNK, PRIORS, blank_weights
 from foldin.model.terms import Terms
 from foldin.model.terms.base import TermSource
 from foldin.trainer.fit.objectives import objective_of
-from foldin.trainer.fit.parameters import Parameters, dense_keys
+from foldin.trainer.fit.parameters import SALTS, Parameters, dense_keys
 from foldin.trainer.fit.weighting import idf_by_row
 
 PRIOR_ITEMS = 200_000  # the most items that the popularity priors are fitted on
@@ -59,20 +59,27 @@ def _postings(corpus: Corpus, biases: Array) -> Csr:
 
 def assemble(corpus: Corpus, config: ModelConfig, parameters: Parameters, threads: int = 1) -> Scorer:
     weighting, histories, loss = config.weighting, corpus.histories, config.settings["loss"]
-    weights, vectors = blank_weights(config.dim), np.zeros((0, config.dim), np.float32)
-    scorer = Scorer(True, loss, config.blend, weighting.unseen, weights, vectors)
+    order_weights = config.order and blank_weights(config.dim, priors=0)
+    vectors = np.zeros((0, config.dim * (2 if config.order else 1)), np.float32)
+    scorer = Scorer(
+        True, loss, config.blend, weighting.unseen, blank_weights(config.dim), vectors, order_weights
+    )
     scorer.grow(corpus)
-    weights.idf, weights.centre = idf_by_row(corpus, weighting), weighting.centre
-    weights.projection = parameters.values(dense_keys(weighting.centre))
-    weights.users = grown(weights.users, len(objective_of(loss).users_with_ids(corpus.users.keys)))
-    for table, keys in (
-        (weights.items, corpus.items.keys),
-        (weights.features[:, :-PRIORS], corpus.features.keys),
-        (weights.users, corpus.users.keys),
-    ):
-        for start in range(0, len(table), CHUNK):
-            table[start : start + CHUNK] = parameters.values(keys[start : start + CHUNK])
+    scorer.weights.users = grown(
+        scorer.weights.users, len(objective_of(loss).users_with_ids(corpus.users.keys))
+    )
+    for name, (weights, _) in scorer.encoders.items():
+        weights.idf, weights.centre = idf_by_row(corpus, weighting), weighting.centre
+        weights.projection = parameters.values(dense_keys(weighting.centre) ^ SALTS[name])
+        for table, keys in (
+            (weights.items, corpus.items.keys),
+            (weights.features[:, : config.dim + 1], corpus.features.keys),
+            (weights.users, corpus.users.keys),
+        ):
+            for start in range(0, len(table), CHUNK):
+                table[start : start + CHUNK] = parameters.values(keys[start : start + CHUNK] ^ SALTS[name])
 
+    weights = scorer.weights
     events = read_events(histories, config.timed)
     scorer.set_counts(histories, events)
     weights.features[:, -PRIORS:] = _popularity_priors(corpus, weights.idf, scorer.counts)

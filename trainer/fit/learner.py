@@ -17,8 +17,8 @@ from foldin.progress import Progress, quiet
 from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.assembly import assemble
 from foldin.trainer.fit.objectives import objective_of
-from foldin.trainer.fit.online import fold_in
-from foldin.trainer.fit.parameters import Parameters
+from foldin.trainer.fit.online import OnlineStep
+from foldin.trainer.fit.parameters import SALTS, Parameters
 from foldin.trainer.fit.training import FEWEST_VALIDATED, Training
 from foldin.trainer.fit.weighting import idf_by_row
 
@@ -46,6 +46,7 @@ class Learner:
         self.corpus, self.config, self.parameters = corpus, config, parameters
         self.report: dict[str, Any] = {}
         self._idf = idf_by_row(corpus, config.weighting)
+        self.provisional = False  # whether a full training would add the order encoder
         self._unsaved = False
         self._changed: list[Array] = []
         self._grown: list[Array] = []  # those of the changed slots whose items are due to be summed again
@@ -53,14 +54,19 @@ class Learner:
 
     @classmethod
     def fit(
-        cls, corpus: Corpus, settings: ModelSettings, threads: int = 1, progress: Progress = quiet
+        cls,
+        corpus: Corpus,
+        settings: ModelSettings,
+        threads: int = 1,
+        progress: Progress = quiet,
+        quick: bool = False,
     ) -> "Learner":
         """Train from scratch, choosing from the data whatever the settings leave open."""
         with threadpool_limits(1):  # the threads are our own, and each has only small matrix products
-            training = Training(corpus, settings, threads, progress)
+            training = Training(corpus, settings, threads, progress, quick)
             report = training.run()
         learner = cls(corpus, training.config, training.parameters)
-        learner.report, learner._unsaved = report, True
+        learner.report, learner.provisional, learner._unsaved = report, training.provisional, True
         return learner
 
     @classmethod
@@ -78,13 +84,12 @@ class Learner:
     def learn(self, user_rows: Array, item_rows: Array, weights: Array, seed: int) -> None:
         """Fold in interactions that the corpus already holds."""
         self._idf = grown(self._idf, len(self.corpus.features), self.config.weighting.unseen)
-        interactions = (user_rows, item_rows, weights)
-        changed, counts_before = fold_in(
-            self.corpus, self.config, self._idf, self.parameters, interactions, seed
-        )
-        self._changed.append(changed)
+        step = OnlineStep(self.corpus, self.config, self._idf, self.parameters, np.random.default_rng(seed))
+        step.run(user_rows, item_rows, weights)
         self._recounted.append(item_rows[weights != 0])
-        self._grown.append(changed[_stage(self.parameters.update_counts[changed]) > _stage(counts_before)])
+        for changed, before in zip(step.changed, step.counts_before, strict=True):
+            self._changed.append(changed)
+            self._grown.append(changed[_stage(self.parameters.update_counts[changed]) > _stage(before)])
 
     def forget(self, user_keys: Array) -> None:
         """Erase these users' own rows, which only the paper's losses have."""
@@ -108,22 +113,26 @@ class Learner:
         )
 
     def _patches(self, keys: Array, due: Array, recounted: Array) -> list[Patch]:
-        corpus, none = self.corpus, self._rows(NO_KEYS)
-        items, features, users = (
-            keys[table.find(keys) != MISSING] for table in (corpus.items, corpus.features, corpus.users)
-        )
-        stale = self._items_having(corpus.features.find(np.intersect1d(features, due)))
-        stale = np.setdiff1d(np.append(stale, recounted), items)
-        # Features go first, so that each item is summed once, from the new ones.
-        return [
-            *(Patch(none, self._rows(piece), none, NO_KEYS) for piece in _pieces(features)),
-            *(Patch(none, none, self._rows(piece), NO_KEYS) for piece in _pieces(users)),
-            *(Patch(self._rows(piece), none, none, NO_KEYS) for piece in _pieces(items)),
-            *(Patch(none, none, none, piece) for piece in _pieces(stale)),
-        ]
+        """Features go first, so that each item is summed from the new ones."""
+        corpus, none = self.corpus, Rows(NO_KEYS, self.parameters.values(NO_KEYS))
+        patches, stale = [], [recounted]
+        for encoder in list(SALTS)[: 2 if self.config.order else 1]:
+            salt = SALTS[encoder]
+            features, users, items = (
+                keys[table.find(keys ^ salt) != MISSING]
+                for table in (corpus.features, corpus.users, corpus.items)
+            )
+            patches += [Patch(none, rows, none, NO_KEYS, encoder) for rows in self._rows(features, salt)]
+            patches += [Patch(none, none, rows, NO_KEYS, encoder) for rows in self._rows(users, salt)]
+            patches += [Patch(rows, none, none, NO_KEYS, encoder) for rows in self._rows(items, salt)]
+            features = corpus.features.find(due ^ salt)
+            stale.append(self._items_having(features[features != MISSING]))
+        # The items of the last patches are summed from all the new rows already.
+        stale_keys = np.setdiff1d(np.concatenate(stale), items ^ salt)
+        return patches + [Patch(none, none, none, piece) for piece in _pieces(stale_keys)]
 
-    def _rows(self, keys: Array) -> Rows:
-        return Rows(keys, self.parameters.values(keys))
+    def _rows(self, keys: Array, salt: int) -> list[Rows]:
+        return [Rows(piece ^ salt, self.parameters.values(piece)) for piece in _pieces(keys)]
 
     def _items_having(self, features: Array) -> Array:
         """The keys of the items that have any of these features."""

@@ -4,26 +4,34 @@ Only the rows of the events' own items and users move, with features that have h
 events stand beside the new ones as negatives, so that a row is pushed as much as it is pulled.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array
+from foldin.arrays import Array
 from foldin.arrays.csr import paired
 from foldin.arrays.jit import kernel
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
 from foldin.data.histories import Histories
 from foldin.model import ModelConfig
+from foldin.model.encoders.order import OrderNetwork
 from foldin.model.encoders.users import strength
 from foldin.model.events import Events, latest_positions
 from foldin.trainer.fit.objectives import objective_of
-from foldin.trainer.fit.parameters import Parameters
-from foldin.trainer.fit.training_set import make_training_set, rate_by_doc_freq
+from foldin.trainer.fit.objectives.order import LEAD_IN, online_epoch, step_events
+from foldin.trainer.fit.parameters import SALTS, Parameters
+from foldin.trainer.fit.training_set import TrainingSet, make_training_set, rate_by_doc_freq
 
-PASSES = 4
+PASSES, ORDER_PASSES = 4, 2
 MATURE = 1_000  # after this many updates, a feature waits for the next generation
 MOST_PER_USER = 256  # new events in one step
 CONTRASTS, CONTRAST_WINDOW = 4, 64  # how many likes go with a dislike, from how many of the latest items
 FEWEST_REPLAYED = 64
+REPLAYED_TARGETS = 4  # how many of a replayed user's latest events the order encoder predicts
 FROZEN_RATE = 1e-6  # keeps a trained feature in the sums without moving it
 
 
@@ -82,62 +90,92 @@ def _contrasts(histories: Histories, new: Events) -> Events:
     return _stored(histories, users[owners[latest]], found[latest])
 
 
-def fold_in(
-    corpus: Corpus,
-    config: ModelConfig,
-    idf: Array,
-    parameters: Parameters,
-    interactions: tuple[Array, Array, Array],
-    seed: int,
-) -> tuple[Array, Array]:
-    """Learn from user rows, item rows and weights that the corpus holds.
+@dataclass
+class OnlineStep:
+    """Learns from interactions that the corpus holds, on a copy of the few rows that they involve."""
 
-    Returns the changed slots, and the update count that each had before.
-    """
-    random = np.random.default_rng(seed)
-    objective, centre = objective_of(config.settings["loss"]), config.weighting.centre
-    new = objective.informative(corpus, _new_events(corpus.histories, *interactions))
-    if not len(new.items):
-        return NO_ROWS, np.zeros(0, np.float32)
-    replayed = _replayed(corpus.histories, max(FEWEST_REPLAYED, len(new.items) // 8), random)
-    events = Events(*map(np.concatenate, zip(new, replayed, _contrasts(corpus.histories, new), strict=True)))
-    # A replayed copy of a new event would let the item predict itself.
-    _, order = np.unique(paired(events.users, events.items), return_index=True)
+    corpus: Corpus
+    config: ModelConfig
+    idf: Array
+    parameters: Parameters
+    random: np.random.Generator
 
-    untrained = new.items[parameters.keys.find(corpus.items.keys[new.items]) == MISSING]
-    arriving = corpus.item_features.indices[corpus.item_features.positions(untrained)]
+    def __post_init__(self) -> None:
+        self.objective = objective_of(self.config.settings["loss"])
+        self.changed: list[Array] = []  # slots
+        self.counts_before: list[Array] = []  # their update counts before the step
 
-    def feature_rates(features: Array, _: Array) -> Array:
+    def run(self, user_rows: Array, item_rows: Array, weights: Array) -> None:
+        histories, random = self.corpus.histories, self.random
+        new = self.objective.informative(self.corpus, _new_events(histories, user_rows, item_rows, weights))
+        if not len(new.items):
+            return
+        replayed = _replayed(histories, max(FEWEST_REPLAYED, len(new.items) // 8), random)
+        events = Events(*map(np.concatenate, zip(new, replayed, _contrasts(histories, new), strict=True)))
+        # A replayed copy of a new event would let the item predict itself.
+        _, order = np.unique(paired(events.users, events.items), return_index=True)
+        with self._local_copy("embedding", events.take(order), order < len(new.items)) as data:
+            epoch = self.objective.online_epoch(data, self.config, self.parameters, random)
+            for _ in range(PASSES):
+                epoch(int(random.integers(2**32)), lambda: None)
+        if self.config.order:
+            self._learn_order(self.config.order, new.users[new.strengths > 0], replayed.users)
+
+    def _learn_order(self, network: OrderNetwork, new_users: Array, replayed_users: Array) -> None:
+        """Each user has one entry for each of their new events, which are taken to be their latest."""
+        users = np.union1d(new_users, replayed_users)
+        new_counts = np.bincount(np.searchsorted(users, new_users), minlength=len(users))
+        target_counts = np.where(new_counts, new_counts, REPLAYED_TARGETS)
+        events, begins = step_events(self.corpus, users, target_counts + LEAD_IN)
+        kept, bounds = events.by_user()
+        new_counts, target_counts = (
+            counts[np.searchsorted(users, kept)] for counts in (new_counts, target_counts)
+        )
+        # The item before the new events moves too, so that it learns what follows it.
+        firsts = np.where(new_counts, bounds[1:] - new_counts - 1, bounds[1:])
+        is_new = np.arange(len(begins)) >= np.repeat(firsts, np.diff(bounds))
+        if is_new.any():
+            with self._local_copy("order", events, is_new) as data:
+                for _ in range(ORDER_PASSES):
+                    online_epoch(data, begins, target_counts, network, self.random)
+
+    def _feature_rates(self, salt: int, new_items: Array, features: Array, _: Array) -> Array:
         """A feature that is newer than the generation learns at full speed.
 
         One that only a trained item has would be a second id for it, and waits for another item.
         """
+        corpus, stored = self.corpus, self.parameters.keys
+        untrained = new_items[stored.find(corpus.items.keys[new_items] ^ salt) == MISSING]
+        arriving = corpus.item_features.indices[corpus.item_features.positions(untrained)]
         doc_freq = np.maximum(corpus.feature_counts[features], 1)
-        newer = idf[features] == np.float32(config.weighting.unseen)
-        trained = parameters.keys.find(corpus.features.keys[features]) != MISSING
+        newer = self.idf[features] == np.float32(self.config.weighting.unseen)
+        trained = stored.find(corpus.features.keys[features] ^ salt) != MISSING
         worthwhile = (doc_freq > 1) | trained | np.isin(features, arriving)
-        older = np.maximum(rate_by_doc_freq(features, doc_freq), FROZEN_RATE * trained)
-        rates: Array = np.where(newer, worthwhile, older)
+        rates: Array = np.where(
+            newer, worthwhile, np.maximum(rate_by_doc_freq(features, doc_freq), FROZEN_RATE * trained)
+        )
         return rates
 
-    # Training runs on a copy of the few rows involved, so its cost does not depend on the table's size.
-    local = objective.blank_parameters(config.dim)
-    data = make_training_set(
-        corpus, idf, centre, local, events.take(order), objective.users_with_ids, feature_rates
-    )
-    slots = parameters.keys.find(local.keys.keys)
-    local.unpack(local.keys.keys[slots != MISSING], parameters.pack(slots[slots != MISSING]))
-    updates = data.update_counts(order < len(new.items))
-    moving = (updates > 0) & (local.update_counts < MATURE)
-    ids = np.concatenate((data.item_slots, data.user_slots))
-    moving[ids] = objective.moving_ids(updates[ids])
-    data.rates *= moving
-
-    epoch = objective.online_epoch(data, config, parameters, random)
-    for _ in range(PASSES):
-        epoch(int(random.integers(2**32)), lambda: None)
-    changed = np.flatnonzero(moving)
-    changed = changed[local.are_finite(changed)]
-    before = local.update_counts[changed]
-    local.update_counts[changed] += PASSES * updates[changed]
-    return parameters.unpack(local.keys.keys[changed], local.pack(changed)), before
+    @contextmanager
+    def _local_copy(self, encoder: str, events: Events, is_new: Array) -> Iterator[TrainingSet]:
+        """The events, with copies of their rows. Those that may move are stored again afterwards."""
+        stored, objective, centre = self.parameters, self.objective, self.config.weighting.centre
+        local, rates = (
+            objective.blank_parameters(stored.dim),
+            partial(self._feature_rates, SALTS[encoder], events.items[is_new]),
+        )
+        data = make_training_set(
+            self.corpus, self.idf, centre, local, events, objective.users_with_ids, rates, encoder
+        )
+        slots = stored.keys.find(local.keys.keys)
+        local.unpack(local.keys.keys[slots != MISSING], stored.pack(slots[slots != MISSING]))
+        updates, ids = data.update_counts(is_new), np.concatenate((data.item_slots, data.user_slots))
+        moving = (updates > 0) & (local.update_counts < MATURE)
+        moving[ids] = objective.moving_ids(updates[ids])
+        data.rates *= moving
+        yield data
+        changed = np.flatnonzero(moving)
+        changed = changed[local.are_finite(changed)]
+        self.counts_before.append(local.update_counts[changed])
+        local.update_counts[changed] += PASSES * updates[changed]
+        self.changed.append(stored.unpack(local.keys.keys[changed], local.pack(changed)))

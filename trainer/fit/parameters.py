@@ -16,6 +16,8 @@ from foldin.model.encoders.items import DenseRows, Weights
 from foldin.model.encoders.users import geometry_of
 
 DENSE = Namespace("vector entry")
+# Each item encoder has rows of its own, under keys that are XORed with its salt.
+SALTS = {"embedding": 0, "order": Namespace("encoder").key("order")}
 CHUNK = 65_536  # rows copied at a time
 LARGEST = 1e4
 

@@ -11,20 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from foldin.arrays import inverse_lengths
+from foldin.arrays import Array, inverse_lengths
 from foldin.data.corpus import Corpus
 from foldin.errors import RejectedModel
 from foldin.model import Blend, ModelConfig
-from foldin.model.events import is_timed, latest_positions, read_events
+from foldin.model.encoders.order import OrderNetwork
+from foldin.model.events import LONGEST, is_timed, latest_positions, read_events
 from foldin.model.terms import Terms
 from foldin.progress import Progress
 from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.assembly import assemble
 from foldin.trainer.fit.objectives import objective_of
+from foldin.trainer.fit.objectives.order import OrderTrainer, step_events
 from foldin.trainer.fit.training_set import make_training_set
 from foldin.trainer.fit.validation.blending import fit_blend
 from foldin.trainer.fit.validation.holdout import Holdout, hold_out
 from foldin.trainer.fit.validation.metrics import Evaluation, measure
+from foldin.trainer.fit.validation.ordering import order_matters
 from foldin.trainer.fit.validation.validator import Validator
 from foldin.trainer.fit.weighting import fit_weighting, idf_by_row
 
@@ -38,6 +41,8 @@ FINAL_SHARE = 0.5  # of the validated epochs, which are then run on all the data
 # The more that users differ, the wider the range of logits they need, and any more than that overfits.
 # The inverse temperature is steered to this base plus this slope times `Reading.personal_gain`.
 BASE_INVERSE_TEMPERATURE, INVERSE_TEMPERATURE_PER_NAT = 2.0, 4.0
+ORDER_BUDGET, MOST_ORDER_EPOCHS = 4_500_000, 12  # likewise for the order encoder, in each of its two stages
+ANNEALING = 1.5  # its learning rate falls over the last 1 / ANNEALING of the second stage
 SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
 REPORTED_PAIRS = 50_000_000  # how many pairs of a query and an item are scored for each case in the report
 
@@ -50,20 +55,32 @@ class Training:
     settings: ModelSettings
     threads: int
     progress: Progress
+    quick: bool = False  # whether to leave out the order encoder, so that a first model is served soon
 
     def __post_init__(self) -> None:
         corpus, settings = self.corpus, self.settings
         self.random, self.objective = np.random.default_rng(settings.seed), objective_of(settings.loss)
-        self.event_count, terms = len(latest_positions(corpus.histories)[0]), Terms.default_weights()
-        small = corpus.count_items() <= SMALL_CATALOGUE
-        blend = Blend(terms, vote_budget=32_768) if small else Blend(terms, vote_budget=2_048, window=128)
+        self.event_count, timed = len(latest_positions(corpus.histories)[0]), is_timed(corpus.histories)
+        self.holdout, ordered = None, False
+        if self.event_count >= FEWEST_VALIDATED:
+            shrink = min(1, MOST_HELD_OUT / (LATE_SHARE * self.event_count))
+            self.holdout = hold_out(
+                corpus, timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, self.random
+            )
+            ordered = self.objective.learns_order and order_matters(self.holdout, self.random, self.threads)
+        self.provisional, terms = ordered and self.quick, Terms.default_weights(ordered)
+        if self.provisional:
+            del terms["order"]
+        blend = Blend(terms, vote_budget=32_768, ordered=ordered)
+        if not (small := corpus.count_items() <= SMALL_CATALOGUE):
+            blend.vote_budget, blend.window = 2_048, 128
+        wide = small and self.event_count > 50_000 and not ordered  # the order term doubles a vector's width
         self.config = ModelConfig(
             settings.model_dump(),
-            settings.dim
-            or (self.objective.small_catalogue_dim if small and self.event_count > 50_000 else 64),
+            settings.dim or (self.objective.small_catalogue_dim if wide else 64),
             settings.learning_rate or self.objective.learning_rate,
             1 / (settings.temperature or self.objective.temperatures[0]),
-            is_timed(corpus.histories),
+            timed,
             fit_weighting(corpus),
             self.objective.prior_blend(blend),
         )
@@ -72,13 +89,15 @@ class Training:
 
     def run(self) -> dict[str, Any]:
         """Train, and return the report."""
-        if self.event_count >= FEWEST_VALIDATED:
-            report = self._validate()
+        if self.holdout:
+            report, self.holdout = self._validate(self.holdout), None
             epochs = report["final_epochs"] = int(np.ceil(FINAL_SHARE * report["epochs"]))
         else:
             epochs = self.settings.epochs or DEFAULT_EPOCHS
             report = {"curve": [], "epochs": epochs, "validation": {}}
         list(self._epochs(self.corpus, "training", epochs))
+        if "order_epochs" in report:
+            self._finish_order(report["order_epochs"])
         self._check(self.corpus)
         config = self.config
         chosen = {"loss": self.settings.loss, "dim": config.dim, "learning_rate": config.learning_rate}
@@ -99,6 +118,39 @@ class Training:
             parameters.update_counts += update_counts
             self.progress(stage, epoch + 1, epochs)
             yield epoch + 1
+
+    def _order_trainer(self, corpus: Corpus, validated: bool) -> tuple[OrderTrainer, Array]:
+        """A trainer, and what each of its epochs adds to the rows' update counts."""
+        config, (events, begins) = self.config, step_events(corpus, np.arange(len(corpus.users)), LONGEST)
+        config.order = config.order or OrderNetwork.initial(config.dim, self.random)
+        centre, with_ids = config.weighting.centre, self.objective.users_with_ids
+        data = make_training_set(corpus, self.idf, centre, self.parameters, events, with_ids, encoder="order")
+        return OrderTrainer(
+            data, begins, config.order, self.random, self.threads, validated
+        ), data.update_counts()
+
+    def _validate_order(self, corpus: Corpus) -> int:
+        """Train the order encoder while its loss falls. Returns the number of epochs that were of use."""
+        (trainer, update_counts), least = self._order_trainer(corpus, True), np.inf
+        epochs = int(np.clip(ORDER_BUDGET // self.event_count, 1, MOST_ORDER_EPOCHS))
+        for epoch in range(epochs):
+            trainer.epoch(1, 1, partial(self.progress, "validating order", epoch, epochs))
+            self.parameters.update_counts += update_counts
+            loss = trainer.validation_loss()
+            if loss > least:
+                return epoch
+            least = loss
+        return epochs
+
+    def _finish_order(self, epochs: int) -> None:
+        """Carry on with all the data, at a learning rate that falls to zero."""
+        trainer, update_counts = self._order_trainer(self.corpus, False)
+        rates = np.minimum(np.linspace(ANNEALING, 0, epochs + 1), 1).tolist()
+        for epoch in range(epochs):
+            trainer.epoch(
+                rates[epoch], rates[epoch + 1], partial(self.progress, "training order", epoch, epochs)
+            )
+            self.parameters.update_counts += update_counts
 
     def _check(self, corpus: Corpus) -> None:
         """Raise RejectedModel if training diverged, or left the most popular items indistinguishable."""
@@ -122,6 +174,8 @@ class Training:
         )
         most = MOST_EPOCHS if validator.usable else BLIND_EPOCHS
         epochs = settings.epochs or int(np.clip(BUDGET // self.event_count, FEWEST_EPOCHS, most))
+        if self.provisional:
+            epochs = -(-epochs // 2)
         _, coldest, warmest = self.objective.temperatures
         curve: list[dict[str, float]] = []
         for epoch in self._epochs(holdout.corpus, "validating", epochs):
@@ -138,12 +192,12 @@ class Training:
                     break
         return {"curve": curve, "epochs": epoch}
 
-    def _validate(self) -> dict[str, Any]:
+    def _validate(self, holdout: Holdout) -> dict[str, Any]:
         """Train without some interactions, and settle the config by them. Returns that part of the report."""
         config, random, items = self.config, self.random, len(self.corpus.items)
-        shrink = min(1, MOST_HELD_OUT / (LATE_SHARE * self.event_count))
-        holdout = hold_out(self.corpus, config.timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, random)
         report = self._train_until_no_gain(holdout)
+        if "order" in config.blend.terms:
+            report["order_epochs"] = self._validate_order(holdout.corpus)
         self._check(holdout.corpus)
 
         self.progress("blending", 0, 3)

@@ -11,7 +11,7 @@ from foldin.arrays.ragged import Ragged
 from foldin.data.corpus import Corpus
 from foldin.model.encoders.items import DenseRows, tf_idf
 from foldin.model.events import Events
-from foldin.trainer.fit.parameters import Parameters, dense_keys
+from foldin.trainer.fit.parameters import SALTS, Parameters, dense_keys
 
 # A feature on this many items learns at half speed. At full speed, rare ones stand in for ids and overfit.
 HALF_RATE_DOC_FREQ = 6
@@ -83,31 +83,32 @@ def make_training_set(
     events: Events,
     users_with_ids: Callable[[Array], Array],
     feature_rates: Callable[[Array, Array], Array] = rate_by_doc_freq,
+    encoder: str = "embedding",
 ) -> TrainingSet:
     """`feature_rates` takes feature rows and how many records in the set have each. A rate of 0 drops one."""
     users, bounds = events.by_user()
     items, places = _renumber(events.items, len(corpus.items))
     local = events._replace(users=Csr(bounds).owners().astype(np.int32), items=places)
-    rated = []
+    rated, salt = [], SALTS[encoder]
 
-    def side(records: Ragged, rows: Array) -> Csr:
+    def side(records: Ragged, rows: Array, used: bool = True) -> Csr:
         described = tf_idf(records, rows, idf)
         features, places = _renumber(described.indices, len(corpus.features))
-        rates = feature_rates(features, np.bincount(places))
+        rates = feature_rates(features, np.bincount(places)) * used
         slots = np.zeros(len(features), np.int32)
-        slots[rates > 0] = parameters.slots(corpus.features.keys[features[rates > 0]])
+        slots[rates > 0] = parameters.slots(corpus.features.keys[features[rates > 0]] ^ salt)
         rated.append((slots[rates > 0], rates[rates > 0]))
         kept = (rates > 0)[places]
         return Csr.of(bounds_of(kept)[described.bounds], slots[places[kept]], described.weights[kept])
 
     ids = (
-        parameters.slots(corpus.items.keys[items]),
+        parameters.slots(corpus.items.keys[items] ^ salt),
         parameters.slots(corpus.users.keys[users_with_ids(users)]),
     )
-    sides = side(corpus.item_features, items), side(corpus.user_features, users)
+    sides = side(corpus.item_features, items), side(corpus.user_features, users, encoder == "embedding")
     dense, dense_slots = (
         DenseRows.of(corpus.item_vectors, items).centred(centre),
-        parameters.slots(dense_keys(centre)),
+        parameters.slots(dense_keys(centre) ^ salt),
     )
     rates = np.ones(len(parameters.keys), np.float32)
     for slots, shares in rated:

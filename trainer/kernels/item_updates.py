@@ -163,7 +163,9 @@ def _adagrad_step(table: Array, slot: int, rate: float, l2: float, gradients: Ar
 
 
 @bare_helper
-def _update_rows(table: Array, data: ItemData, batch: ItemBatch, count: int, shared: int, l2: float) -> None:
+def _update_rows(
+    table: Array, data: ItemData, batch: ItemBatch, count: int, shared: int, l2: float, rate: float
+) -> None:
     dim, (bounds, slots, weights), rates = table.shape[1] - EXTRAS, data.features, data.rates
     for column in range(count):
         item = batch.items[column]
@@ -177,17 +179,21 @@ def _update_rows(table: Array, data: ItemData, batch: ItemBatch, count: int, sha
                     batch, shared, slots[at], weights[at], batch.gradients, column, dim + 1
                 )
         if batch.with_id[column]:
-            _adagrad_step(table, data.slots[item], rates[data.slots[item]], l2, batch.gradients, column)
+            _adagrad_step(
+                table, data.slots[item], rate * rates[data.slots[item]], l2, batch.gradients, column
+            )
     for place in range(shared):
         slot = batch.shared_slots[place]
         batch.places[slot] = -1
-        _adagrad_step(table, slot, rates[slot], l2, batch.shared_gradients, place)
+        _adagrad_step(table, slot, rate * rates[slot], l2, batch.shared_gradients, place)
 
 
 @helper
-def update_items(table: Array, data: ItemData, batch: ItemBatch, count: int, shared: int, l2: float) -> None:
+def update_items(
+    table: Array, data: ItemData, batch: ItemBatch, count: int, shared: int, l2: float, rate: float
+) -> None:
     """Step by the columns' gradients and the first `shared` shared ones, and empty the batch."""
-    _update_rows(table, data, batch, count, shared, l2)
+    _update_rows(table, data, batch, count, shared, l2, rate)
     found = 0
     for column in range(count if data.dense.size else 0):
         if data.dense_rows[batch.items[column]] >= 0:
@@ -197,4 +203,4 @@ def update_items(table: Array, data: ItemData, batch: ItemBatch, count: int, sha
     if found:
         np.dot(batch.dense[:found].T, batch.projected[:found], batch.projection)
         for k, slot in enumerate(data.dense_slots):
-            _adagrad_step(table, slot, data.rates[slot], l2, batch.projection, k)
+            _adagrad_step(table, slot, rate * data.rates[slot], l2, batch.projection, k)

@@ -210,4 +210,6 @@ def run(table: Array, data: SoftmaxData, plan: BatchPlan, work: Workspace, visit
         _differentiate(data, plan, work, logits)
         np.dot(logits, batch.vectors[:count], work.query_gradients[:queries])
         np.dot(logits.T, work.queries[:queries], batch.gradients[:count])
-        update_items(table, data.catalogue, batch, count, _pass_back_users(data, plan, work, users), plan.l2)
+        update_items(
+            table, data.catalogue, batch, count, _pass_back_users(data, plan, work, users), plan.l2, ONE
+        )

@@ -111,3 +111,4 @@ class Patch:
     features: Rows
     users: Rows
     stale_items: Array  # the keys of further items to sum again, because their features or counts moved
+    encoder: str = "embedding"  # which of `ItemTable.encoders` the rows belong to

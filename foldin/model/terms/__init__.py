@@ -7,7 +7,10 @@ from foldin.model.config import TermWeight
 from foldin.model.terms.base import Term, TermSource
 from foldin.model.terms.content import ContentTerm
 from foldin.model.terms.embedding import EmbeddingTerm
+from foldin.model.terms.intent import IntentTerm
 from foldin.model.terms.neighbours import NeighbourTerm
+from foldin.model.terms.order import OrderTerm
+from foldin.model.terms.transitions import TransitionTerm
 
 
 @dataclass
@@ -17,14 +20,19 @@ class Terms:
     embedding: EmbeddingTerm = field(default_factory=EmbeddingTerm)
     neighbours: NeighbourTerm = field(default_factory=NeighbourTerm)
     content: ContentTerm = field(default_factory=ContentTerm)
+    intent: IntentTerm = field(default_factory=IntentTerm)
+    transitions: TransitionTerm = field(default_factory=TransitionTerm)
+    order: OrderTerm = field(default_factory=OrderTerm)
 
     def __getitem__(self, name: str) -> Term:
         term: Term = getattr(self, name)
         return term
 
     @classmethod
-    def default_weights(cls) -> dict[str, TermWeight]:
-        return {name: term.default_weight for name, term in vars(cls()).items()}
+    def default_weights(cls, ordered: bool = False) -> dict[str, TermWeight]:
+        return {
+            name: term.default_weight for name, term in vars(cls()).items() if ordered or not term.needs_order
+        }
 
     @classmethod
     def build(cls, source: TermSource) -> Self:

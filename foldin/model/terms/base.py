@@ -23,6 +23,7 @@ class Term(ABC):
     # The prior of the fitted weight, which stands where there is too little data. `new` is fitted only if
     # it is not 1 here.
     default_weight: ClassVar[TermWeight]
+    needs_order: ClassVar[bool] = False  # if so, it is used only where validation shows that order matters
 
     @classmethod
     def build(cls, source: TermSource) -> Self:
@@ -37,5 +38,5 @@ class Term(ABC):
     def sources(self, context: Context, row: int) -> Array:
         """Each past item's part in the term's value for an item, up to a common factor.
 
-        One further entry, if there is one, is the part of the user's own features.
+        The array may stop short. An entry after the last item is the part of the user's own features.
         """

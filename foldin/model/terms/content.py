@@ -67,6 +67,14 @@ def _matches(records: Records, items: Array, row: int, idf: Array, zeros: Array)
     return matches
 
 
+def feature_matches(context: Context, items: Array, row: int) -> Array:
+    """The TF-IDF cosine of each item with `row`, up to a common factor."""
+    table, records = context.table, arrays_of(context.corpus.item_features)
+    matches: Array = _matches(records, items, row, table.weights.idf, context.profile.spare)
+    matches *= table.scales[items, SIMILAR_FEATURES]
+    return matches
+
+
 @dataclass
 class ContentTerm(Term):
     default_weight = TermWeight(long=1.5, short=2.0, new=1.5)
@@ -82,7 +90,5 @@ class ContentTerm(Term):
         profile.count = _add_profile(arrays_of(records), past, table.weights.idf, weight, profile.arrays())
 
     def sources(self, context: Context, row: int) -> Array:
-        table, records, past = context.table, arrays_of(context.corpus.item_features), context.past_items
-        matches = _matches(records, past, row, table.weights.idf, context.profile.spare)
-        sources: Array = matches * context.past_weights * table.scales[past, SIMILAR_FEATURES]
+        sources: Array = context.past_weights * feature_matches(context, context.past_items, row)
         return sources

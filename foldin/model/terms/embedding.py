@@ -17,7 +17,7 @@ class EmbeddingTerm(Term):
     default_weight = TermWeight(long=4.0, short=3.0, new=0.9)
 
     def add(self, context: Context, weight: float) -> None:
-        table, base, vector = context.table, context.subject.base, context.vector
+        table, base, vector = context.table, context.subject.base, context.vector[: context.table.dim]
         if base is not None:
             vector += base
         geometry = COSINE if context.for_item else geometry_of(table.loss)
@@ -27,5 +27,7 @@ class EmbeddingTerm(Term):
     def sources(self, context: Context, row: int) -> Array:
         table, base, past = context.table, context.subject.base, context.past_items
         weights = geometry_of(table.loss).pooled(context.past_weights) * table.scales[past, PAST_VECTOR]
-        vector = table.vectors[row]
-        return np.append(table.vectors[past] @ vector * weights, 0 if base is None else base @ vector)
+        vector = table.vectors[row, : table.dim]
+        return np.append(
+            table.vectors[past, : table.dim] @ vector * weights, 0 if base is None else base @ vector
+        )

@@ -1,13 +1,16 @@
 """Training's kernels, against slow NumPy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from foldin.arrays.csr import Csr, bounds_of
+from foldin.model.encoders.order import DECAYS, OrderNetwork
 from foldin.model.events import Events
 from foldin.model.terms import neighbours
-from foldin.trainer.kernels import softmax, softmax_passes
-from foldin.trainer.kernels.item_updates import ItemData
+from foldin.trainer.kernels import order, softmax, softmax_passes
+from foldin.trainer.kernels.item_updates import ItemData, new_batch
 from foldin.trainer.kernels.softmax import SoftmaxData
 
 DIM, ITEMS, USERS, ENTRIES, INVERSE_TEMPERATURE = 5, 6, 3, 2, 3.0
@@ -93,3 +96,54 @@ def test_neighbours_are_the_best_of_the_dense_random_walk(monkeypatch, threads):
     kept = np.take_along_axis(walk, best, 1)
     assert lists.indices.tolist() == best.ravel().tolist()
     np.testing.assert_allclose(lists.weights, kept.ravel() / kept.mean(), rtol=1e-4)
+
+
+def twin_order_loss(rows, network, items, begins, windows, negatives, corrections):
+    vectors, loss, steps = unit(rows), 0, np.cumsum(begins)
+    for user_start, start, first, stop in windows:
+        for at in range(first, stop):
+            past = [k for k in range(start, at) if steps[k] < steps[at]]
+            sums = DECAYS[:, None] ** (steps[at] - 1 - steps[past]) @ vectors[items[past]]
+            mixed = unit(sums).ravel() @ network[0]
+            logits = (
+                order.INVERSE_TEMPERATURE
+                * vectors
+                @ unit(mixed + np.maximum(mixed @ network[1], 0) @ network[2])
+            )
+            others = (logits[negatives] + corrections)[~np.isin(negatives, items[user_start : at + 1])]
+            loss += np.log(np.exp(others).sum() + np.exp(logits[items[at]])) - logits[items[at]]
+    return loss
+
+
+def test_an_order_step_follows_the_gradient_of_the_twins_loss(monkeypatch):
+    monkeypatch.setattr(order, "HIDDEN_DROPOUT", -1e-9)
+    rng, count, none = np.random.default_rng(0), 12, np.zeros(0, np.int32)
+    table = np.zeros((count, softmax_passes.row_width(DIM)), np.float32)
+    table[:, :DIM], table[:, DIM + 1 : DIM + 3] = rng.standard_normal((count, DIM)), 1e8
+    slots, rates = np.arange(count, dtype=np.int32), np.full(count, 100, np.float32)
+    catalogue = ItemData(
+        slots, Csr(np.zeros(count + 1, np.int64)), slots * 0 - 1, np.zeros((0, 0), np.float32), none, rates
+    )
+    example = (
+        np.int32([0, 1, 2, 3, 1, 4, 5, 6, 7, 8]),
+        np.bool_([1, 1, 0, 1, 1, 1, 1, 1, 0, 1]),
+        np.array([[0, 0, 1, 5], [5, 6, 7, 10]]),
+        np.array([1, 5, 8, 9, 10, 11]),
+        rng.random(6, np.float32),
+    )
+    network, gradients = OrderNetwork.initial(DIM, rng), []
+    adam = SimpleNamespace(step=lambda layers, rate: gradients.extend(layers))
+    data, before = order.OrderData(catalogue, *example[:2]), table[:, :DIM].astype(float)
+
+    stepper = order.OrderStepper(table, data, new_batch(table, catalogue, count), network, adam, 0)
+    loss = stepper.step(*example[2:], 1.0)
+
+    assert loss == pytest.approx(twin_order_loss(before, network, *example), rel=1e-3)
+    point = [before, *(layer.astype(float) for layer in network)]
+    for at, gradient in enumerate([(before - table[:, :DIM]) * 100, *gradients]):
+        nudge = 1e-6 * rng.standard_normal(gradient.shape)
+        losses = []
+        for sign in (1, -1):
+            rows, *layers = (part + sign * nudge if k == at else part for k, part in enumerate(point))
+            losses.append(twin_order_loss(rows, layers, *example))
+        assert np.vdot(gradient, nudge) == pytest.approx((losses[0] - losses[1]) / 2, rel=0.02)

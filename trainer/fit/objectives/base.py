@@ -18,6 +18,7 @@ Epoch = Callable[[int, Callable[[], None]], object]
 
 class Objective(ABC):
     learning_rate: float
+    learns_order: bool
     small_catalogue_dim: int
     temperatures: tuple[float, float, float]  # the first, and the range within which validation moves it
 

@@ -41,6 +41,7 @@ def _epoch(data: TrainingSet, config: ModelConfig, threads: int, known: tuple[Ar
 
 class PaperObjective(Objective):
     learning_rate, small_catalogue_dim, temperatures = 0.05, 64, (1.0, 1.0, 1.0)
+    learns_order = False
 
     def blank_parameters(self, dim: int) -> Parameters:
         table = np.zeros((0, descent.row_width(dim)), np.float32)

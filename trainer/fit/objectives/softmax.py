@@ -31,21 +31,32 @@ def _plan(data: TrainingSet, config: ModelConfig) -> tuple[BatchPlan, Array]:
     return softmax_passes.plan_batches(data.bounds, config.inverse_temperature, config.settings["l2"] or 0)
 
 
+def item_data(data: TrainingSet, learning_rate: float, start: float, random: np.random.Generator) -> ItemData:
+    """The items as kernels take them. This also gives fresh rows a random start of about this length."""
+    lengths = start * data.rates
+    lengths[data.dense_slots] = PROJECTION_START
+    softmax_passes.start_fresh(data.parameters.table, np.arange(len(lengths)), lengths, random)
+    dense_rows, rates = np.full(len(data.items), -1, np.int32), data.rates * np.float32(learning_rate)
+    dense_rows[data.dense.places] = np.arange(len(data.dense.places))
+    return ItemData(
+        data.item_slots, data.item_features, dense_rows, data.dense.values, data.dense_slots, rates
+    )
+
+
+def item_shares(data: TrainingSet) -> Array:
+    """The share of all the corpus's interactions that each of the set's items has."""
+    every_count = data.corpus.histories.item_counts
+    stride, counts = len(every_count) // COUNTED_ITEMS + 1, np.maximum(every_count[data.items], 1)
+    shares: Array = counts / max(every_count[::stride].sum() * stride, counts.sum())
+    return shares
+
+
 def _kernel_data(
     data: TrainingSet, config: ModelConfig, logq: Array, random: np.random.Generator
 ) -> SoftmaxData:
-    """Also gives fresh rows their random start."""
-    lengths = softmax_passes.START * data.rates
-    lengths[data.dense_slots] = PROJECTION_START
-    softmax_passes.start_fresh(data.parameters.table, np.arange(len(lengths)), lengths, random)
     _, items, strengths, ages = data.events
     targets = np.maximum(strengths, 0) * np.exp2(-ages / HALF_LIFE)
-    rates = data.rates * np.float32(config.learning_rate)
-    dense_rows = np.full(len(data.items), -1, np.int32)
-    dense_rows[data.dense.places] = np.arange(len(data.dense.places))
-    catalogue = ItemData(
-        data.item_slots, data.item_features, dense_rows, data.dense.values, data.dense_slots, rates
-    )
+    catalogue = item_data(data, config.learning_rate, softmax_passes.START, random)
     return SoftmaxData(catalogue, data.user_features, data.bounds, items, strengths, targets, logq)
 
 
@@ -71,6 +82,7 @@ def _with_pasts(data: TrainingSet, config: ModelConfig, stored: Parameters) -> T
 
 class SoftmaxObjective(Objective):
     learning_rate, small_catalogue_dim, temperatures = 0.1, 128, (1 / 5, 1 / 14, 1 / 4.5)
+    learns_order = True
 
     def blank_parameters(self, dim: int) -> Parameters:
         table = np.zeros((0, softmax_passes.row_width(dim)), np.float32)
@@ -112,11 +124,7 @@ class SoftmaxObjective(Objective):
         data = _with_pasts(data, config, stored)
         plan, visits = _plan(data, config)
         plan = plan._replace(negatives=0, users=min(len(visits), ONLINE_BATCH))
-        per_batch = len(data.events.items) * plan.users / len(visits)
-        every_count = data.corpus.histories.item_counts
-        stride = len(every_count) // COUNTED_ITEMS + 1
-        counts = np.maximum(every_count[data.items], 1)
-        expected = per_batch * counts / max(every_count[::stride].sum() * stride, counts.sum())
+        expected = item_shares(data) * len(data.events.items) * plan.users / len(visits)
         # The logQ correction assumes that a batch is a fair sample, but new events are all in it. An item
         # with twenty of them is pulled twenty times, so it must be pushed twenty times as hard, or it would
         # be learned as if it had that share of all interactions.

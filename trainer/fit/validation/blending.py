@@ -15,6 +15,7 @@ from foldin.trainer.fit.validation.holdout import Holdout
 from foldin.trainer.fit.validation.metrics import list_metrics
 
 QUERIES = (1_000, 400, 400)  # the most from each of `Holdout.cases`
+NEXT_ITEM_QUERIES = 4_000
 DECAYS = (0.0, 0.02, 0.1, 0.5)
 STEPS = 6
 TERM_PRIOR, BIAS_PRIOR = 4.0, 8.0  # precisions, which hold a small sample's blend near the default
@@ -29,7 +30,7 @@ class Regression:
     """Fits blends that have the same terms as `prior`."""
 
     def __init__(self, prior: Blend) -> None:
-        self.prior, defaults = prior, Terms.default_weights()
+        self.prior, defaults = prior, Terms.default_weights(ordered=True)
         # Which fields of each term's weight are fitted.
         self._free = np.array([TermWeight(True, True, defaults[name].new != 1) for name in prior.terms])
         self._count = int(self._free.sum())
@@ -119,15 +120,18 @@ def fit_blend(
     scorer: Scorer, holdout: Holdout, timed: bool, random: np.random.Generator, threads: int
 ) -> Blend:
     """`scorer` was trained without the held-out interactions. Its own blend is the prior."""
+    cases = list(zip(QUERIES, holdout.cases().values(), strict=True))
+    if scorer.blend.ordered:
+        cases.append((NEXT_ITEM_QUERIES, (holdout.next_items, holdout.corpus.eligible != 0)))
     samplers = [
         CandidateSampler(scorer, holdout.corpus, asked.sample(most, random), allowed, random, threads)
-        for most, (asked, allowed) in zip(QUERIES, holdout.cases().values(), strict=True)
+        for most, (asked, allowed) in cases
         if len(asked)
     ]
     if not samplers:
         return scorer.blend
     regression = Regression(scorer.blend)
-    best, least, chosen, cases = regression.coefficients(scorer.blend), np.inf, scorer.blend.decay, []
+    best, least, chosen, winners = regression.coefficients(scorer.blend), np.inf, scorer.blend.decay, []
     for decay in DECAYS if timed else DECAYS[:1]:
         trial = replace(scorer, blend=replace(scorer.blend, decay=decay))
         measured = [(sampler, sampler.measure(trial)) for sampler in samplers]
@@ -136,6 +140,6 @@ def fit_blend(
         coefficients, loss = regression.fit(joined, best, 2 if decay else STEPS)
         if not loss < least - 1:
             break
-        best, least, chosen, cases = coefficients, loss, decay, measured
-    best = regression.multiply(regression.multiply(best, KNOWN_ITEMS, cases[:1]), SESSIONS, cases)
+        best, least, chosen, winners = coefficients, loss, decay, measured
+    best = regression.multiply(regression.multiply(best, KNOWN_ITEMS, winners[:1]), SESSIONS, winners)
     return replace(regression.blend(best), decay=chosen)

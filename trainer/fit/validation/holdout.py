@@ -12,6 +12,7 @@ from foldin.arrays import Array, spans
 from foldin.arrays.csr import Csr, bounds_of
 from foldin.arrays.jit import kernel
 from foldin.arrays.keytable import MISSING
+from foldin.data.changes import NO_ORDER
 from foldin.data.corpus import Corpus
 from foldin.data.seen import withheld
 from foldin.data.sequences import IMPRESSION, Events
@@ -19,6 +20,7 @@ from foldin.model import Scorer
 from foldin.model.context import Subject
 
 LONGEST_SESSION = 4
+LONGEST_LEAD_IN = 6  # the most hidden events that are shown before a next item
 # A session is asked for what came next. Over the following weeks, best-sellers would answer any session.
 NEXT_ITEMS = 12
 
@@ -63,10 +65,11 @@ class Holdout:
     known: EvalQueries  # of users with a history, for any hidden item
     new_items: EvalQueries  # of the same users, for new items
     visitors: EvalQueries  # from the first few hidden items of a user, for the next ones
+    next_items: EvalQueries  # from a user's history and first few hidden steps, for the very next step
 
     def sample(self, most: int, random: np.random.Generator) -> "Holdout":
         """With at most this many queries of each kind."""
-        kinds = (self.known, self.new_items, self.visitors)
+        kinds = (self.known, self.new_items, self.visitors, self.next_items)
         return Holdout(self.corpus, self.new, *(queries.sample(most, random) for queries in kinds))
 
     def cases(self) -> dict[str, tuple[EvalQueries, Array]]:
@@ -112,6 +115,22 @@ def _first_likes(events: Events, found: Array, bounds: Array, kept: Array, items
     return first, unseen
 
 
+def _next_items(users: Array, events: Events, unseen: Array, random: np.random.Generator) -> EvalQueries:
+    """For each user, one hidden step that has something new to them, with the steps before as a session."""
+    begins_user = np.diff(users, prepend=-1) != 0
+    same_order = (np.diff(events.orders, prepend=0) == 0) & (events.orders != NO_ORDER)
+    begins = begins_user | (np.diff(events.times, prepend=0) != 0) & ~same_order
+    places, steps = np.arange(len(users)), np.cumsum(begins)
+    step_starts, user_starts = (np.maximum.accumulate(places * mask) for mask in (begins, begins_user))
+    shown = step_starts - user_starts
+    drawn = random.permutation(np.flatnonzero(unseen & (shown > 0) & (shown <= LONGEST_LEAD_IN)))
+    asked, firsts = np.unique(users[drawn], return_index=True)
+    chosen = drawn[firsts]
+    sessions = Csr(bounds_of(shown[chosen]), events.items[spans(user_starts[chosen], step_starts[chosen])])
+    relevant = unseen & np.isin(steps, steps[chosen])
+    return EvalQueries(asked, sessions, _lists(users[relevant], events.items[relevant], asked))
+
+
 def hold_out(
     corpus: Corpus,
     timed: bool,
@@ -134,6 +153,8 @@ def hold_out(
     in_pool[found] = kept
     rest = corpus.with_events(in_pool)
     first, unseen = _first_likes(pool, found, bounds_of(sequences.stops - sequences.starts), kept, len(new))
+    following = np.flatnonzero(late & ~new[items] & (pool.weights[found] > 0) & timed)
+    next_items = _next_items(users[following], pool.take(found[following]), unseen[following], random)
     hidden = np.flatnonzero(first & (corpus.eligible[items] != 0))
     users, items, late, visiting, unseen = (
         column[hidden] for column in (users, items, late, visiting, unseen)
@@ -157,4 +178,4 @@ def hold_out(
     asked = np.flatnonzero(shown > 0)
     sessions, relevant = (_lists(owners[part], seen[part], asked) for part in parts)
     visitors = EvalQueries(np.full(len(asked), MISSING), sessions, relevant)
-    return Holdout(rest, new, of_users(late), of_users(new[items] & recent), visitors)
+    return Holdout(rest, new, of_users(late), of_users(new[items] & recent), visitors, next_items)
