@@ -86,6 +86,7 @@ def test_an_id_wrapped_in_a_formula_is_unwrapped_and_an_empty_one_is_a_bad_row(s
         ("Stock status", "instock outofstock soon", {}),
         ("Status", "active draft active", {}),
         ("published", "1 -1 1", {}),
+        ("published", "1.0 (1) 1.0", {}),
         ("state", "active archived backorder", {"map": {"available": "state"}}),
         ("left", "3 0 12", {"map": {"available": "left"}}),
     ],
@@ -129,6 +130,12 @@ def test_a_few_order_lines_give_their_items_nothing_of_the_buyer(shop):
 
     shop.load("items", rows, attributes=["Town"])
     assert column(shop, "attributes", "Town") == ["Bergen"]
+
+
+def test_contact_details_reach_no_item_even_where_nothing_else_shows_an_order(shop):
+    shop.load("items", "sku,finish,who,Phone,icon\nlamp,brass,a@shop.example,555 0100,lamp@2x.png\n")
+
+    assert shop.stored("items") == [{"id": "lamp", "features": {"finish": "brass"}, "attributes": {"icon": "lamp@2x.png"}}]
 
 
 def test_in_many_order_lines_a_column_goes_with_the_item_or_the_buyer_by_its_values(shop):

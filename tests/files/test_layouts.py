@@ -90,7 +90,7 @@ def as_workbook(rows):
 
 
 def saved_again(text):
-    """The same table as Excel saves it in two countries, sorted, under a title, and as a workbook."""
+    """The same table as Excel saves it in two countries, under a title, with its columns reversed, and as a workbook."""
     header, *rows = csv.reader(io.StringIO(text))
     commas = [[cell.replace(".", ",") if is_amount(cell) else cell for cell in row] for row in rows]
     title = ["Export", *[""] * (len(header) - 1)]
@@ -98,6 +98,7 @@ def saved_again(text):
         "\ufeff" + as_csv([header, *rows]).replace(",true,", ",TRUE,"),
         as_csv([header, *commas], delimiter=";"),
         as_csv([title, [], header, *rows], delimiter="\t"),
+        as_csv([row[::-1] for row in [header, *rows]]),
         as_workbook([title, header, *rows]),
     ]
 

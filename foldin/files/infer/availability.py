@@ -20,8 +20,9 @@ STATUS = "(?:product|item)?status"
 
 def availability(cell: str) -> bool | None:
     """Return None for a cell that does not say. A number is read as the units in stock."""
-    if re.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?", cell):
-        return float(cell) > 0
+    # A spreadsheet may write a negative number as (1) or 1-.
+    if number := re.fullmatch(r"([-\u2212(]?)([0-9]+)(?:[.,]([0-9]+))?([-)]?)", cell):
+        return not (number[1] or number[4]) and bool((number[2] + (number[3] or "")).strip("0"))
     return WORDS.get(name_key(cell.rpartition("schema.org/")[2]))
 
 
@@ -37,7 +38,7 @@ def tells_availability(name: str, cells: Collection[str]) -> bool:
     if re.fullmatch(ABOUT_STOCK, key):
         return any(availability(cell) is not None for cell in cells)
     if re.fullmatch(ABOUT_PUBLISHING, key):
-        cells = [cell for cell in cells if cell not in ("-1", "0", "1")] or ["true"] * bool(cells)
+        cells = [cell for cell in cells if not re.fullmatch(r"\W?[01](?:\.0)?\W?", cell)] or ["true"] * bool(cells)
     elif not re.fullmatch(STATUS, key):
         return False
     return bool(cells) and all(name_key(cell) in WORDS for cell in cells)

@@ -15,7 +15,7 @@ CURRENCY = rf"\s*(?:\p{{Sc}}|\b(?:{CURRENCY_CODES})\b)\s*"
 ROUNDED = (
     r"^[0-9][.,][0-9]{1,14}E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
 )
-POINT_ZERO = r"^([0-9]+)\.0+$"  # how a data frame saves the integers of a column that has blanks
+POINT_ZERO = r"^([0-9]+)(?:\.0+|,0)$"  # how a data frame saves the integers of a column that has blanks
 PLACEHOLDER = r"(?i)^(?:n/?a|null|none|nil|\\N|[-\u2013\u2014?])$"
 FAILED = r"(?i)^(?:[-+]?(?:nan|inf|infinity|∞)|#[A-Z/0]+[!?]?|#+)$"  # NaN, #DIV/0! and the like
 

@@ -16,11 +16,13 @@ BUYERS_DETAILS = (
     f"{PARTY}(?:first|last|full)?(?:name|email|street|address[0-9]?|phone|city|zip|postcode)"
     "|(?:customer|buyer)(?:id|no|number)"
 )
-NEVER_THE_ITEMS = (
-    f"(?:{PARTY}|user|client|order|invoice|payment).*"
-    "|.*(?:email|address|street|postcode|postalcode|firstname|lastname|surname).*"
-    "|(?:tele|mobile)?phone(?:number|no)?|mobile|zip(?:code)?|ip|notes?|comments?"
+CONTACT = (
+    ".*(?:email|address|street|postcode|postalcode|firstname|lastname|surname).*"
+    "|(?:tele|mobile)?phone(?:number|no)?|mobile|zip(?:code)?|ip"
 )
+NEVER_THE_ITEMS = f"(?:{PARTY}|user|client|order|invoice|payment).*|notes?|comments?|{CONTACT}"
+EMAIL = r"^[^@\s/]+@[^@\s/0-9][^@\s/]*\.[^@\s/0-9]+$"  # but not logo@2x.png
+ORDER_DATE = "(?:order|invoice|purchase|transaction|sale)(?:date|time|timestamp)|(?:ordered|purchased|paid)(?:at|on)?"
 THE_ITEMS = (
     "(?:lineitem|product|item|article|variant)(?:name|type|tags|url|image)"
     "|(?:lineitem|product|item|article|variant|unit)?"
@@ -53,22 +55,26 @@ def _describes_the_item(name: str, cells: pl.Series, ids: pl.Series, owners: Seq
 
 
 def order_columns(sample: Mapping[str, pl.Series], ids: pl.Series) -> set[str]:
-    """Return the columns of `sample` that are not the item's. There are none unless the rows are orders."""
+    """Return the columns of `sample` that are not the item's.
+
+    If the rows do not seem to be orders, these are only the contact details beside an e-mail address.
+    """
     names = list(sample)
     users, orders = fitting(names, *INTERACTIONS["user_id"]), fitting(names, *INTERACTIONS["order_id"])
-    details, emails = fitting(names, BUYERS_DETAILS), fitting(names, "email(?:address)?")
+    details = fitting(names, BUYERS_DETAILS)
+    emails = [name for name, cells in sample.items() if 2 * cells.str.contains(EMAIL).sum() > cells.count()]
     owners = [sample[name] for name in (*users, *emails, *orders, *details[:1])]
     # One sign is not enough: a catalogue may have a user who sells each item, or a quantity in stock.
     repeats = any(
         column.drop_nulls().is_duplicated().any() for column in [ids, *(sample[name] for name in orders)]
     )
-    signs = [users, orders, emails, repeats, fitting(names, *INTERACTIONS["quantity"])]
+    signs = [users, orders, emails, repeats, fitting(names, *INTERACTIONS["quantity"], ORDER_DATE)]
     if not (details or (owners and sum(map(bool, signs)) >= 2)):
-        return set()
+        return {*emails, *fitting(names, CONTACT)} if emails else set()
     fields = [patterns for field, patterns in INTERACTIONS.items() if field not in ("item_id", "price")]
     theirs = {
         name for patterns in [*fields, [NEVER_THE_ITEMS]] for name in fitting(names, "|".join(patterns))
     }
     return {
-        name for name in names if name in theirs or not _describes_the_item(name, sample[name], ids, owners)
+        name for name in names if name in theirs or name in emails or not _describes_the_item(name, sample[name], ids, owners)
     }

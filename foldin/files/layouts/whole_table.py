@@ -25,7 +25,7 @@ class WholeTable(Table):
         frames = []
         for chunk in table.chunks():
             self._unreadable += chunk.unreadable
-            cells = {name: as_text(column) for name, column in chunk.cells.items()}
+            cells = {name: as_text(column).str.normalize("NFC") for name, column in chunk.cells.items()}
             frames.append(pl.DataFrame(cells | {LINE: chunk.lines}))
         empty = pl.DataFrame(schema=dict.fromkeys(table.names, pl.String) | {LINE: pl.Int64})
         self.rows = pl.concat([empty, *frames], how="diagonal_relaxed")

@@ -97,7 +97,7 @@ class IdColumn:
         if sample.all() and ids.str.contains(POINT_ZERO).all():
             self._trims = True
             self._check_stored(ids)
-            return ids.str.strip_chars_end("0").str.strip_suffix(".")
+            return ids.str.strip_chars_end("0").str.head(-1)
         if self._trims:
             at = (~ids.str.contains(POINT_ZERO)).arg_true()[0]
             raise InvalidInput(

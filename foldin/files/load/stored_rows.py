@@ -53,39 +53,38 @@ def _read_stored(conn: Connection, rows: pl.DataFrame) -> Iterator[pl.DataFrame]
         yield pl.concat([stored, as_sent])
 
 
-def _counts(rows: pl.DataFrame, counted: list[pl.DataFrame]) -> pl.Series:
-    """Return how many stored rows equal each of `rows`. Each of `counted` has their columns, and `len`."""
-    totals = pl.concat(counted).group_by(rows.columns).sum()
+def _count_equal(stored: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Count, in the column `len`, each distinct stored row that equals one of `rows`."""
+    return stored.join(rows, rows.columns, how="semi", nulls_equal=True).group_by(rows.columns).len()
+
+
+def _totals(rows: pl.DataFrame, counts: list[pl.DataFrame]) -> pl.Series:
+    """Return how many stored rows equal each of `rows`, from the results of `_count_equal`."""
+    totals = pl.concat(counts).group_by(rows.columns).sum() if len(counts) > 1 else counts[0]
     return rows.join(totals, rows.columns, how="left", nulls_equal=True, maintain_order="left")["len"]
 
 
 def find_missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> Array:
     """Return which rows the database lacks. Rows with an id are always among them."""
-    rows = piece.filter(pl.col("id").is_null())
-    equal: list[pl.DataFrame] = []
-    without_details: list[pl.DataFrame] = []
-    for stored in _read_stored(conn, rows):
+    # With no time, two orders of one item could not be told apart from one order that gained its details.
+    has_details = piece.select(HAS_DETAILS & (pl.col("timestamp") != NO_TIME)).to_series()
+    # Most fields are null in every row, and comparing those with one test is faster than joining on them.
+    used = [field for field in CONTENT if piece[field].count()]
+    others_null = pl.all_horizontal(True, *(pl.col(field).is_null() for field in CONTENT if field not in used))
+    equal, without_details = [], []
+    for stored in _read_stored(conn, piece.filter(pl.col("id").is_null())):
         # A stored row whose id is in the file already matches that row, so it must not match another.
         stored = stored.filter(~pl.col("id").is_in(part_ids.implode()).fill_null(False))
-        for counted, found, key in (
-            (equal, stored, CONTENT),
-            (without_details, stored.filter(~HAS_DETAILS), ORDER_LINE),
-        ):
-            found = found.select(key)
-            counted.append(
-                found.join(rows.select(key), found.columns, how="semi", nulls_equal=True)
-                .group_by(found.columns)
-                .len()
-            )
+        equal.append(_count_equal(stored.filter(others_null).select(used), piece.select(used)))
+        if has_details.any():
+            lines = stored.filter(~HAS_DETAILS).select(ORDER_LINE)
+            without_details.append(_count_equal(lines, piece.select(ORDER_LINE)))
     if not equal:
         return np.ones(len(piece), bool)
-    missing = (piece["copy"] > _counts(piece.select(CONTENT), equal)).fill_null(True)
-    # With no time, two orders of one item could not be told apart from one order that gained its details.
-    comparable = piece.select(HAS_DETAILS & (pl.col("timestamp") != NO_TIME)).to_series()
-    if comparable.any():
-        missing &= ~comparable | (
-            piece["line_copy"] > _counts(piece.select(ORDER_LINE), without_details)
-        ).fill_null(True)
+    missing = (piece["copy"] > _totals(piece.select(used), equal)).fill_null(True)
+    if without_details:
+        is_further_line = piece["line_copy"] > _totals(piece.select(ORDER_LINE), without_details)
+        missing &= ~has_details | is_further_line.fill_null(True)
     return missing.to_numpy()
 
 
