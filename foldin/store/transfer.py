@@ -29,7 +29,7 @@ def has_interactions(conn: Connection) -> bool:
 def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) -> Iterator[list[Any]]:
     """Yield the interactions that each user may have sent from `first` to `last`.
 
-    Each ends with its time as sent and the number of its import.
+    Each ends with its time as sent, if that is not the stored one, and the number of its import.
     """
     if not len(user_keys):
         return
@@ -46,7 +46,8 @@ def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) ->
     }
     # One that was sent with a time in the future is stored under its arrival, and has an index of its own.
     # OFFSET keeps these to one index scan a user, whatever the planner believes of the table.
-    select = f"""SELECT {INTERACTION}, {microseconds("sent_at")}, import_number
+    as_sent = f"CASE WHEN sent_at IS DISTINCT FROM happened_at THEN {microseconds('sent_at')} END"
+    select = f"""SELECT {INTERACTION}, {as_sent}, import_number
                  FROM foldin.interactions WHERE user_key = key"""
     yield from stream(
         conn,

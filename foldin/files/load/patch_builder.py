@@ -85,8 +85,8 @@ class PatchBuilder:
             for role in roles.values()
         )
 
-    def build(self, rows: pl.DataFrame) -> list[tuple[int, Record]]:
-        """Return each valid patch with its line, and report the others."""
+    def build(self, rows: pl.DataFrame) -> tuple[list[int], list[Record]]:
+        """Return the lines of the valid rows and their patches. Report the other rows."""
         patches: list[Record] = [{"id": id} for id in rows["id"].to_list()]
         causes: dict[int, str] = {}
         # Validating a whole record costs more than all the rest, so it is skipped for plainly valid ones.
@@ -110,7 +110,9 @@ class PatchBuilder:
         self._source.job.report.reject(
             self._source.name, ((lines[row], cause) for row, cause in causes.items())
         )
-        return [pair for row, pair in enumerate(zip(lines, patches, strict=True)) if row not in causes]
+        for row in sorted(causes, reverse=True):
+            del lines[row], patches[row]
+        return lines, patches
 
     def _long_or_odd_rows(self, rows: pl.DataFrame) -> Iterable[int]:
         """Return the rows that could be past a limit on length or count, or hold a NUL."""

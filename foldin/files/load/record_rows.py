@@ -56,6 +56,12 @@ def _as_json(checks: RowChecks, column: str, chunk: Chunk) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
+def _normalize_text(cells: pl.Series) -> pl.Series:
+    if not cells.str.contains(r"[^\x00-\x7f]").any():
+        return cells
+    return cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
+
+
 def _commonest(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     """Each id's commonest value and its count. Of equally common ones the last wins."""
     counts = rows.drop_nulls(column).group_by("id", column).agg(pl.len(), pl.col("line").max())
@@ -82,8 +88,8 @@ class RecordRows:
         self.id_hashes: list[Array] = []  # of all ids, those on bad rows too
         self.unnamed_rows = 0  # bad rows whose id is not known
 
-    def __iter__(self) -> Iterator[list[tuple[int, Record]]]:
-        """Yield lists of valid patches, one for each id, with their lines."""
+    def __iter__(self) -> Iterator[tuple[list[int], list[Record]]]:
+        """Yield lists of lines and of their valid patches. Each id has one patch."""
         before = self._report.rows
         for chunk in self._source.chunks():
             self._spool_chunk(chunk)
@@ -119,11 +125,13 @@ class RecordRows:
         self.unnamed_rows -= ids.count()
         self.id_hashes.append(ids.to_frame("id").select(hash_key("id")).to_series().to_numpy())
         columns = {"id": ids, "line": chunk.lines}
+        # The ids' own column is needed only if a flag may give it a second role.
+        has_role = bool(self._options.flagged_columns) or list(self._source.fields.values()).count(column) > 1
         for at, name in enumerate(self._source.table.names):
-            if (cells := chunk.cells.get(name)) is None:
+            if (cells := chunk.cells.get(name)) is None or (name == column and not has_role):
                 continue
             if isinstance(cells, pl.Series) and not self._typed:
-                columns[str(at)] = cells.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
+                columns[str(at)] = _normalize_text(cells)
                 self._counts[name].add(columns[str(at)])
             else:
                 columns[str(at)] = _as_json(checks, name, chunk)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -21,30 +22,35 @@ from foldin.store.documents import Written
 from foldin.store.imports import begin_import
 
 RECORDS_PER_TRANSACTION = 5_000
+PATCHES = pl.Schema({"line": pl.Int64, "id": pl.String, "patch": pl.Binary})
 BYTES_PER_TRANSACTION = 8 * 2**20
 # `--replace` needs `--force` to delete more than this share of a catalogue that has at least so many items.
 DELETED_SHARE, GUARDED_ITEMS = 0.25, 20
 
 
+def _is_record(source: Source, line: int, patch: Record, vector_lengths: list[int]) -> bool:
+    """Whether the patch is to be stored. `vector_lengths` holds the vectors' length, once it is known."""
+    if (length := len(patch.get("vector") or ())) and not vector_lengths:
+        vector_lengths.append(length)
+    if length and length != vector_lengths[0]:
+        cause = f"vector: has {length} numbers where other items' have {vector_lengths[0]}"
+        source.job.report.reject(source.name, [(line, cause)])
+        return False
+    if user := patch.pop("merged_into", None):
+        source.job.merges.setdefault(patch["id"], user)
+    return not user
+
+
 def _spool_patches(source: Source, rows: RecordRows, spool: Spool, vector_lengths: list[int]) -> int:
-    """Return how many patches there were. `vector_lengths` holds the vectors' length, once it is known."""
+    """Return how many patches there were."""
     count = 0
-    for piece in rows:
-        kept = []
-        for line, patch in piece:
-            if (length := len(patch.get("vector") or ())) and not vector_lengths:
-                vector_lengths.append(length)
-            if length and length != vector_lengths[0]:
-                cause = f"vector: has {length} numbers where other items' have {vector_lengths[0]}"
-                source.job.report.reject(source.name, [(line, cause)])
-            elif user := patch.pop("merged_into", None):
-                source.job.merges.setdefault(patch["id"], user)
-            else:
-                kept.append((line, patch["id"], orjson.dumps(patch)))
-        if kept:
-            lines, ids, texts = zip(*kept, strict=True)
-            spool.add(pl.DataFrame({"line": lines, "id": ids, "patch": texts}).with_columns(hash_key("id")))
-        count += len(kept)
+    for lines, built in rows:
+        if source.fields.keys() & {"vector", "merged_into"}:
+            kept = [_is_record(source, *pair, vector_lengths) for pair in zip(lines, built, strict=True)]
+            lines, built = list(compress(lines, kept)), list(compress(built, kept))
+        columns = {"line": lines, "id": [patch["id"] for patch in built], "patch": list(map(orjson.dumps, built))}
+        spool.add(pl.DataFrame(columns, PATCHES).with_columns(hash_key("id")))
+        count += len(built)
     return count
 
 

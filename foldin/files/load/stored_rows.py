@@ -49,7 +49,7 @@ def _read_stored(conn: Connection, rows: pl.DataFrame) -> Iterator[pl.DataFrame]
     for found in transfer.read_spans(conn, *(column.to_numpy() for column in spans)):
         stored = frame_of(found, {**SCHEMA, "sent_at": pl.Int64(), "import": pl.Int64()})
         # A file may have the time that was sent, or, if it is an export, the time that was stored.
-        as_sent = stored.filter(pl.col("sent_at") != pl.col("timestamp")).with_columns(timestamp="sent_at")
+        as_sent = stored.drop_nulls("sent_at").with_columns(timestamp="sent_at")
         yield pl.concat([stored, as_sent])
 
 
