@@ -135,7 +135,9 @@ def test_a_few_order_lines_give_their_items_nothing_of_the_buyer(shop):
 def test_contact_details_reach_no_item_even_where_nothing_else_shows_an_order(shop):
     shop.load("items", "sku,finish,who,Phone,icon\nlamp,brass,a@shop.example,555 0100,lamp@2x.png\n")
 
-    assert shop.stored("items") == [{"id": "lamp", "features": {"finish": "brass"}, "attributes": {"icon": "lamp@2x.png"}}]
+    assert shop.stored("items") == [
+        {"id": "lamp", "features": {"finish": "brass"}, "attributes": {"icon": "lamp@2x.png"}}
+    ]
 
 
 def test_in_many_order_lines_a_column_goes_with_the_item_or_the_buyer_by_its_values(shop):

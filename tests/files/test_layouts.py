@@ -90,7 +90,7 @@ def as_workbook(rows):
 
 
 def saved_again(text):
-    """The same table as Excel saves it in two countries, under a title, with its columns reversed, and as a workbook."""
+    """The same table in three dialects of CSV, with its columns reversed, and as a workbook."""
     header, *rows = csv.reader(io.StringIO(text))
     commas = [[cell.replace(".", ",") if is_amount(cell) else cell for cell in row] for row in rows]
     title = ["Export", *[""] * (len(header) - 1)]

@@ -89,12 +89,19 @@ def test_ids_that_all_end_in_point_zero_lose_it_in_every_format(shop):
 
     shop.load(
         "interactions",
-        "user_id,item_id\n10.0,1.0\n200.00,b\n", "user_id;item_id\n40,0;d\n",
+        "user_id,item_id\n10.0,1.0\n200.00,b\n",
+        "user_id;item_id\n40,0;d\n",
         [{"user_id": 7.0, "item_id": 8}],
         shop.folder / "floats.parquet",
     )
 
-    assert fields(shop, "user_id", "item_id") == [("10", "1.0"), ("200", "b"), ("30", "c"), ("40", "d"), ("7", "8")]
+    assert fields(shop, "user_id", "item_id") == [
+        ("10", "1.0"),
+        ("200", "b"),
+        ("30", "c"),
+        ("40", "d"),
+        ("7", "8"),
+    ]
 
 
 @pytest.mark.parametrize(

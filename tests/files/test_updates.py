@@ -2,6 +2,7 @@
 
 import pytest
 
+from foldin.errors import InvalidInput
 from foldin.files import Refused
 from foldin.store import items, log
 from tests.store.writing import sql, write
@@ -135,3 +136,12 @@ def test_replace_needs_force_to_delete_over_a_quarter_of_twenty_items(shop):
     assert shop.stored("items") == before
     assert shop.load("items", first(15, 2), replace=True, dry_run=True).deleted == 5
     assert shop.load("items", first(1, 2), replace=True, force=True).deleted == 19
+
+
+def test_a_file_cannot_take_a_stored_record_past_a_limit(shop):
+    first, second = ([{"id": "a", "features": {f"{letter}{k}": 1 for k in range(200)}}] for letter in "xy")
+    shop.load("items", first)
+
+    with pytest.raises(InvalidInput, match=r"'a' with its stored fields.*256.*--overwrite"):
+        shop.load("items", second)
+    assert shop.stored("items") == first

@@ -38,7 +38,9 @@ def tells_availability(name: str, cells: Collection[str]) -> bool:
     if re.fullmatch(ABOUT_STOCK, key):
         return any(availability(cell) is not None for cell in cells)
     if re.fullmatch(ABOUT_PUBLISHING, key):
-        cells = [cell for cell in cells if not re.fullmatch(r"\W?[01](?:\.0)?\W?", cell)] or ["true"] * bool(cells)
+        cells = [cell for cell in cells if not re.fullmatch(r"\W?[01](?:\.0)?\W?", cell)] or ["true"] * bool(
+            cells
+        )
     elif not re.fullmatch(STATUS, key):
         return False
     return bool(cells) and all(name_key(cell) in WORDS for cell in cells)

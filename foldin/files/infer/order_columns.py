@@ -22,7 +22,9 @@ CONTACT = (
 )
 NEVER_THE_ITEMS = f"(?:{PARTY}|user|client|order|invoice|payment).*|notes?|comments?|{CONTACT}"
 EMAIL = r"^[^@\s/]+@[^@\s/0-9][^@\s/]*\.[^@\s/0-9]+$"  # but not logo@2x.png
-ORDER_DATE = "(?:order|invoice|purchase|transaction|sale)(?:date|time|timestamp)|(?:ordered|purchased|paid)(?:at|on)?"
+ORDER_DATE = (
+    "(?:order|invoice|purchase|transaction|sale)(?:date|time|timestamp)|(?:ordered|purchased|paid)(?:at|on)?"
+)
 THE_ITEMS = (
     "(?:lineitem|product|item|article|variant)(?:name|type|tags|url|image)"
     "|(?:lineitem|product|item|article|variant|unit)?"
@@ -76,5 +78,7 @@ def order_columns(sample: Mapping[str, pl.Series], ids: pl.Series) -> set[str]:
         name for patterns in [*fields, [NEVER_THE_ITEMS]] for name in fitting(names, "|".join(patterns))
     }
     return {
-        name for name in names if name in theirs or name in emails or not _describes_the_item(name, sample[name], ids, owners)
+        name
+        for name in names
+        if name in theirs or name in emails or not _describes_the_item(name, sample[name], ids, owners)
     }

@@ -19,7 +19,9 @@ INHERITED = (
 def _inherit(table: WholeTable, ids: pl.Series) -> None:
     """Put each variation in its parent's group, and fill its blank cells from the parent."""
     rows = table.rows.with_columns(
-        _id=table.column("id").str.replace(POINT_ZERO, "$1"), _sku=table.column("sku"), _parent=table.column("parent")
+        _id=table.column("id").str.replace(POINT_ZERO, "$1"),
+        _sku=table.column("sku"),
+        _parent=table.column("parent"),
     )
     by_name = {name: row for row, name in enumerate(rows["_sku"])} | {
         f"id:{id}": row for row, id in enumerate(rows["_id"])

@@ -131,7 +131,9 @@ class InteractionRows:
 
     def _note_surprises(self, rows: pl.DataFrame) -> None:
         if (rows["rating"] == 0).any():
-            self._report.note("a rating of 0 is a dislike; if it means that there is no rating, make it blank")
+            self._report.note(
+                "a rating of 0 is a dislike; if it means that there is no rating, make it blank"
+            )
         if (rows["timestamp"] > (time.time() + DAY_SECONDS) * 1e6).any():
             self._report.note("some timestamps are in the future, and count as now")
         if "timestamp" in self._source.fields and rows["timestamp"].has_nulls():

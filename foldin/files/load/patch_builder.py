@@ -77,7 +77,9 @@ class PatchBuilder:
         self._adapter = records.ITEM if source.job.kind == "items" else records.USER
         # Whole fields go first, so that single columns are added to them. A title starts the text.
         self._columns = dict(
-            sorted(columns.items(), key=lambda pair: (pair[1].role.name is not None, not pair[1].role.is_title))
+            sorted(
+                columns.items(), key=lambda pair: (pair[1].role.name is not None, not pair[1].role.is_title)
+            )
         )
         self._empty = [role.name for role in roles.values() if role.reason == EMPTY]
         self._names_are_valid = len(columns) <= limits.FIELDS_PER_RECORD and all(

@@ -48,7 +48,11 @@ def _spool_patches(source: Source, rows: RecordRows, spool: Spool, vector_length
         if source.fields.keys() & {"vector", "merged_into"}:
             kept = [_is_record(source, *pair, vector_lengths) for pair in zip(lines, built, strict=True)]
             lines, built = list(compress(lines, kept)), list(compress(built, kept))
-        columns = {"line": lines, "id": [patch["id"] for patch in built], "patch": list(map(orjson.dumps, built))}
+        columns = {
+            "line": lines,
+            "id": [patch["id"] for patch in built],
+            "patch": list(map(orjson.dumps, built)),
+        }
         spool.add(pl.DataFrame(columns, PATCHES).with_columns(hash_key("id")))
         count += len(built)
     return count

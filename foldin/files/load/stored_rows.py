@@ -70,7 +70,9 @@ def find_missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> 
     has_details = piece.select(HAS_DETAILS & (pl.col("timestamp") != NO_TIME)).to_series()
     # Most fields are null in every row, and comparing those with one test is faster than joining on them.
     used = [field for field in CONTENT if piece[field].count()]
-    others_null = pl.all_horizontal(True, *(pl.col(field).is_null() for field in CONTENT if field not in used))
+    others_null = pl.all_horizontal(
+        True, *(pl.col(field).is_null() for field in CONTENT if field not in used)
+    )
     equal, without_details = [], []
     for stored in _read_stored(conn, piece.filter(pl.col("id").is_null())):
         # A stored row whose id is in the file already matches that row, so it must not match another.
