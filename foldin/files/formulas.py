@@ -1,4 +1,4 @@
-"""Text that a spreadsheet would run as a formula goes out behind an apostrophe, and comes back without it."""
+"""Exports put an apostrophe before text that a spreadsheet would run as a formula. Imports remove it."""
 
 import polars as pl
 

@@ -81,7 +81,7 @@ class Report:
 
 
 class Refused(InvalidInput):
-    """Nothing was imported, for what `report` holds."""
+    """Nothing was imported. `report` has the counts and the bad rows."""
 
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message)

@@ -29,17 +29,6 @@ ITEM_COLUMNS = pl.Schema(
 )
 
 
-class _Counter:
-    def __init__(self, kind: str = "", total: int = 0, progress: Progress = quiet) -> None:
-        self.rows, self._stage, self._total, self._progress = 0, f"exporting {kind}", total, progress
-
-    def over(self, batches: Iterable[Any]) -> Iterator[Any]:
-        for batch in batches:
-            self.rows += len(batch)
-            self._progress(self._stage, self.rows, self._total)
-            yield batch
-
-
 def _records_frame(records: list[Record], schema: pl.Schema) -> pl.DataFrame:
     columns = {name: [record.get(name) for record in records] for name in schema}
     for name in columns.keys() & AS_JSON:
@@ -69,21 +58,26 @@ def _stored(conn: Connection, kind: Kind) -> tuple[Iterator[list[Any]], int]:
 def export_records(
     engine: Engine, kind: Kind, path: Path, format: Format | None = None, progress: Progress = quiet
 ) -> int:
-    """Returns how many were written."""
-    format = format or format_of(path)
+    """Return how many rows were written."""
+    format, rows = format or format_of(path), 0
     with atomic_file(path) as (file, scratch), consistent_view(engine) as conn:
-        batches, total = _stored(conn, kind)
-        counter = _Counter(kind, total, progress)
-        batches = chain([[]], counter.over(batches))
+        stored, total = _stored(conn, kind)
+
+        def batches() -> Iterator[list[Any]]:
+            nonlocal rows
+            for batch in chain([[]], stored):
+                progress(f"exporting {kind}", rows := rows + len(batch), total)
+                yield batch
+
         if kind == "interactions":
-            write_frames(map(_interactions, batches), file, format, scratch)
+            write_frames(map(_interactions, batches()), file, format, scratch)
         elif format == "jsonl":
-            for batch in batches:
+            for batch in batches():
                 file.write(b"".join(orjson.dumps({"id": record["id"]} | record) + b"\n" for record in batch))
         else:
             schema = ITEM_COLUMNS if kind == "items" else USER_COLUMNS
-            write_frames((_records_frame(batch, schema) for batch in batches), file, format, scratch)
-    return counter.rows
+            write_frames((_records_frame(batch, schema) for batch in batches()), file, format, scratch)
+    return rows
 
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
@@ -93,8 +87,6 @@ def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def export_columns(batches: Iterable[Mapping[str, Any]], path: Path, format: Format | None = None) -> int:
-    """Write batches of columns, each a list of strings or an array. Returns how many rows they held."""
-    format, counter = format or format_of(path), _Counter()
+    """Write batches of columns, each a list of strings or an array. Return how many rows they held."""
     with atomic_file(path) as (file, scratch):
-        write_frames(counter.over(map(_frame, batches)), file, format, scratch)
-    return counter.rows
+        return write_frames(map(_frame, batches), file, format or format_of(path), scratch)

@@ -84,21 +84,15 @@ def _json_lines(frame: pl.DataFrame) -> bytes:
     )
 
 
-def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes], scratch: Path) -> None:
-    parts: list[Path] = []
-    for frame in frames:
-        parts.append(scratch / f"{len(parts)}.arrow")
-        frame.write_ipc(parts[-1], compression="lz4")
-    pl.scan_ipc(parts, glob=False, hive_partitioning=False).sink_parquet(file, row_group_size=ROWS_PER_GROUP)
-
-
-def write_frames(frames: Iterable[pl.DataFrame], file: IO[bytes], format: Format, scratch: Path) -> None:
-    """There must be at least one frame, if only an empty one, to give the columns."""
-    if format == "parquet":
-        _write_parquet(frames, file, scratch)
-        return
+def write_frames(frames: Iterable[pl.DataFrame], file: IO[bytes], format: Format, scratch: Path) -> int:
+    """Return how many rows were written. The first frame gives the columns, so there must be one."""
+    rows, parts = 0, []
     for number, frame in enumerate(frames):
-        if format == "jsonl":
+        rows += len(frame)
+        if format == "parquet":
+            parts.append(scratch / f"{number}.arrow")
+            frame.write_ipc(parts[-1], compression="lz4")
+        elif format == "jsonl":
             file.write(_json_lines(frame))
         else:
             separator = "\t" if format == "tsv" else ","
@@ -106,3 +100,8 @@ def write_frames(frames: Iterable[pl.DataFrame], file: IO[bytes], format: Format
                 include_header=not number, separator=separator, datetime_format=TIME
             )
             file.write(text.encode())
+    if parts:
+        pl.scan_ipc(parts, glob=False, hive_partitioning=False).sink_parquet(
+            file, row_group_size=ROWS_PER_GROUP
+        )
+    return rows

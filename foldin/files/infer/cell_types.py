@@ -23,7 +23,7 @@ PATTERNS = {
     "bracketed word": r"""^[\[{][^,"'0-9\]}][^,]*$""",  # such as [deleted], which alone shows no list
     **{separator: re.escape(separator) for separator in LIST_SEPARATORS},
 }
-MISTAKE_SHARE = 0.05  # up to this share of other cells are mistakes in a column of numbers
+MISTAKE_SHARE = 0.05  # A column of numbers may have this share of other cells, which are bad rows.
 
 
 class CellCounts:

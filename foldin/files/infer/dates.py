@@ -166,7 +166,7 @@ class Dates:
             self._find_order(cells)
         distinct = cells.drop_nulls().unique()
         text = distinct.str.normalize("NFKC").str.to_lowercase()
-        if self._format == "mdy":  # with points the day comes first, unless the caller says otherwise
+        if self._format == "mdy":  # In a date with points the day comes first, unless the flag says not.
             text = text.str.replace(r"^([0-9]{1,2})\. ?([0-9]{1,2})\.", "$2.$1.")
         text = text.str.replace(EITHER_ORDER, "$2$4.$1.$3$5" if self._order == "mdy" else "$1.$2$4.$3$5")
         found = text.clear(len(text)).cast(pl.Int64)

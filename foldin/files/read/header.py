@@ -25,7 +25,7 @@ class Header(NamedTuple):
 
 
 def _row(lines: Sequence[str], at: int, separator: str) -> tuple[list[str], int]:
-    """The cells of the row that starts on this line, and the line after it. A name may wrap."""
+    """Return the cells of the row that starts at line `at`, and the next line. A name may span lines."""
     if len(separator) > 1:
         return [cell.strip() for cell in lines[at].split(separator)], at + 1
     starts = (line[:LONGEST_LINE] for line in lines[at : at + LINES_OF_A_HEADER])
@@ -97,7 +97,7 @@ def find_header(lines: Sequence[str], options: Options, count_fields: FieldCount
     found = [(separator, at) for separator, at in starts.items() if at is not None]
     if found:
         separator, at = max(found, key=lambda start: (len(tables[start[0]][start[1]]), start[0] == ","))
-    else:  # the caller will say what this likeliest header lacks
+    else:  # The likeliest header is returned, so that the error can say what it lacks.
         separator, at = (
             steadiest,
             next((at for at, row in enumerate(rows) if len(row) >= width and any(row)), 0),
