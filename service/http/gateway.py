@@ -19,7 +19,7 @@ from foldin.service.http import problems
 from foldin.service.http.access import Caller, Key, Permission
 from foldin.service.http.bodies import Body, Bulkhead
 from foldin.service.http.routing import Route
-from foldin.service.overload.connections import client_gone
+from foldin.service.overload.connections import current_connection
 from foldin.service.service import Service
 
 OPEN_PATH = re.compile(rb"/|/openapi\.json|/docs(/.*)?|/static/.*|/favicon\.ico")
@@ -52,7 +52,7 @@ class Gateway:
         connection = scope["state"]["connection"]
         if connection.flow.write_paused:  # A peer that has not read its last answer gets no more work done.
             await connection.flow.drain()
-        client_gone.set(connection.gone)
+        current_connection.set(connection)
         if scope["method"] == "HEAD":
             scope = {**scope, "method": "GET"}  # The server's own copy makes it leave out the body.
         route = scope["route"] = self._by_path.get((scope["method"], scope["raw_path"])) or self._match(scope)
@@ -83,7 +83,7 @@ class Gateway:
             problem = await self._refuse(scope, send, error, request_id)
             status = problem["status"]
             connection.discard_body()
-        seconds = perf_counter() - started
+        connection.answered, seconds = True, perf_counter() - started
         method, path = (route.method, route.path) if route else _labels(scope)
         service.metrics.count_request(method, path, status, seconds)
         if self._log_all or (

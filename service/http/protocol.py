@@ -53,6 +53,7 @@ class JoinedWrites:
 
 class Protocol(HttpToolsProtocol):
     transport: JoinedWrites  # type: ignore[assignment]
+    answered = False
     _head_bytes = 0
     _pipeline_full = False
     _body_start: int | None = None  # in the bytes last received, of a request that offers an upgrade

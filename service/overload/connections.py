@@ -11,15 +11,18 @@ from foldin import limits
 # For Postgres, child processes, snapshots and metrics.
 RESERVED_FILES = 128
 
-# Done once the client of the current request has hung up.
-client_gone: ContextVar[asyncio.Future[None] | None] = ContextVar("client_gone", default=None)
-
 
 class Connection(Protocol):
+    gone: asyncio.Future[None]  # It is done once the peer has hung up.
+    answered: bool  # whether an earlier request has had its answer
+
     def awaits_answer(self) -> bool:
         """Whether the worker has the next move, and not the peer."""
 
     def abort(self) -> None: ...
+
+
+current_connection: ContextVar[Connection | None] = ContextVar("current_connection", default=None)
 
 
 def _most_connections() -> int:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from foldin import limits
 from foldin.deadline import Deadline, Interrupted
 from foldin.errors import Unavailable
-from foldin.service.overload.connections import client_gone
+from foldin.service.overload.connections import current_connection
 from foldin.service.state.rwlock import RWLock
 
 T = TypeVar("T")
@@ -22,19 +22,20 @@ ASK_LESS = "ask for fewer items, or without explain or exact"
 
 
 class Slots:
-    """A semaphore that serves the newest waiter first once a backlog has formed (adaptive LIFO).
+    """A semaphore that serves the oldest waiter first, but the newest in a backlog (adaptive LIFO).
 
-    In order of arrival, each query would wait out most of its deadline behind a flood, and then miss it.
+    Otherwise each query would wait out most of its deadline behind a flood, and then miss it. In a backlog,
+    clients that have read an earlier answer also go before those that may never read one.
     """
 
     def __init__(self, count: int) -> None:
         self._free = count
-        self._waiting: dict[asyncio.Event, float] = {}  # since when, oldest first
+        self._waiting: dict[asyncio.Event, tuple[bool, float]] = {}  # whether preferred, and since when
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
+    async def take(self, preferred: bool) -> AsyncIterator[None]:
         granted = asyncio.Event()
-        self._waiting[granted] = time.monotonic()
+        self._waiting[granted] = preferred, time.monotonic()
         try:
             self._grant()
             await granted.wait()
@@ -46,8 +47,9 @@ class Slots:
 
     def _grant(self) -> None:
         while self._free and self._waiting:
-            oldest, newest = next(iter(self._waiting)), next(reversed(self._waiting))
-            chosen = newest if time.monotonic() - self._waiting[oldest] > BACKLOG_SECONDS else oldest
+            chosen = next(iter(self._waiting))
+            if time.monotonic() - self._waiting[chosen][1] > BACKLOG_SECONDS:
+                chosen = max(self._waiting, key=self._waiting.__getitem__)
             del self._waiting[chosen]
             self._free -= 1
             chosen.set()
@@ -63,9 +65,10 @@ class SlowQueries:
         """`query` may be started more than once, so it must have no side effects."""
         if self.unfinished >= limits.REQUESTS_IN_FLIGHT:
             raise Unavailable(f"{limits.REQUESTS_IN_FLIGHT:,} slow queries are waiting; send fewer")
-        gone = client_gone.get() or asyncio.get_running_loop().create_future()
+        connection = current_connection.get()
+        gone = connection.gone if connection else asyncio.get_running_loop().create_future()
         self.unfinished += 1
-        tries = asyncio.create_task(self._try_in_turn(query))
+        tries = asyncio.create_task(self._try_in_turn(query, bool(connection and connection.answered)))
         try:
             await asyncio.wait(
                 [tries, gone], timeout=limits.QUERY_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -79,8 +82,8 @@ class SlowQueries:
             raise Unavailable("the client closed its connection, so its query was stopped")
         raise Unavailable(f"the query did not finish within {limits.QUERY_SECONDS} seconds; {ASK_LESS}")
 
-    async def _try_in_turn(self, query: Callable[[], T]) -> T:
-        async with self._free_threads.take():
+    async def _try_in_turn(self, query: Callable[[], T], preferred: bool) -> T:
+        async with self._free_threads.take(preferred):
             for seconds in HOLD_SECONDS:
                 with suppress(Interrupted):
                     return await self._try(query, seconds)

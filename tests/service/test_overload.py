@@ -39,8 +39,9 @@ def is_closed(connection):
 
 
 def behave(served, name):
-    served.store("/recommend", {})
-    served.store("/recommend", LARGE_QUERY)
+    for query in ({}, LARGE_QUERY):
+        response = served.post("/recommend", json=query)
+        assert response.is_success, response.text
     assert served.store("/interactions", clicks(1_000, name))["accepted"] == 1_000
     assert served.store("/interactions", clicks(1, f"{name} once"))["accepted"] == 1
 
