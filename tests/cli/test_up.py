@@ -3,7 +3,9 @@ import re
 import shlex
 import signal
 import time
+from contextlib import suppress
 
+import psycopg
 import pytest
 
 from foldin.cli.demo import HOT_DOG_BUNS, HOUSEHOLD, PLACEMENTS
@@ -36,11 +38,17 @@ def test_up_leaves_nothing_running_however_it_ends_and_answers_the_same_after(ma
     wait_for(lambda: not any(map(alive, processes)))
 
 
+def has_interactions(machine):
+    """This asks the database, since the API may still be compiling when the load ends."""
+    with suppress(psycopg.Error), psycopg.connect(Cluster(machine.data_dir).url()) as conn:
+        return conn.execute("SELECT 1 FROM foldin.interactions LIMIT 1").fetchone()
+
+
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_demo_resumes_an_interrupted_load_and_prints_curl_lines_that_work(machine):
     demo, api = machine.listen("demo")
-    wait_for(lambda: api.model().get("interactions"), 300)
+    wait_for(lambda: has_interactions(machine), 300)
     demo.signal_group(signal.SIGKILL)
     demo.wait()
 
