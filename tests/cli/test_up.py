@@ -66,7 +66,7 @@ def test_the_demo_resumes_an_interrupted_load_and_prints_curl_lines_that_work(ma
             answer = api.store(
                 f"/placements/{name}/ranking", {"user_id": HOUSEHOLD, "item_ids": [HOT_DOG_BUNS]}
             )
-            print(name, [item["title"] for item in answer["items"]])
+            print(name, [item["fields"]["title"] for item in answer["items"]])
             assert len(answer["items"]) == placement["params"]["n"]
         assert api.model()["interactions"] == 1_460_438
         demo.terminate()
