@@ -1,16 +1,18 @@
 """Placements' definitions. Each save adds a version, and none is ever changed."""
 
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import orjson
 from sqlalchemy import Connection
 
 from foldin import limits
 from foldin.errors import Conflict, NotFound, TooLarge
-from foldin.schemas.placements import StoredPlacement
 from foldin.store.database import one, run
 from foldin.store.placements.turns import take_turn
+
+if TYPE_CHECKING:  # every import of users comes through here, and should not wait for pydantic
+    from foldin.schemas.placements import StoredPlacement
 
 COLUMNS = "name, version, period, saved_at, definition"
 CURRENT = f"""SELECT {COLUMNS}, has_variants FROM foldin.placements
@@ -31,10 +33,10 @@ class Saved(NamedTuple):
     saved_at: datetime
     definition: Any  # None for a deletion
 
-    def document(self) -> StoredPlacement:
+    def document(self) -> "StoredPlacement":
         experiment = self.period if self.definition["variants"] else None
         about = {"name": self.name, "version": self.version, "saved_at": iso_time(self.saved_at)}
-        return cast(StoredPlacement, about | {"experiment": experiment} | self.definition)
+        return cast("StoredPlacement", about | {"experiment": experiment} | self.definition)
 
 
 def _select(conn: Connection, condition: str, **values: Any) -> list[Saved]:
