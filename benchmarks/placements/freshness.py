@@ -32,6 +32,7 @@ PAST_VIEWS = 150  # of random items, by each shopper, before the placement start
 OTHER_CATEGORIES = 0.25  # a shopper's chance of a click there, relative to their own category
 GOOD_NEW_ITEM = 0.6  # its chance of a click; an ordinary item's is about 0.1
 FOUND_SHARE = 0.25
+LAST_DAY, COUNTED_DAYS = 25, 10
 
 
 @dataclass
@@ -100,44 +101,51 @@ def days(world: World, **keys: Any) -> Iterator[Day]:
 
 def days_to_find(world: World, limit: int, **keys: Any) -> int:
     """The first day on which the ranking itself gives the good item to a quarter of the visitors."""
-    course = zip(range(1, limit), days(world, **keys), strict=False)
-    return next((number for number, day in course if day.good_item_reach >= FOUND_SHARE), limit)
+    numbered = zip(range(1, limit), days(world, **keys), strict=False)
+    return next((number for number, day in numbered if day.good_item_reach >= FOUND_SHARE), limit)
 
 
 def total_clicks(world: World, count: int, **keys: Any) -> int:
     return sum(day.clicks for _, day in zip(range(count), days(world, **keys), strict=False))
 
 
-def measure(seeds: range, length: int) -> dict[str, list[Row]]:
-    finding = []
+def finding(seeds: range) -> list[Row]:
+    rows: list[Row] = []
     for explore in (0, 0.1):
-        found = [days_to_find(World(seed, good_new_item=True), 3 * length, explore=explore) for seed in seeds]
-        finding.append({"explore": str(explore), "median day": median(found), "each run": str(found)})
-    cases = [
-        ("shoppers tire: each ignored showing halves the chance", 0.5, [{"rotate": True}]),
-        ("nobody tires, and no new item is good", 1, [{"rotate": True}, {"explore": 0.1}]),
-    ]
-    clicks = []
-    for name, patience, settings in cases:
-        worlds = [World(seed, patience=patience) for seed in seeds]
-        plain = [total_clicks(world, length) for world in worlds]
-        for keys in settings:
-            changed = [total_clicks(world, length, **keys) for world in worlds]
-            changes = ", ".join(f"{new / old - 1:+.1%}" for new, old in zip(changed, plain, strict=True))
-            row = {"shop": name, "with": str(keys), "clicks without": sum(plain), "clicks with": sum(changed)}
-            clicks.append(row | {"change": f"{sum(changed) / sum(plain) - 1:+.1%}", "each run": changes})
+        found = [days_to_find(World(seed, good_new_item=True), LAST_DAY, explore=explore) for seed in seeds]
+        rows.append({"explore": str(explore), "median day": median(found), "each run": str(found)})
+    return rows
+
+
+def change_in_clicks(seeds: range, patience: float, **keys: Any) -> Row:
+    worlds = [World(seed, patience=patience) for seed in seeds]
+    plain, changed = (
+        [total_clicks(world, COUNTED_DAYS, **given) for world in worlds] for given in ({}, keys)
+    )
     return {
-        f"Finding a good new item, giving up on day {3 * length}": finding,
-        f"Clicks in {length} days": clicks,
+        "with": str(keys),
+        "shoppers": "tire of an item" if patience < 1 else "never tire",
+        "clicks without": sum(plain),
+        "clicks with": sum(changed),
+        "change": f"{sum(changed) / sum(plain) - 1:+.1%}",
+        "each run": ", ".join(f"{new / old - 1:+.1%}" for new, old in zip(changed, plain, strict=True)),
     }
 
 
 def main() -> None:
     parser = report.options(__doc__, data=False)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--days", type=int, default=10)
+    parser.add_argument("feature", choices=["explore", "rotate"])
+    parser.add_argument("--runs", type=int, default=5)
     given = parser.parse_args()
-    report.publish(given.out, "placement-freshness", measure(range(given.runs), given.days))
+    seeds = range(given.runs)
+    if given.feature == "explore":
+        tables = {
+            f"Finding a good new item, giving up on day {LAST_DAY}": finding(seeds),
+            "Where no new item is good": [change_in_clicks(seeds, 1, explore=0.1)],
+        }
+    else:
+        tables = {"Rotation": [change_in_clicks(seeds, patience, rotate=True) for patience in (0.5, 1)]}
+    report.publish(given.out, f"placement-{given.feature}", tables)
 
 
 if __name__ == "__main__":

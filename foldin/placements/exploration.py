@@ -6,7 +6,10 @@ from foldin.arrays import Array
 from foldin.arrays.jit import bare_kernel, kernel
 
 COUNTERS = 2**20
-SHOWINGS_PER_USER = 10  # each user who has touched an item counts as this many showings of it
+SHOWINGS_PER_USER = 10  # each user that an item had before its trial counts as this many showings
+SUCCESS_WEIGHT = 20  # an item that wins a user in every twenty showings gets a trial twice as long
+LONGEST_TRIAL = 8  # times that of an item that wins nobody
+PRIOR_SHOWINGS = 10  # keeps one early click from looking like a great success
 SAMPLED_ROWS = 384
 NEWEST_ROWS = 128  # always looked at, since items that were just added are in the last rows
 
@@ -19,26 +22,36 @@ def _count(counters: Array, keys: Array) -> None:
 
 
 @kernel
-def _exposures(counters: Array, rows: Array, keys: Array, users: Array) -> Array:
+def _exposures(counters: Array, earlier_users: Array, rows: Array, keys: Array, users: Array) -> Array:
     exposures = np.empty(rows.size, np.float64)
     for at, row in enumerate(rows):
-        shown = min(counters[keys[row] & (COUNTERS - 1)], counters[(keys[row] >> 32) & (COUNTERS - 1)])
-        exposures[at] = shown + SHOWINGS_PER_USER * users[row]
+        place = keys[row] & (COUNTERS - 1)
+        shown = min(counters[place], counters[(keys[row] >> 32) & (COUNTERS - 1)])
+        if shown == 0 or earlier_users[place] == 0:
+            earlier_users[place] = users[row] + 1
+        earlier = min(earlier_users[place] - 1, users[row])
+        success = (users[row] - earlier) / (shown + PRIOR_SHOWINGS)
+        exposures[at] = SHOWINGS_PER_USER * earlier + shown / min(1 + SUCCESS_WEIGHT * success, LONGEST_TRIAL)
     return exposures
 
 
 class Exposure:
-    """How often one placement has shown each item, in a count-min sketch of a fixed size."""
+    """How much of a trial one placement has given each item.
+
+    That is its showings, counted in a count-min sketch, and the users that it had before them. The showings
+    count for less while they win new users, so that a promising trial goes on until the model can tell.
+    """
 
     def __init__(self) -> None:
         self._counters = np.zeros(COUNTERS, np.uint32)
+        self._earlier_users = np.zeros(COUNTERS, np.int32)  # plus one, so that 0 means not looked at yet
 
     def add(self, item_keys: Array) -> None:
         _count(self._counters, item_keys)
 
     def of(self, rows: Array, item_keys: Array, item_users: Array) -> Array:
         """`item_keys` and `item_users`, the count of users who have touched an item, are by row."""
-        return _exposures(self._counters, rows, item_keys, item_users)
+        return _exposures(self._counters, self._earlier_users, rows, item_keys, item_users)
 
 
 def sampled(rows: Array, rng: np.random.Generator) -> Array:

@@ -107,6 +107,13 @@ def test_a_request_without_its_subject_gets_the_fallback_or_an_error_that_names_
         without.ids(item_ids=["unknown"])
 
 
+def test_a_rule_that_needs_an_item_asks_for_one_without_naming_its_private_field(shop):
+    with pytest.raises(InvalidInput, match="item_ids: is needed") as refusal:
+        Served(shop, params={"filter": {"parity": {"$item": "parity"}}}).ids()
+
+    assert "parity" not in str(refusal.value)
+
+
 def test_similar_is_about_the_last_item_and_leaves_out_the_others_and_the_disliked(shop):
     changed = apply(copied(shop), interactions([("u", "i5", "dislike")]))
     row = Served(changed, "similar", params={"n": 40, "filter": {"parity": {"$item": "parity"}}})
@@ -146,6 +153,19 @@ def test_exploring_shares_its_slots_evenly_among_unseen_items_that_pass_the_filt
     shown = Counter(item for _ in range(75) for item in ids(row.answer()) if item.startswith("new"))
 
     assert shown == {f"new{k}": 15 for k in range(5)}
+
+
+def test_an_item_that_wins_users_gets_a_longer_trial_but_not_every_slot(shop):
+    snapshot = apply(copied(shop), PutItems([{"id": "good"}, {"id": "dud"}]))
+    row = Served(snapshot, params={"n": 1, "candidates": ["good", "dud"]}, explore=1)
+    shown = Counter()
+
+    for k in range(180):
+        shown.update(page := row.ids())
+        if page == ["good"] and k % 2:
+            apply(snapshot, interactions([(f"visitor{k}", "good")]))
+
+    assert 3 < shown["good"] / shown["dud"] < 20
 
 
 @pytest.mark.parametrize(
