@@ -14,7 +14,7 @@ KEY_RANGE = 2**64
 def shares_of(variants: Mapping[str, Variant]) -> dict[str, float]:
     """The control's share, then each variant's in order of name."""
     shares = {name: variants[name]["share"] for name in sorted(variants)}
-    return {CONTROL: round(1 - sum(shares.values()), 12)} | shares
+    return {CONTROL: abs(round(1 - sum(shares.values()), 9))} | shares
 
 
 class Split:

@@ -88,7 +88,7 @@ Pins = Annotated[list[Pin], Field(max_length=limits.PINS, fail_fast=True), After
 class Variant(TypedDict):
     """What a share of the users get. Each key that is given replaces the control's whole key."""
 
-    share: Annotated[Share, Field(gt=0, lt=1)]
+    share: Annotated[Share, Field(gt=0)]
     ranking: NotRequired[RankingName]
     params: NotRequired[dict[str, Any]]
     fallback: NotRequired[RankingName | None]
@@ -97,11 +97,11 @@ class Variant(TypedDict):
     explore: NotRequired[Share]
 
 
-def _leaving_a_control(variants: dict[str, Variant]) -> dict[str, Variant]:
+def _within_the_whole(variants: dict[str, Variant]) -> dict[str, Variant]:
     if CONTROL in variants:
         raise ValueError(f'"{CONTROL}" names the users who get no variant; choose another name')
-    if round(total := sum(variant["share"] for variant in variants.values()), 9) >= 1:
-        raise ValueError(f"the shares add up to {total:g}; keep them under 1, as the rest are the control")
+    if round(total := sum(variant["share"] for variant in variants.values()), 9) > 1:
+        raise ValueError(f"the shares add up to {total:g}; together they may be at most 1")
     return variants
 
 
@@ -120,7 +120,7 @@ class Definition(BaseModel):
     explore: Share = Field(0, description="The share of slots for items that have had little exposure.")
     public: StrictBool = Field(False, description="Whether the public key may ask for its ranking.")
     variants: Annotated[
-        dict[PlacementName, Variant], Field(max_length=limits.VARIANTS), AfterValidator(_leaving_a_control)
+        dict[PlacementName, Variant], Field(max_length=limits.VARIANTS), AfterValidator(_within_the_whole)
     ] = Field({}, description="Changing these starts a new experiment.")
 
     @model_validator(mode="before")

@@ -128,6 +128,8 @@ def _judge(report: Report, shares: dict[str, float], moments: dict[str, dict[Met
     users = {name: variants[name]["users"] for name in shares}
     report["split_is_off"] = split_is_off(list(users.values()), list(shares.values()))
     report["verdict"] = verdict(found, report["split_is_off"])
+    if not shares[CONTROL]:
+        report["warnings"].append("The shares leave no users for the control, so nothing can be compared.")
     if report["split_is_off"]:
         split = ", ".join(
             f"{name} has {users[name] / sum(users.values()):.1%} of the users and should have {share:.1%}"

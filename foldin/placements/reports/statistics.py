@@ -85,6 +85,6 @@ def split_is_off(users: Sequence[int], shares: Sequence[float]) -> bool:
     """
     log_factor = lgamma(SPLIT_PRIOR_USERS) - lgamma(SPLIT_PRIOR_USERS + sum(users))
     for count, share in zip(users, shares, strict=True):
-        prior = SPLIT_PRIOR_USERS * share
-        log_factor += lgamma(prior + count) - lgamma(prior) - count * log(share)
+        if prior := SPLIT_PRIOR_USERS * share:
+            log_factor += lgamma(prior + count) - lgamma(prior) - count * log(share)
     return log_factor > -log(SPLIT_ERROR_RATE)

@@ -63,7 +63,7 @@ def test_a_save_that_would_undo_someone_elses_is_refused(row):
         ({"pins": [PIN | {"from": "2027-02-02", "until": "2027-02-01"}]}, "pins"),
         ({"pins": [PIN, PIN | {"item_id": "i31"}]}, "pins"),
         ({"variants": {"control": {"share": 0.5}}}, "variants"),
-        ({"variants": {"a": {"share": 0.7}, "b": {"share": 0.3}}}, "variants"),
+        ({"variants": {"a": {"share": 0.7}, "b": {"share": 0.4}}}, "variants"),
         ({"variants": {"a b": {"share": 0.5}}}, "variants"),
         ({"variants": {"a": {"ranking": "recommend"}}}, "variants.a.share"),
     ],

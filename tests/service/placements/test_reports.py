@@ -75,6 +75,16 @@ def test_changing_the_variants_starts_again_from_nothing(row):
     assert found["experiment"]["shares"] == {"control": 0.6, "b": 0.4}
 
 
+def test_a_variant_may_take_every_user(row):
+    row.put(variants={"all": {"share": 1}})
+
+    assert {row.answer(user_id=f"u{k}")["variant"] for k in range(20)} == {"all"}
+
+    found = row.report()
+    assert (found["verdict"]["winner"], found["split_is_off"]) == (None, False)
+    assert "no users for the control" in found["warnings"][0]
+
+
 def test_a_lopsided_split_and_requests_without_users_are_warned_of(row):
     row.put(variants=HALF)
     for k in range(120):
