@@ -33,10 +33,11 @@ def item_cards(snapshot: Snapshot, ids: list[str], user_id: str | None = None) -
         for row, fields in zip(rows.tolist(), snapshot.catalogue.fields_of(rows, [ALL_FIELDS]), strict=True)
     }
     if user_id is not None and (user := corpus.user_row(user_id)) != MISSING:
-        history = corpus.histories.of(user)
+        history, returned = corpus.histories.of(user), returned_rows(corpus, user)
         reactions: dict[Reaction, Array] = {
             "disliked": history.items[history.weights < 0],
-            "returned": returned_rows(corpus, user),
+            "returned": np.intersect1d(returned, history.items[history.weights == 0]),
+            "partly returned": np.intersect1d(returned, history.items[history.weights > 0]),
         }
         for reaction, affected in reactions.items():
             for row in np.intersect1d(affected, rows).tolist():

@@ -11,7 +11,7 @@ from foldin.service.console.timeline import Timeline
 
 PAGE_LENGTH = 200
 QUERY_LENGTH = 1_000
-Reaction = Literal["returned", "disliked"]
+Reaction = Literal["returned", "partly returned", "disliked"]
 
 
 class SampleQuery(BaseModel):

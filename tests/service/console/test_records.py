@@ -56,5 +56,9 @@ def test_a_reason_says_that_its_item_was_returned(page, served):
     expect(panel(page, "History").locator(".end span")).to_have_text(
         ["returned 2 at 2.00", "purchase \u00d7 5 at 2.00"]
     )
-    expect(panel(page, "Recommendations").locator(".reason span").first).to_have_text("returned: a1")
+    expect(panel(page, "Recommendations").locator(".reason span").first).to_have_text("partly returned: a1")
     expect(page.locator(".reason.past")).to_have_count(0)
+
+    served.store("/interactions", bought | {"type": "refund", "quantity": 3})
+    (card,) = served.store("/console/items", {"ids": ["a1"], "user_id": "buyer"})["items"]
+    assert card["reaction"] == "returned"

@@ -20,8 +20,8 @@ function reasons({ id: own, explanation }, known) {
     el(`span.reason.${kind}`, { title: name }, el("span", {}, clipped(name, 60)), el("small", {}, signed(score)));
   function pastItem({ id, score }) {
     const item = known.get(id);
-    const name = id === own ? "this item before" : titleOf(item);
-    return item.reaction ? reason("negative", `${item.reaction}: ${name}`, score) : reason("past", id === own ? `had ${name}` : name, score);
+    const words = id === own ? ["had it before", item.reaction] : [item.reaction, titleOf(item)];
+    return reason(item.reaction ? "negative" : "past", words.filter(Boolean).join(id === own ? ", " : ": "), score);
   }
   const { popularity, user_features: metadata } = explanation.terms;
   const all = [
