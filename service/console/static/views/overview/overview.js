@@ -93,7 +93,7 @@ export function overviewView(_parameters, { signal, status, commands }) {
       if (model.interactions && !progress.asked) progress.user ??= (await send(get("console/users", { n: 1 }), signal)).users[0]?.id;
     }
     steps.follow({ ...progress, interactions: model.interactions > 0 });
-    if (!model.interactions) return (details.hidden = true);
+    if (!model.interactions) return;
     if (Date.now() >= overviewDue) {
       overviewDue = Date.now() + OVERVIEW_MS;
       overview = send(request, signal);
@@ -102,13 +102,13 @@ export function overviewView(_parameters, { signal, status, commands }) {
     const found = await overview;
     activity.follow(found.timeline);
     quality.follow({ report: found.evaluation, validation: model.report?.validation });
-    details.hidden = false;
   }
 
   async function update({ model, trouble: cause }) {
     if (!model) return;
     const stale = Boolean(cause);
     for (const part of [counts, details]) part.classList.toggle("stale", stale);
+    details.hidden = !model.interactions;
     counts.follow({ model, stale });
     modelPanel.follow({ model, stale });
     curves.follow(model.report?.curve);

@@ -7,7 +7,7 @@ import { CONTROL, VARIABLE } from "./definition.js";
 
 export const NAME = { pattern: "[A-Za-z0-9][A-Za-z0-9_\\-]{0,63}", title: "Letters, digits, - and _, starting with a letter or a digit", required: true };
 
-const controlShare = (variants) => 1 - Object.values(variants).reduce((sum, { share }) => sum + share, 0);
+const controlShare = (variants) => 1 - Number(Object.values(variants).reduce((sum, { share }) => sum + share, 0).toFixed(9));
 
 function differences(own) {
   const words = Object.keys(VARIABLE).filter((key) => key in own).map((key) => VARIABLE[key]);
