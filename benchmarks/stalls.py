@@ -65,6 +65,10 @@ def _brackets(count: int) -> bytes:
     return b'{"id":"large","attributes":{"a":[' + b",".join([b"[]"] * (count - 3)) + b"]}}"
 
 
+def _members(marks: int) -> Request:
+    return _query()._replace(body=b'{"filter":{%s}}' % b",".join(b'"%x":1' % k for k in range(marks - 1)))
+
+
 # By the name of a limit, a request in which the limited thing has the given size.
 SIZED: dict[str, Callable[[int], Request]] = {
     "ID_LENGTH": lambda size: _item(id="x" * size),
@@ -110,10 +114,10 @@ def requests_at(limits: Mapping[str, int]) -> Iterator[tuple[str, Request]]:
                 Request("POST", "/similar", {"item_id": "large", "n": 1_000, "explain": True}),
             )
     yield "ANSWER_BYTES", _query(candidates=_names(165, "long"), n=165, fields=["*"])
-    empty_lists = b'{"filter":{"a":[' + b",".join([b"[]"] * (limits["QUERY_BYTES"] // 3 - 10)) + b"]}}"
-    yield "a query of brackets", _query()._replace(body=empty_lists)
-    members = b",".join(b'"%x":1' % k for k in range(limits["QUERY_BYTES"] // 10))
-    yield "a query of members", _query()._replace(body=b'{"filter":{%s}}' % members)
+    marks = limits.get("MARKS_PER_QUERY", limits["QUERY_BYTES"])
+    empty_lists = b",".join([b"[]"] * (min(marks // 2, limits["QUERY_BYTES"] // 3) - 10))
+    yield "a query of brackets", _query()._replace(body=b'{"filter":{"a":[%s]}}' % empty_lists)
+    yield "a query of members", _members(min(marks, limits["QUERY_BYTES"] // 10))
     length = limits["VALUE_LENGTH"]
     count = limits.get("RECORD_LENGTH", limits["BODY_BYTES"] // 2 - 2**16) // (length + 4)
     values = [name.ljust(length, "x") for name in _names(count)]

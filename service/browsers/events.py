@@ -221,7 +221,7 @@ class EventBatch:
 def _parse_envelope(body: bytes) -> Record:
     """Segment answers 400 to a body that is not JSON."""
     try:
-        envelope = parse_json(body, brackets=limits.BRACKETS_PER_BODY)
+        envelope = parse_json(body, batch=True)
     except InvalidInput as error:
         raise Refused(400, str(error)) from None
     if not isinstance(envelope, dict):

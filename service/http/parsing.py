@@ -16,11 +16,21 @@ SMALL_BYTES = 32 * 2**10
 FAULTS_NAMED = 10
 
 
-def parse_json(body: bytes, field: str | None = None, brackets: int = limits.BRACKETS_PER_QUERY) -> Any:
+def _check_marks(body: bytes, marks: str, most: int) -> None:
+    """Counting punctuation is a cheap way to bound the number of values before they are parsed."""
+    if sum(body.count(mark) for mark in marks.encode()) > most:
+        raise TooLarge(
+            f"the body holds more than {most:,} of the characters {' '.join(marks)}; send less at a time"
+        )
+
+
+def parse_json(body: bytes, field: str | None = None, *, batch: bool = False) -> Any:
     """The standard parser accepts NaN and lone surrogates, so validation can name the field that has one."""
     large = len(body) > SMALL_BYTES
-    if large and body.count(b"[") + body.count(b"{") > brackets:
-        raise TooLarge(f"the body holds more than {brackets:,} brackets; send less at a time")
+    if large and batch:
+        _check_marks(body, "[{", limits.BRACKETS_PER_BODY)
+    elif large:
+        _check_marks(body, "[{,", limits.MARKS_PER_QUERY)
     try:
         value = json.loads(body.decode().removeprefix("\ufeff"))
     except RecursionError:

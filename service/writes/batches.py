@@ -56,7 +56,7 @@ def check_length(batch: list[Any]) -> None:
 
 class RecordBatch:
     def __init__(self, kind: Kind, weights: Weights, body: bytes) -> None:
-        value = parse_json(body, brackets=limits.BRACKETS_PER_BODY)
+        value = parse_json(body, batch=True)
         if not isinstance(value, list | dict):
             raise InvalidInput("the body must be one record or an array of records")
         self._kind, self._weights, self._lone = kind, weights, isinstance(value, dict)

@@ -109,6 +109,7 @@ def test_a_body_that_would_swell_in_memory_is_refused(shared):
 
     problem(shared.post("/items", content=empty_lists, headers=JSON), 413)
     problem(shared.post("/items", json=wide), 413, "[0].features")
+    assert "100,000" in problem(shared.post("/recommend", json={"filter": [1] * limits.MARKS_PER_QUERY}), 413)
 
 
 @pytest.mark.parametrize(
