@@ -207,6 +207,8 @@ class EventBatch:
         if merges or patches:
             lock(conn, Lock.PEOPLE, idle_seconds=60)  # It must come before the log's lock.
             merges = tracking.new_merges(conn, messages)
+        if merges:
+            lock(conn, Lock.SERVED, idle_seconds=60)  # A merge needs this one too.
         records = [record for message in messages for record in message.interactions]
         new = tracking.record_once(conn, records, batches[0]._rules.weights).tolist()
         if merges:

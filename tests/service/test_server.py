@@ -1,13 +1,16 @@
 """`foldin serve` as a real process."""
 
 import json
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from foldin.errors import FoldinError
 from foldin.service import server
+from foldin.service.state import worker_group
 from foldin.store import log, transaction
 from foldin.store.database import one
 from tests.service.checks import samples
@@ -17,6 +20,17 @@ from tests.waiting import alive, wait_for
 def test_a_busy_port_is_a_mistake_with_a_remedy():
     with server.listen("127.0.0.1", 0) as taken, pytest.raises(FoldinError, match=r"in use.*--port"):
         server.listen(*taken.getsockname())
+
+
+def test_no_worker_is_ready_while_one_is_damaged():
+    with worker_group.shared_folder():
+        group = worker_group.WorkerGroup(2)
+        group.report_ready()
+        (Path(os.environ[worker_group.FOLDER_VARIABLE]) / "1.ready").touch()
+
+        for damaged in (False, True, False):
+            group.report_damage(damaged)
+            assert group.others_are_ready() != damaged
 
 
 def test_workers_count_together_log_no_key_and_end_with_their_parent(machine, database_url):

@@ -105,6 +105,61 @@ def test_what_cannot_be_used_is_counted_and_the_rest_is_stored(keyed, padding):
     assert [samples(keyed)[name] - before.get(name, 0) for name in names] == [1, 3, 3]
 
 
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    2**70,
+    1e308,
+    float("nan"),
+    "",
+    " ",
+    "nan",
+    "\0",
+    "\ud800",
+    "x" * 600,
+    [],
+    [[]],
+    {"a": {}},
+]
+
+
+@pytest.mark.parametrize("key", ["api_key", "public_key"])
+def test_no_odd_value_in_one_message_refuses_its_batch(keyed, key, monkeypatch):
+    monkeypatch.setattr(limits, "PUBLIC_RATE", 10**6)
+    members = [
+        "type",
+        "event",
+        "userId",
+        "anonymousId",
+        "previousId",
+        "messageId",
+        "timestamp",
+        "properties",
+        "context",
+        "user_token",
+    ]
+    properties = ["product_id", "sku", "order_id", "ranking_id", "price", "quantity", "rating", "products"]
+    messages = []
+    for value in ODD_VALUES:
+        for event in ("Product Reviewed", "Order Completed", "Order Refunded"):
+            usual = track(event, "odd", order_id="odd", product_id="mug")
+            messages += [usual | {name: value} for name in members]
+            messages += [usual | {"properties": usual["properties"] | {name: value}} for name in properties]
+        messages.append(track("Order Refunded", "odd", order_id=value))
+        for call in ("identify", "alias"):
+            usual = {"type": call, "userId": "odd", "anonymousId": "odd", "previousId": "odder"}
+            messages += [usual | {name: value} for name in (*members, "traits")]
+            messages.append(usual | {"traits": {"plan": value}})
+    body = json.dumps({"batch": [*messages, track("Product Viewed", f"even {key}", sku="mug")]})
+
+    keyed.post("/v1/batch", content=body, headers=bearer(KEYS[key])).raise_for_status()
+
+    assert history(keyed, f"even {key}") == [("view", "mug")]
+    assert keyed.model()["error"] is None
+
+
 def test_events_are_stored_under_the_usual_types(keyed):
     send(
         keyed,
