@@ -108,7 +108,7 @@ def test_an_order_that_arrives_line_by_line_is_one_basket_and_leaves_with_its_us
 
 
 def test_one_user_cannot_put_an_item_on_top_by_ordering_it_again_and_again(grocer):
-    apply(grocer, orders([("spammer", END + 7_200 * k, ["k0-0", "k9-3"]) for k in range(500)]))
+    apply(grocer, orders([("spammer", END + 60 * k, ["k0-0", "k9-3"]) for k in range(500)]))
 
     assert together(grocer, "k0-0")[0] != "k9-3"
     grocer.shopping = Shopping.build(grocer.corpus, grocer.shopping.networks)

@@ -13,8 +13,9 @@ from scipy.special import expit
 
 from foldin.arrays import Array
 from foldin.arrays.csr import paired
+from foldin.data.changes import NewInteractions, PutItems
 from foldin.data.corpus import Corpus
-from foldin.model.shopping import Network, ShoppingNetworks
+from foldin.model.shopping import Network, Shopping, ShoppingNetworks
 from foldin.model.shopping.baskets import Baskets, read_baskets
 from foldin.model.shopping.companions import RARITY_PRIOR
 from foldin.model.shopping.counts import SALES, BasketCounts
@@ -25,19 +26,21 @@ from foldin.model.shopping.signals import NAMES, Shopper, read_signals
 # The constants below were chosen on Online Retail and Complete Journey.
 LATE_BASKETS, LEAST_LATE_SHARE, MOST_LATE_SHARE = 2_000, 0.1, 0.3
 FEWEST_BASKETS = 100  # usable late ones, below which a prior stands
-LINES_PER_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES = 100, 600, 6_000
+LINES_PER_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES = 70, 600, 5_000
+SESSION_EFFORT = 0.3  # sessions get fewer examples, because the model itself learns from them
 CART_SIZES, SHOPPERS_CART_SIZES = (1, 1, 2, 3, 3, 5), (0, 0, 0, 1, 3, 3)
-NEW_CART_SHARE = 0.1  # of the carts, whose items' own baskets are hidden
+NEW_CART_SHARE = 0.05  # of the carts, whose items' own baskets are hidden
 REGULARS_POWER = 0.7  # a basket is drawn by its user's number of late baskets to minus this power
-NEGATIVES, RANDOM_ITEMS = 50, 6  # for each example
-# Items that are no candidates count for this much. That teaches a network to rank the whole catalogue, but
-# spends most of it on the top.
-OUTSIDE_WEIGHT = 0.2
+NEGATIVES = 50  # for each example
+# All the items that are no candidates together count as this many. That teaches a network to rank the whole
+# catalogue, but spends most of it on the top.
+OUTSIDE_ITEMS = 150
+OUTSIDE_STEP, RANDOM_ITEMS = 4, 24  # one cart in so many also draws this many of them
 # One row in so many is repeated, at this weight, as if its item had never sold.
-UNSOLD_STEP, UNSOLD_WEIGHT = 5, 0.1
+UNSOLD_STEP, UNSOLD_WEIGHT = 8, 0.06
 RARE_REPEATS, NO_REPEATS_WEIGHT = 0.005, -8.0  # a share of all lines, and what `had` then weighs
-HIDDEN_UNITS, BATCH, LEARNING_RATE, DECAY = 16, 512, 0.01, 0.02
-ROWS_PER_STEP, FEWEST_STEPS = 120, 400
+HIDDEN_UNITS, BATCH, LEARNING_RATE, DECAY = 24, 512, 0.01, 0.02
+ROWS_PER_STEP, FEWEST_STEPS = 90, 400
 LEAST_SPREAD = 0.5  # a signal that hardly varies is not magnified when it is standardised
 _IDEAL = 1 / np.log2(np.arange(2, 12))
 
@@ -100,20 +103,24 @@ def _examples(
 ) -> _Examples:
     item_count, parts = len(counts.items), []
     gains = np.zeros(item_count, np.float32)  # by item; -1 marks the cart
-    for shopper, wanted, raw_gains in questions:
+    for number, (shopper, wanted, raw_gains) in enumerate(questions):
         best = np.sort(raw_gains)[::-1][: len(_IDEAL)]
         gains[wanted], gains[shopper.cart] = raw_gains / (best @ _IDEAL[: len(best)]), -1
         rows, signals = read_signals(counts, corpus, shopper, counts.best_sellers, True)
         labels, rate = gains[rows], min(1, NEGATIVES / max(len(rows), 1))
         kept = np.flatnonzero((labels > 0) | ((labels == 0) & (random.random(len(rows)) < rate)))
         parts.append((signals.T[kept], np.where(labels > 0, labels, 1 / rate)[kept], labels[kept] > 0))
-        if not shopper.with_user:
+        if not shopper.with_user and number % OUTSIDE_STEP == 0:
             others = random.integers(item_count, size=RANDOM_ITEMS, dtype=np.int32)
             gains[rows] = -1
             asked = np.concatenate((wanted, others))
             outside, signals = read_signals(counts, corpus, shopper, asked[gains[asked] >= 0], False)
             labels = gains[outside]
-            weights = OUTSIDE_WEIGHT * np.where(labels > 0, labels, item_count / RANDOM_ITEMS)
+            weights = (
+                OUTSIDE_STEP
+                * min(1, OUTSIDE_ITEMS / item_count)
+                * np.where(labels > 0, labels, item_count / RANDOM_ITEMS)
+            )
             parts.append((signals.T[: len(outside)], weights, labels > 0))
         gains[rows] = gains[wanted] = gains[shopper.cart] = 0
     signals, weights, found = map(np.concatenate, zip(*parts, strict=True))
@@ -127,7 +134,15 @@ def _with_unsold(examples: _Examples) -> _Examples:
     signals, weights, found = (column[::UNSOLD_STEP].copy() for column in examples)
     clustering, sales = NAMES.index("clustering"), NAMES.index("steady_sales")
     signals[:, clustering] = np.log2(1 + (np.exp2(signals[:, clustering]) - 1) / np.exp2(signals[:, sales]))
-    kept = ("like_companions", "like_cart", "clustering", "features_repeat_rate", "cart_sales", "cart_size")
+    kept = (
+        "complement",
+        "like_cart",
+        "like_one",
+        "clustering",
+        "features_repeat_rate",
+        "cart_sales",
+        "cart_size",
+    )
     signals[:, [at for at in range(signals.shape[1]) if NAMES[at] not in kept]] = 0
     copies = signals, weights * UNSOLD_WEIGHT, found
     return _Examples(*map(np.concatenate, zip(examples, copies, strict=True)))
@@ -185,7 +200,8 @@ def fit_shopping(corpus: Corpus, seed: int | None = 0) -> ShoppingNetworks:
         return networks
 
     counts = BasketCounts.build(corpus, baskets.first(split))
-    size = int(np.clip(len(lines.indices) // LINES_PER_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES))
+    size = min(len(lines.indices) // LINES_PER_EXAMPLE, MOST_EXAMPLES)
+    size = max(int(size * (1 if baskets.by_orders else SESSION_EFFORT)), FEWEST_EXAMPLES)
     if len(carts) >= FEWEST_BASKETS:
         questions = _cart_questions(counts, _draw(baskets, carts, min(size, 2 * len(carts)), random), random)
         examples = _with_unsold(_examples(counts, corpus, questions, random))
@@ -195,3 +211,13 @@ def fit_shopping(corpus: Corpus, seed: int | None = 0) -> ShoppingNetworks:
         questions = _user_questions(corpus, baskets, baskets.times.item(split), drawn, random)
         networks.repeats = _train(repeats_prior(), _examples(counts, corpus, questions, random), random)
     return networks
+
+
+def warm_up() -> None:
+    """Compile the kernels that a fit and a build need."""
+    corpus, codes = Corpus(), np.arange(2, dtype=np.int32)
+    corpus.apply(PutItems([{"id": name, "text": "word"} for name in "ab"]))
+    corpus.apply(
+        NewInteractions(np.ones(2, np.int64), ["a", "b"], codes, [""], 0 * codes, np.ones(2), np.ones(2))
+    )
+    read_signals(Shopping.build(corpus, ShoppingNetworks()).counts, corpus, Shopper(), codes, True)

@@ -18,22 +18,25 @@ from foldin.model.shopping.baskets import Baskets
 from foldin.model.shopping.companions import RARITY_PRIOR, find_companions
 
 # The columns of `BasketCounts.items`. The first four are the item's sales at each of HALF_LIVES.
+# USUAL_CHANCE is its chance of being in the basket of any other line, whatever that line's item is.
 SALES, STEADY_SALES, RECENT_SALES = 0, 1, 2
-BASKET_SHARE, REPEAT_RATE, FEATURES_REPEAT_RATE, INVERSE_LENGTH = range(4, 8)
+USUAL_CHANCE, REPEAT_RATE, FEATURES_REPEAT_RATE, INVERSE_LENGTH = range(4, 8)
 # The columns of `BasketCounts.features`. CLUSTERING is how many more items with the feature a basket holds
 # once it has one, for each sale of the feature. It is high for yoghurts and low for printers.
 IDF, CLUSTERING, FEATURE_REPEAT_RATE, FEATURE_WEIGHT = range(4)
 
 # The constants below were chosen on Online Retail and Complete Journey.
-HALF_LIVES = np.array([np.inf, 0.25, 0.05, 0.0125])  # as shares of all lines
+HALF_LIVES = np.array([np.inf, 0.3, 0.06, 0.015])  # as shares of all lines
 FEWEST_LINES = 4_000  # with less data, the half-lives stay as long as they are at this many lines
-SIZE_POWER = 0.7  # a basket weighs its size to minus this power
+SIZE_POWER = 0.5  # a basket weighs its size to minus this power
 LEADING = 8  # the features that stand for an item
-ITEM_DEPTH, FEATURE_DEPTH, POSTING_DEPTH, BEST_SELLERS = 128, 32, 24, 32
-FEATURE_LINES = 1_500_000  # the latest lines, from which the features' companions are counted
-# These keep one user from deciding what others see. A user's baskets of one item count as at most so many
-# sales, and so many votes. A new line is dropped if its user has MOST_NEW of the item's latest NEW_CHECKED.
-MOST_SALES, MOST_VOTES = 50, 2
+# The lengths of lists.
+ITEM_DEPTH, FEATURE_DEPTH, COMPLEMENTS, POSTING_DEPTH, BEST_SELLERS = 128, 24, 24, 40, 32
+FEATURE_LINES = 700_000  # the latest lines, from which the features' companions are counted
+# These keep one user from deciding what others see. A user's baskets of one item count as at most MOST_SALES
+# sales, and as FIRST_VOTES votes plus one for each VOTE_SECONDS that they span. A new line is dropped if its
+# user has MOST_NEW of the item's latest NEW_CHECKED.
+MOST_SALES, FIRST_VOTES, VOTE_SECONDS = 50, 2, 5 * 86_400
 MOST_NEW, NEW_CHECKED = 4, 32
 LARGEST_GROWTH = 30.0  # in doublings; it keeps the counts finite if a snapshot is long overdue
 
@@ -98,6 +101,25 @@ def _matrix(lists: Csr, values: Array, columns: int) -> csr_array:
     return csr_array((values.astype(np.float32), lists.indices, lists.bounds), (len(lists.lengths), columns))
 
 
+def _line_weights(baskets: Baskets, item_count: int) -> tuple[Array, Array, Array]:
+    """What each line counts as a sale and as a vote, and how many users each item has."""
+    lines = baskets.lines
+    pairs = paired(np.repeat(baskets.users, lines.lengths), lines.indices)
+    pairs, places, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
+    times, first, last = (
+        np.repeat(baskets.times, lines.lengths),
+        np.full(len(pairs), np.inf),
+        np.full(len(pairs), -np.inf),
+    )
+    np.minimum.at(first, places, times)
+    np.maximum.at(last, places, times)
+    as_sales, as_votes = (
+        np.minimum(1, most / repeats)[places]
+        for most in (MOST_SALES, FIRST_VOTES + (last - first) / VOTE_SECONDS)
+    )
+    return as_sales, as_votes, np.bincount(pairs.astype(np.int32), minlength=item_count)
+
+
 @dataclass
 class BasketCounts:
     by_orders: bool = False
@@ -109,6 +131,7 @@ class BasketCounts:
     item_companions: Csr = field(default_factory=Csr)
     item_weights: Array = field(default_factory=empty(np.float32))  # of the baskets behind each item's list
     feature_companions: Csr = field(default_factory=Csr)
+    complements: Csr = field(default_factory=Csr)
     postings: Csr = field(default_factory=Csr)  # by feature, the best-sellers that have it
     best_sellers: Array = field(default_factory=empty(np.int32))
     new_lines: NewLines = field(default_factory=NewLines)
@@ -125,24 +148,25 @@ class BasketCounts:
         counts.features[:, IDF] = np.log1p(item_count / np.maximum(corpus.feature_counts, 1))
         counts._describe(corpus, np.arange(item_count))
 
-        pairs = paired(np.repeat(baskets.users, lines.lengths), lines.indices)
-        pairs, places, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
-        held = _matrix(lines, np.minimum(1, MOST_SALES / repeats)[places], item_count)
+        as_sales, as_votes, customers = _line_weights(baskets, item_count)
+        held = _matrix(lines, as_sales, item_count)
         decays = np.exp2(-(counts.line_count - lines.bounds[1:, None]) / counts._half_lives())
         weights = decays[:, STEADY_SALES] / lines.lengths**SIZE_POWER
         sales = counts.items[:, : len(HALF_LIVES)] = held.T @ decays.astype(np.float32)
-        customers = np.bincount(pairs.astype(np.int32), minlength=item_count)
-        counts.items[:, BASKET_SHARE] = held.T @ weights / max(weights.sum(), 1)
+        chances = (
+            held.T @ (weights * (lines.lengths - 1)) / max(weights @ (lines.lengths * (lines.lengths > 1)), 1)
+        )
+        counts.items[:, USUAL_CHANCE] = chances
         counts.items[:, REPEAT_RATE] = (sales[:, SALES] - customers).clip(0) / (customers + 2)
         counts.best_sellers = np.argsort(-sales[:, RECENT_SALES])[:BEST_SELLERS].astype(np.int32)
 
         # A basket of one item says nothing about companions.
         several = np.flatnonzero(lines.lengths > 1)
-        held = _matrix(lines, np.minimum(1, MOST_VOTES / repeats)[places], item_count)
+        held = _matrix(lines, as_votes, item_count)
         lines, held, weights = lines.take(several), held[several], weights[several]
-        counts.item_companions, counts.item_weights = find_companions(
-            _matrix(lines, held.data * np.repeat(weights, lines.lengths), item_count),
-            *(lines, sales[:, SALES], ITEM_DEPTH),
+        holdings = _matrix(lines, held.data * np.repeat(weights, lines.lengths), item_count)
+        counts.item_companions, counts.item_weights, _ = find_companions(
+            holdings, lines, sales[:, SALES], (ITEM_DEPTH, 0), counts.leading, np.zeros(0)
         )
         latest = np.flatnonzero(lines.bounds[:-1] >= len(lines.indices) - FEATURE_LINES)
         counts._count_features(lines.take(latest), held[latest], weights[latest], customers)
@@ -164,8 +188,10 @@ class BasketCounts:
         )
         features[:, CLUSTERING] = others / (own + 1) / (described.T @ sales[:, STEADY_SALES] + RARITY_PRIOR)
         holdings.data = weighted * np.minimum(amounts, 1)
-        self.feature_companions, features[:, FEATURE_WEIGHT] = find_companions(
-            holdings, lines, sales[:, SALES], FEATURE_DEPTH
+        chances = self.items[:, USUAL_CHANCE]
+        usual = described.T @ chances / max(chances.sum(), 1e-9)
+        self.feature_companions, features[:, FEATURE_WEIGHT], self.complements = find_companions(
+            holdings, lines, sales[:, SALES], (FEATURE_DEPTH, COMPLEMENTS), self.leading, usual
         )
 
         # Of items that sell equally, the newest comes first.

@@ -1,18 +1,15 @@
 """What a user's own events say about each item that they have had: how often, and how lately."""
 
-from typing import cast
-
 import numpy as np
 
 from foldin.arrays import Array
 from foldin.arrays.jit import bare_helper
 from foldin.data.sequences import RETURN
 from foldin.model.shopping.baskets import SESSION_GAP
+from foldin.model.shopping.companions import ZERO
 from foldin.model.shopping.votes import Scratch, Tables, is_line
 
 DAY = 86_400
-# A counter that starts at a plain 0 makes Numba compile each helper that takes it twice.
-ZERO = cast(int, np.int64(0))
 RECENT_EVENTS = 3_000  # the most that are read of one user
 
 # What is tallied for each item, with the scale at which it enters the network as log2(1 + scale * value).

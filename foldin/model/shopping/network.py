@@ -18,12 +18,19 @@ def _forward(linear: Array, hidden: Array, output: Array, signals: Array, count:
         weights = hidden[unit] if unit < output.size else linear
         for at in range(width):
             sums[at] = weights[height]
-        # Four signals at a time save three in four of the loads and stores of `sums`.
-        for s in range(0, height, 4):
-            a, b, c, d = weights[s], weights[s + 1], weights[s + 2], weights[s + 3]
-            first, second, third, fourth = signals[s], signals[s + 1], signals[s + 2], signals[s + 3]
+        # Six signals at a time save most loads and stores of `sums`. Both heights are multiples of six.
+        for s in range(0, height, 6):
+            w, x = weights[s : s + 6], signals[s : s + 6]
+            w0, w1, w2, w3, w4, w5 = w[0], w[1], w[2], w[3], w[4], w[5]
             for at in range(width):
-                sums[at] += a * first[at] + b * second[at] + c * third[at] + d * fourth[at]
+                sums[at] += (
+                    w0 * x[0, at]
+                    + w1 * x[1, at]
+                    + w2 * x[2, at]
+                    + w3 * x[3, at]
+                    + w4 * x[4, at]
+                    + w5 * x[5, at]
+                )
         factor = output[unit] if unit < output.size else np.float32(1)
         least = np.float32(0 if unit < output.size else -1e30)
         for at in range(width):
@@ -54,9 +61,7 @@ class Network(NamedTuple):
 
 def together_prior() -> Network:
     """Ranks mainly by the chance of sharing a basket, over the root of the item's sales."""
-    return Network.prior(
-        CART_SIGNALS, -7, affinity=0.7, like_companions=0.3, like_cart=0.2, recent_sales=0.02
-    )
+    return Network.prior(CART_SIGNALS, -7, affinity=0.7, complement=0.3, like_cart=0.2, recent_sales=0.02)
 
 
 def repeats_prior(had: float = 1.5) -> Network:

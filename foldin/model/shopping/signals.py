@@ -3,18 +3,20 @@
 Training and serving both get them from `read_signals`, so the two cannot disagree.
 """
 
+from collections.abc import Mapping
 from threading import local
 from typing import NamedTuple
 
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array, grown, heap
+from foldin.arrays.csr import Csr
 from foldin.arrays.jit import bare_helper, bare_kernel
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
 from foldin.model.shopping import counts as columns
-from foldin.model.shopping.companions import RARITY_PRIOR
-from foldin.model.shopping.counts import IDF, INVERSE_LENGTH, LEADING, BasketCounts
+from foldin.model.shopping.companions import RARITY_PRIOR, ZERO
+from foldin.model.shopping.counts import IDF, INVERSE_LENGTH, LEADING, POSTING_DEPTH, BasketCounts
 from foldin.model.shopping.habits import (
     BY_MONTH,
     MONTHLY_VISITS,
@@ -24,7 +26,6 @@ from foldin.model.shopping.habits import (
     TALLY_COUNT,
     TOTAL_COUNT,
     TOTALS,
-    ZERO,
     enlist,
     tally,
 )
@@ -32,7 +33,6 @@ from foldin.model.shopping.votes import (
     CHANCE,
     FEATURE_CHANCE,
     NEW_BASKETS,
-    SUPPORT,
     VOTING_FEATURES,
     Scratch,
     Tables,
@@ -41,21 +41,22 @@ from foldin.model.shopping.votes import (
 )
 
 # Each signal enters a network as log2(1 + scale * value). `explain` reports a score by these groups.
-GROUPS = {
+GROUPS: dict[str, Mapping[str, float]] = {
     "together": {
         "chance": 300,
         "support": 100,
+        "agreement": 10,
         "feature_chance": 1_000,
         "affinity": 1_000,
-        "like_companions": 10,
+        "complement": 3,
     },
-    "content": {"like_cart": 3, "clustering": 300},
+    "content": {"like_cart": 3, "like_one": 0.5, "clustering": 300},
     "popularity": {
         "sales": 1,
         "steady_sales": 1,
         "recent_sales": 1,
         "latest_sales": 1,
-        "basket_share": 1_000,
+        "usual_chance": 1_000,
         "repeat_rate": 3,
         "features_repeat_rate": 3,
     },
@@ -65,18 +66,18 @@ GROUPS = {
 }
 NAMES = [name for group in GROUPS.values() for name in group]
 SCALES = np.array([scale for group in GROUPS.values() for scale in group.values()], np.float32)
-AFFINITY, LIKE_COMPANIONS, LIKE_CART, CLUSTERING, FIRST_COUNT = range(3, 8)
-CART_SALES, CART_SIZE, LIKE_HABITS, FIRST_TALLY = range(14, 18)
+AFFINITY, COMPLEMENT, LIKE_CART, LIKE_ONE, CLUSTERING, FIRST_COUNT = range(4, 10)
+CART_SALES, CART_SIZE, LIKE_HABITS, FIRST_TALLY = range(16, 20)
 CART_SIGNALS, ALL_SIGNALS = LIKE_HABITS, len(NAMES)  # a query without a user has only the former
 # The columns of `Scratch.profiles`, which are sums of items' features.
-CART_PROFILE, CLUSTERING_PROFILE, COMPANIONS_PROFILE, HABITS_PROFILE = range(4)
+CART_PROFILE, CLUSTERING_PROFILE, COMPLEMENTS_PROFILE, HABITS_PROFILE = range(4)
+OWNER = 4  # this column holds one more than the position of the first cart item that has the feature
 
 CART_WINDOW = 12  # the latest items of a cart, which alone vote
-COMPANIONS = 160  # the items with the most votes, which become candidates
-PROFILED_COMPANIONS = 24  # of those, whose features make a profile (pseudo-relevance feedback)
-LEADING_COMPANIONS = 3  # of those, whose look-alikes become candidates too
+COMPANIONS = 120  # the items with the most votes, which become candidates
+LISTED_COMPLEMENTS = 3  # of each of the cart's features, whose best-sellers become candidates too
 NEW_ITEMS = 32  # the latest that are newer than the snapshot are always candidates
-MOST_COMPANIONS = COMPANIONS + NEW_ITEMS + 4 * VOTING_FEATURES * columns.POSTING_DEPTH  # of all kinds
+MOST_COMPANIONS = COMPANIONS + NEW_ITEMS + 4 * VOTING_FEATURES * POSTING_DEPTH  # of all kinds
 FEATURE_VOTE = 0.3  # what a feature's vote is worth beside an item's
 PADDING = 32  # signals come in multiples of this many items, so that each is computed by the same code
 
@@ -94,14 +95,12 @@ class Shopper(NamedTuple):
 class _Scratch(local):
     def __init__(self) -> None:
         self.arrays = Scratch(
-            votes=np.zeros((0, 3), np.float32),
+            votes=np.zeros((0, 4), np.float32),
             voted=NO_ROWS,
             slots=NO_ROWS,
-            profiles=np.zeros((0, 4), np.float32),
+            profiles=np.zeros((0, 5), np.float32),
             baskets=np.zeros((NEW_BASKETS + 1, 5), np.int64),
             best=np.zeros(COMPANIONS, np.int64),
-            companions=np.zeros(COMPANIONS, np.int32),
-            affinities=np.zeros(COMPANIONS, np.float32),
             steps=np.zeros(SMALL + 1, np.float32),
             totals=np.zeros(TOTAL_COUNT, np.float32),
         )
@@ -140,80 +139,120 @@ def _clear_profiles(tables: Tables, scratch: Scratch, item: int) -> None:
     for place in range(LEADING):
         feature = tables.leading[item, place]
         if feature != MISSING:
-            for profile in range(4):
+            for profile in range(5):
                 scratch.profiles[feature, profile] = 0
 
 
 @bare_helper
-def _read_cart(tables: Tables, scratch: Scratch, shopper: Shopper) -> tuple[int, Array]:
-    """Fill in the cart's votes and profiles. Returns how many items have votes, and the best of them."""
+def _add_complements(tables: Tables, scratch: Scratch, source: int, weight: float) -> None:
+    """Add the lifts of the features that go with the source's. A weight of zero clears them."""
+    lists, profiles = tables.complements, scratch.profiles
+    for place in range(VOTING_FEATURES):
+        feature = tables.leading[source, place]
+        if 0 <= feature < lists.bounds.size - 1:
+            share = weight * (tables.features[feature, IDF] * tables.items[source, INVERSE_LENGTH]) ** 2
+            for at in range(lists.bounds[feature], lists.bounds[feature + 1]):
+                other = lists.indices[at]
+                lift = share * lists.weights[at] * tables.features[other, IDF] ** 2
+                profiles[other, COMPLEMENTS_PROFILE] = (
+                    profiles[other, COMPLEMENTS_PROFILE] + lift if weight else 0
+                )
+
+
+@bare_helper
+def _read_cart(tables: Tables, scratch: Scratch, shopper: Shopper) -> int:
+    """Fill in the cart's votes and profiles. Returns how many items have votes."""
     cart, voted = shopper.cart, ZERO
-    for source in cart:
+    for position, source in enumerate(cart):
         if not shopper.cart_is_new:
             voted = add_item_votes(tables, scratch, voted, source, cart.size)
         voted = add_feature_votes(tables, scratch, voted, source, cart.size)
         _add_to_profile(tables, scratch, source, CART_PROFILE, 1 / cart.size)
+        _add_complements(tables, scratch, source, 1 / cart.size)
         for place in range(LEADING):
             feature = tables.leading[source, place]
             if feature != MISSING:
                 clustering = tables.features[feature, columns.CLUSTERING] / cart.size
                 scratch.profiles[feature, CLUSTERING_PROFILE] += clustering
-    for source in cart:  # an item is no companion of its own cart
-        for column in range(3):
-            scratch.votes[source, column] = 0
-    best, affinities = scratch.best[: min(voted, COMPANIONS)], scratch.affinities
-    companions = scratch.companions[: best.size]
-    for at in range(best.size):
-        best[at] = heap.EMPTY
-    for at in range(voted):
-        entry = heap.pack_row(_affinity(tables, scratch, scratch.voted[at]), scratch.voted[at])
-        if entry > best[0]:
-            heap.replace_least(best, best.size, entry)
-    heap.unpack_best(best, best.size, companions, affinities)
-    total = 1e-12
-    for at in range(min(best.size, PROFILED_COMPANIONS)):
-        total += affinities[at]
-    for at in range(min(best.size, PROFILED_COMPANIONS)):
-        _add_to_profile(tables, scratch, companions[at], COMPANIONS_PROFILE, affinities[at] / total)
-    return voted, companions
+                scratch.profiles[feature, OWNER] = scratch.profiles[feature, OWNER] or position + 1
+    return voted
 
 
 @bare_helper
-def _enlist_alike(tables: Tables, scratch: Scratch, items: Array, rows: Array, count: int) -> int:
-    """Enlist the best-sellers that share a leading feature with one of these items."""
-    postings = tables.postings
-    for source in items:
-        for place in range(VOTING_FEATURES):
-            feature = tables.leading[source, place]
-            if 0 <= feature < postings.bounds.size - 1:
-                start = postings.bounds[feature]
-                stop = min(
-                    postings.bounds[feature + 1], start + 2 * columns.POSTING_DEPTH // (items.size + 1)
-                )
-                for at in range(start, stop):
-                    count = enlist(scratch, rows, count, postings.indices[at])
+def _enlist_best_sellers(
+    postings: Csr, scratch: Scratch, feature: int, depth: int, rows: Array, count: int
+) -> int:
+    for at in range(
+        postings.bounds[feature], min(postings.bounds[feature + 1], postings.bounds[feature] + depth)
+    ):
+        count = enlist(scratch, rows, count, postings.indices[at])
     return count
 
 
 @bare_helper
-def _describe(tables: Tables, scratch: Scratch, item: int, signals: Array, at: int) -> None:
+def _enlist_companions(
+    tables: Tables, scratch: Scratch, cart: Array, voted: int, rows: Array, count: int
+) -> int:
+    """Enlist the items with the most votes, those with the cart's features or complements, and new ones."""
+    best = scratch.best[: min(voted, COMPANIONS)]
+    for at in range(best.size):
+        best[at] = heap.EMPTY
+    for item in scratch.voted[:voted]:
+        entry = heap.pack_row(_affinity(tables, scratch, item), item)
+        if entry > best[0]:
+            heap.replace_least(best, best.size, entry)
+    for entry in best:
+        count = enlist(scratch, rows, count, heap.row_of(entry))
+    postings, complements, depth = tables.postings, tables.complements, 2 * POSTING_DEPTH // (cart.size + 1)
+    for source in cart:
+        for place in range(VOTING_FEATURES):
+            feature = tables.leading[source, place]
+            if 0 <= feature < postings.bounds.size - 1:
+                count = _enlist_best_sellers(postings, scratch, feature, depth, rows, count)
+                first = complements.bounds[feature]
+                for at in range(first, min(complements.bounds[feature + 1], first + LISTED_COMPLEMENTS)):
+                    other = complements.indices[at]
+                    count = _enlist_best_sellers(postings, scratch, other, depth // 4, rows, count)
+    items = tables.items.shape[0]
+    for item in range(max(tables.item_weights.size, items - NEW_ITEMS) if cart.size else items, items):
+        count = enlist(scratch, rows, count, item)
+    return count
+
+
+@bare_helper
+def _likeness(tables: Tables, item: int, other: int) -> float:
+    """The cosine of two items' leading features."""
+    shared = 0.0
+    for place in range(LEADING):
+        feature, matches = tables.leading[item, place], 0
+        for other_place in range(LEADING):
+            matches += tables.leading[other, other_place] == feature
+        if matches and feature != MISSING:
+            shared += tables.features[feature, IDF] ** 2
+    return float(shared * tables.items[item, INVERSE_LENGTH] * tables.items[other, INVERSE_LENGTH])
+
+
+@bare_helper
+def _describe(tables: Tables, scratch: Scratch, cart: Array, item: int, signals: Array, at: int) -> None:
     """Write the signals that come from the counts, the votes and the profiles."""
     counts, profiles = tables.items, scratch.profiles
-    cart = clustering = companions = habits = np.float32(0)
+    alike = clustering = complement = habits = owner = np.float32(0)
     for place in range(LEADING):
         feature = tables.leading[item, place]
         if feature != MISSING:
-            cart += profiles[np.uint32(feature), CART_PROFILE]
+            owner = owner or profiles[np.uint32(feature), OWNER]
+            alike += profiles[np.uint32(feature), CART_PROFILE]
             clustering += profiles[np.uint32(feature), CLUSTERING_PROFILE]
-            companions += profiles[np.uint32(feature), COMPANIONS_PROFILE]
+            complement += profiles[np.uint32(feature), COMPLEMENTS_PROFILE]
             habits += profiles[np.uint32(feature), HABITS_PROFILE]
-    for column in (CHANCE, SUPPORT, FEATURE_CHANCE):
+    signals[LIKE_ONE, at] = _likeness(tables, item, cart[int(owner) - 1]) if owner else 0
+    for column in range(4):
         signals[column, at] = scratch.votes[item, column]
     for column in range(INVERSE_LENGTH):
         signals[FIRST_COUNT + column, at] = counts[item, column]
     signals[AFFINITY, at] = _affinity(tables, scratch, item)
-    signals[LIKE_COMPANIONS, at] = companions * counts[item, INVERSE_LENGTH]
-    signals[LIKE_CART, at] = cart * counts[item, INVERSE_LENGTH]
+    signals[COMPLEMENT, at] = complement * counts[item, INVERSE_LENGTH] ** 2
+    signals[LIKE_CART, at] = alike * counts[item, INVERSE_LENGTH]
     signals[CLUSTERING, at] = clustering * (counts[item, columns.STEADY_SALES] / tables.growth[1] + 1)
     if signals.shape[0] == ALL_SIGNALS:
         signals[LIKE_HABITS, at] = habits * counts[item, INVERSE_LENGTH]
@@ -245,19 +284,12 @@ def _read(
         _add_to_profile(
             tables, scratch, rows[at], HABITS_PROFILE, tallies[at, BY_MONTH] / (totals[MONTHLY_VISITS] + 1)
         )
-    voted, companions = _read_cart(tables, scratch, shopper)
+    voted = _read_cart(tables, scratch, shopper)
     count = own
     for item in asked:
         count = enlist(scratch, rows, count, item)
     if with_companions:
-        for item in companions:
-            count = enlist(scratch, rows, count, item)
-        count = _enlist_alike(tables, scratch, cart, rows, count)
-        if not shopper.with_user:
-            count = _enlist_alike(tables, scratch, companions[:LEADING_COMPANIONS], rows, count)
-            items = tables.items.shape[0]
-            for item in range(max(tables.item_weights.size, items - NEW_ITEMS), items):
-                count = enlist(scratch, rows, count, np.int32(item))  # type: ignore[arg-type]
+        count = _enlist_companions(tables, scratch, cart, voted, rows, count)
 
     height, width = ALL_SIGNALS if shopper.with_user else CART_SIGNALS, -(-count // PADDING) * PADDING
     for at in range(height * width):
@@ -269,7 +301,7 @@ def _read(
         cart_sales += 0 if shopper.cart_is_new else np.log1p(sales) / cart.size
     cart_sales = np.expm1(cart_sales)
     for at in range(count):
-        _describe(tables, scratch, rows[at], signals, at)
+        _describe(tables, scratch, cart, rows[at], signals, at)
         signals[CART_SALES, at], signals[CART_SIZE, at] = cart_sales, cart.size
     if shopper.with_user:
         for column in range(TALLY_COUNT):
@@ -285,11 +317,13 @@ def _read(
     for at in range(count):
         scratch.slots[rows[at]] = 0
     for at in range(voted):
-        for column in range(3):
+        for column in range(4):
             scratch.votes[scratch.voted[at], column] = 0
-    for profiled in (rows[:own], companions[:PROFILED_COMPANIONS], cart):
+    for profiled in (rows[:own], cart):
         for item in profiled:
             _clear_profiles(tables, scratch, item)
+    for source in cart:
+        _add_complements(tables, scratch, source, 0.0)
     return count
 
 
@@ -303,6 +337,7 @@ def tables_of(counts: BasketCounts, corpus: Corpus) -> Tables:
         item_companions=counts.item_companions,
         item_weights=counts.item_weights,
         feature_companions=counts.feature_companions,
+        complements=counts.complements,
         postings=counts.postings,
         new_lines=counts.new_lines,
         growth=counts.growth,

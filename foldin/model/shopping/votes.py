@@ -14,7 +14,8 @@ from foldin.model.shopping.counts import FEATURE_WEIGHT, IDF, INVERSE_LENGTH, SI
 
 # The columns of `Scratch.votes`. CHANCE estimates the chance that an item is in a basket with one of the
 # cart's. SUPPORT gives more say to cart items with many baskets. FEATURE_CHANCE is CHANCE by features.
-CHANCE, SUPPORT, FEATURE_CHANCE = range(3)
+# AGREEMENT sums the roots of the listed chances, so it is high if several of the cart's items vote.
+CHANCE, SUPPORT, AGREEMENT, FEATURE_CHANCE = range(4)
 WEIGHT_PRIOR = 0.5  # added to the weight of a source's baskets, so that a single basket proves little
 VOTING_FEATURES = 5  # of each cart item's leading ones
 NEW_BASKETS = 48  # the most that one query looks up among those that are newer than the snapshot
@@ -30,6 +31,7 @@ class Tables(NamedTuple):
     item_companions: Csr
     item_weights: Array
     feature_companions: Csr
+    complements: Csr
     postings: Csr
     new_lines: NewLines
     growth: Array
@@ -47,9 +49,7 @@ class Scratch(NamedTuple):
     slots: Array  # by item, one more than its position among the rows that are being scored
     profiles: Array  # by feature
     baskets: Array  # the span of events, order, size and user of each new basket that was looked up
-    best: Array  # a heap of the items with the most votes, which is unpacked into the next two
-    companions: Array
-    affinities: Array
+    best: Array  # a heap of the items with the most votes
     steps: Array  # what one visit adds to the tallies of each of its items
     totals: Array
 
@@ -120,6 +120,7 @@ def add_item_votes(tables: Tables, scratch: Scratch, count: int, source: int, ca
         for at in range(lists.bounds[source], lists.bounds[source + 1]):
             count = _vote(scratch, count, lists.indices[at], CHANCE, chance * lists.weights[at])
             scratch.votes[lists.indices[at], SUPPORT] += support * lists.weights[at]
+            scratch.votes[lists.indices[at], AGREEMENT] += np.sqrt(chance * lists.weights[at] / cart_size)
     for k in range(found):
         weight = baskets[k, 3] ** -SIZE_POWER
         for at in range(baskets[k, 0], baskets[k, 1]):

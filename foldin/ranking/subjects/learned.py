@@ -51,7 +51,8 @@ def known_item(corpus: Corpus, item_id: str) -> int:
 def recommend(snapshot: Snapshot, query: RecommendQuery, notes: Notes) -> Subject:
     items, user, seen = notes.user_and_items(query)
     record = None if query.user is None else dict(query.user)
-    encoded = snapshot.scorer.for_user(snapshot.corpus, user, items, record)
+    known = user != MISSING or len(items) or record
+    encoded = snapshot.scorer.for_user(snapshot.corpus, user, items, record) if known else None
     scores = model_scores(snapshot, encoded, snapshot.indexes.dot)
     if query.exclude_seen is not True and user != MISSING and encoded is not None:
         scores = ScoresWithRepeats(snapshot, scores, items, user)

@@ -9,7 +9,7 @@ from foldin.arrays.keytable import MISSING
 from foldin.data.catalogue.selections import RowSet
 from foldin.data.corpus import Corpus
 from foldin.data.seen import seen_rows
-from foldin.model.shopping.counts import BASKET_SHARE
+from foldin.model.shopping.counts import USUAL_CHANCE
 from foldin.model.shopping.signals import GROUPS, NAMES, Shopper, read_signals, scratch_for, shopper_of
 from foldin.ranking.subjects.subject import Notes, PrecomputedScores, Scores, Subject
 from foldin.retrieval.picking import admitted, best_allowed, best_among
@@ -21,7 +21,7 @@ CANDIDATES_PER_RESULT = 5  # with fewer, the cart's companions are not trusted t
 FEW_ITEMS = 10_000  # that are then all scored; of more, the best-sellers and the most similar are
 # An item in every basket loses this much from its log odds, unless the cart makes it much likelier still.
 # The loss is half as large for an item in COMMON_SHARE of the baskets.
-COMMON_PENALTY, COMMON_SHARE = 3.0, 0.02
+COMMON_PENALTY, COMMON_SHARE = 4.0, 0.04
 # An item that is no candidate loses this much, because no basket ties it to the cart. Otherwise the
 # look-alikes that have sold least would often come first.
 OUTSIDER_PENALTY = 1.5
@@ -53,7 +53,7 @@ def _positions(known: Array, rows: Array, slots: Array) -> tuple[Array, int]:
 @kernel
 def _lower_common(rows: Array, items: Array, chances: Array, scale: float, scores: Array) -> None:
     for at in range(rows.size):
-        share = items[rows[at], BASKET_SHARE]
+        share = items[rows[at], USUAL_CHANCE]
         if share > COMMON_SHARE / 100:
             excess = max((np.exp2(chances[at]) - 1) / scale - share, 0)
             scores[at] -= COMMON_PENALTY * share / (share + excess + COMMON_SHARE)
@@ -82,7 +82,7 @@ class NetworkScores(Scores):
 
     def score(self, rows: Array) -> Array:
         positions, missing = self.positions(self.rows, rows)
-        scores = self.scores[positions] if len(self.rows) else np.empty(len(rows), np.float32)
+        scores = self.scores.take(positions) if len(self.rows) else np.empty(len(rows), np.float32)
         if missing:
             others = np.flatnonzero(positions == MISSING)
             for start in range(0, missing, ROWS_AT_ONCE):
@@ -197,7 +197,7 @@ class ScoresWithRepeats(Scores):
 
     def score(self, rows: Array) -> Array:
         positions = self._network.positions(self._rows, rows)[0]
-        at = np.flatnonzero(positions != MISSING)
+        (at,) = (positions != MISSING).nonzero()
         return self._merged(self._model.score(rows), at, positions[at])
 
     def scan(self) -> Array:
@@ -226,7 +226,8 @@ def had_rows(corpus: Corpus, user: int) -> Array:
     """The items that the user has had and has neither disliked nor sent back in full."""
     if user == MISSING:
         return NO_ROWS
-    pool, entries = corpus.histories.pool, slice(corpus.histories.starts[user], corpus.histories.stops[user])
+    histories = corpus.histories
+    pool, entries = histories.pool, slice(histories.starts.item(user), histories.stops.item(user))
     rows: Array = pool.items[entries][pool.weights[entries] > 0]
     return rows
 

@@ -14,6 +14,8 @@ from foldin.schemas.queries import Explanation, UserQuery
 from foldin.schemas.records import Record
 from foldin.schemas.weights import USUAL_WEIGHTS, type_name
 
+FEW_IDS = 8  # are quicker to look up one by one
+
 
 class Scores:
     """Gives every item a score, which depends only on the query and on that item."""
@@ -85,11 +87,12 @@ class Notes:
         """The rows of the known ids. The others are skipped."""
         if not ids:
             return NO_ROWS
-        rows = self.corpus.item_rows(ids)
-        if len(unknown := np.flatnonzero(rows == MISSING)):
-            self.skipped += [ids[at] for at in unknown.tolist()]
-            return np.delete(rows, unknown)
-        return rows
+        corpus = self.corpus
+        rows = list(map(corpus.item_row, ids)) if len(ids) <= FEW_IDS else corpus.item_rows(ids).tolist()
+        if MISSING in rows:
+            self.skipped += [item_id for item_id, row in zip(ids, rows, strict=True) if row == MISSING]
+            rows = [row for row in rows if row != MISSING]
+        return np.array(rows, np.int32)
 
     def check_types(self, parameter: str, types: Sequence[str]) -> None:
         for word in types:
