@@ -24,14 +24,6 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
-    def data(self) -> Array:
-        return self.indices
-
-    @property
-    def lengths(self) -> Array:
-        return self.stops - self.starts
-
     def grow(self, length: int) -> None:
         self.starts, self.stops, self.ends = (grown(a, length) for a in (self.starts, self.stops, self.ends))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
-from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised
+from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised, order_keys
 from foldin.model.shopping import Shopping
 from foldin.ranking import answers
 from foldin.retrieval.indexes import ItemIndexes
@@ -31,6 +31,18 @@ def interactions(events, start=1_700_000_000, step=1):
         np.array([USUAL_WEIGHTS[name] for name in types], np.float32),
         start + step * np.arange(len(events), dtype=np.float64),
     )
+
+
+def orders(baskets, type="purchase"):
+    """Each basket is (user, time, items). A user of None is a guest."""
+    lines = [(k, user, time, item) for k, (user, time, items) in enumerate(baskets) for item in items]
+    change = interactions([(user or "", item, type) for _, user, _, item in lines])
+    change.times = np.array([time for _, _, time, _ in lines], np.float64)
+    if type == "purchase":
+        change.order_keys = order_keys(*factorised([f"{time}/{k}" for k, _, time, _ in lines]))
+        guests = np.array([user is None for _, user, _, _ in lines])
+        change.user_keys[guests] = change.order_keys[guests]
+    return change
 
 
 def apply(snapshot, *changes):

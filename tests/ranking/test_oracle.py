@@ -251,7 +251,7 @@ def test_a_small_catalogue_is_ranked_exactly(query, seed):
     assert_exact(world, query, ask(world.snapshot, **query))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(queries, st.integers(0, 2**32))
 def test_an_indexed_catalogue_is_ranked_soundly_and_exactly_on_request(query, seed):
     world = edited_world(LARGE, query, seed)

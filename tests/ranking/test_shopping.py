@@ -5,25 +5,13 @@ import numpy as np
 import pytest
 
 from foldin.arrays.keys import USERS
-from foldin.data.changes import DeleteUser, PutItems, factorised, order_keys
+from foldin.data.changes import DeleteUser, PutItems
 from foldin.model.shopping import Shopping
 from foldin.trainer.fit.shopping import fit_shopping
-from tests.ranking.shops import apply, ask, copied, ids, interactions, trained, untrained
+from tests.ranking.shops import apply, ask, copied, ids, orders, trained, untrained
 
 DAY, START, KINDS = 86_400, 1_700_000_000, 20
 END = START + 200 * DAY
-
-
-def orders(baskets, type="purchase"):
-    """Each basket is (user, time, items). A user of None is a guest."""
-    lines = [(k, user, time, item) for k, (user, time, items) in enumerate(baskets) for item in items]
-    change = interactions([(user or "", item, type) for _, user, _, item in lines])
-    change.times = np.array([time for _, _, time, _ in lines], np.float64)
-    if type == "purchase":
-        change.order_keys = order_keys(*factorised([f"{time}/{k}" for k, _, time, _ in lines]))
-        guests = np.array([user is None for _, user, _, _ in lines])
-        change.user_keys[guests] = change.order_keys[guests]
-    return change
 
 
 def built(items, *changes):
