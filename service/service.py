@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
@@ -92,7 +93,7 @@ class Service:
 
     async def track(self, call: str, trusted: bool, body: bytes, charge: Callable[[int], None]) -> Receipt:
         """`charge` gets the batch's cost under the rate limit, as soon as that is known."""
-        parse = partial(EventBatch, self._event_rules, call, trusted)
+        parse = partial(EventBatch, self._event_rules, call, trusted, time.time())
         if large := len(body) > SMALL_BYTES:
             may_merge = call in ("identify", "alias") or b'"identify"' in body or b'"alias"' in body
             store = partial(self._store_in_child, parse, body)

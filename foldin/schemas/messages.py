@@ -56,6 +56,7 @@ class SegmentMessage(TypedDict, total=False):
     previousId: Annotated[str, Field(description="For `alias`.")]
     messageId: Annotated[str, Field(description="Makes a retry count once.")]
     timestamp: str
+    sentAt: Annotated[str, Field(description="By the same clock as `timestamp`, which it corrects.")]
     event: str
     properties: dict[str, Any]
     traits: dict[str, Any]
@@ -69,6 +70,7 @@ class SegmentBatch(TypedDict):
     """Messages of Segment's tracking API."""
 
     batch: list[SegmentMessage]
+    sentAt: NotRequired[str]
     context: NotRequired[Annotated[dict[str, Any], Field(description="Its `user_token` holds for them all.")]]
     writeKey: NotRequired[Annotated[str, Field(description="The key, unless a header has it.")]]
 

@@ -1,7 +1,7 @@
 """What only the database knows of Segment's messages: an item's id, a visitor's user and an order's lines."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import orjson
@@ -47,6 +47,7 @@ def _choose_item_ids(conn: Connection, messages: Sequence[Message]) -> None:
             for at, sku in message.skus.items():
                 if sku in listed:
                     message.interactions[at]["item_id"] = sku
+            message.skus = {}
 
 
 def _is_known(conn: Connection, user_id: str, senders: set[str | None]) -> bool:
@@ -107,12 +108,26 @@ def _kept(lines: list[Record]) -> dict[str, Record]:
     return {id: line | {"quantity": line["quantity"] - returned[id]} for id, line in kept.items()}
 
 
-def _complete_refund(message: Message, kept: dict[str, Record]) -> None:
-    """A refund belongs to whoever placed the order, and has the order's prices unless it gives its own."""
+def _within_order(message: Message, kept: dict[str, Record], stored_ids: set[str]) -> Iterator[Record]:
+    """A listed refund's lines, cut to what the order has left: a shop may both cancel and refund it."""
     for interaction in message.interactions:
-        if line := kept.get(interaction["item_id"]):
-            interaction["user_id"] = line["user_id"]
-            interaction.setdefault("price", line["price"])
+        line, units = kept.get(interaction["item_id"]), abs(interaction.get("quantity", 1))
+        if interaction.get("id") in stored_ids:
+            yield interaction  # It will be counted as a duplicate.
+        elif line is None:
+            message.faults.append(f'item "{interaction["item_id"]}" is not in the refunded order')
+        elif (left := line["quantity"]) > 0:
+            line["quantity"] -= units
+            capped = {"quantity": left} if units > left else {}
+            yield {"price": line["price"], **interaction, "user_id": line["user_id"], **capped}
+
+
+def _complete_refund(message: Message, lines: list[Record]) -> None:
+    """A refund belongs to whoever placed the order, and has the order's prices unless it gives its own."""
+    kept = _kept(lines)
+    if kept and not message.whole_refund:
+        stored_ids = {line["id"] for line in lines if line.get("id")}
+        message.interactions = list(_within_order(message, kept, stored_ids))
     if refund := message.whole_refund:
         message.interactions = [
             refund | line | {"item_id": item_id, "id": refund.get("id") and f"{refund['id']}/{at}"}
@@ -133,7 +148,7 @@ def _complete_refunds(conn: Connection, messages: Sequence[Message]) -> None:
     # Refunds go last, because a sender's queue may have put one before its order.
     for message in sorted(messages, key=lambda message: message.refunded_order is not None):
         if order_id := message.refunded_order:
-            _complete_refund(message, _kept(_order_lines(conn, message, order_id, unstored[order_id])))
+            _complete_refund(message, _order_lines(conn, message, order_id, unstored[order_id]))
         for interaction in message.interactions:
             if interaction.get("order_id") in orders:
                 unstored[interaction["order_id"]].append(interaction)

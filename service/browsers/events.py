@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from foldin import limits
 from foldin.errors import FoldinError, InvalidInput, TooLarge
-from foldin.schemas.records import USER, Record, validated
+from foldin.schemas.records import USER, Record, epoch_seconds, validated
 from foldin.schemas.segment import VISITOR_PREFIX, Message, object_at, translate
 from foldin.schemas.weights import Weights
 from foldin.service.browsers.tokens import user_of
@@ -26,6 +26,8 @@ from foldin.store import tracking, users
 from foldin.store.database import Lock, lock
 
 NEEDS_TOKEN = "signed_events is set, so a known user or a merged visitor needs their user_token"
+# A sender's clock that seems off by less than this is taken as right, since a request takes time to arrive.
+LEAST_SKEW_SECONDS = 2
 REFUND_COST = 20  # Under the rate limit a refund counts as this many messages, because it reads its order.
 
 
@@ -59,8 +61,23 @@ def _token_in(sent: Record) -> Any:
     return sent.get("user_token") or object_at(sent, "context").get("user_token")
 
 
+def _correct_times(message: Message, sent_at: object, received_at: float) -> None:
+    """Segment's rule for a wrong clock: timestamp = receivedAt - (sentAt - originalTimestamp)."""
+    if sent_at is None:
+        return
+    try:
+        skew = received_at - epoch_seconds(sent_at)
+    except ValueError as error:
+        message.faults.append(f"sentAt: {error}")
+        return
+    if abs(skew) >= LEAST_SKEW_SECONDS:
+        for record in [message.whole_refund] if message.whole_refund else message.interactions:
+            if "timestamp" in record:
+                record["timestamp"] = min(max(record["timestamp"] + skew, 0), received_at)
+
+
 class EventBatch:
-    def __init__(self, rules: EventRules, call: str, trusted: bool, body: bytes) -> None:
+    def __init__(self, rules: EventRules, call: str, trusted: bool, received_at: float, body: bytes) -> None:
         """`trusted` is false for the public key. `call` is "batch", or the type of the body's one message."""
         self._rules, self._trusted, self._receipt = rules, trusted, Receipt()
         self._token_users: dict[str, str | Refused] = {}
@@ -81,6 +98,7 @@ class EventBatch:
             except Refused as error:
                 self._receipt.drop(place, "needs_token", error)
             else:
+                _correct_times(found, envelope.get("sentAt") or message.get("sentAt"), received_at)
                 self._keep(place, found)
                 products, refunds = products + len(found.interactions), refunds + bool(found.refunded_order)
             if products > limits.TRACKED_PRODUCTS:

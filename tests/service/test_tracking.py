@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from segment.analytics import Client as SegmentClient
@@ -135,6 +136,7 @@ def test_no_odd_value_in_one_message_refuses_its_batch(keyed, key, monkeypatch):
         "anonymousId",
         "previousId",
         "messageId",
+        "sentAt",
         "timestamp",
         "properties",
         "context",
@@ -210,6 +212,47 @@ def test_a_refund_finds_what_is_left_of_its_order(keyed, where):
 
     refunds = [("refund", "mug", 1, 4.5), ("refund", "mug", 2, 4.5), ("refund", "tea", 1, 2)]
     assert history(keyed, user, "quantity", "price") == PURCHASES + refunds
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_refund_takes_back_no_more_than_its_order_has_left(keyed, together):
+    user = f"twice {together}"
+
+    def event(name, order, id, quantity, item="mug"):
+        products = [{"product_id": item, "quantity": quantity}]
+        return track(name, user, f"{user}/{id}", order_id=f"{user}/{order}", products=products)
+
+    messages = [
+        event("Order Completed", "first", 1, 1),
+        event("Order Completed", "second", 2, 3),
+        event("Order Refunded", "second", 3, 1),
+        event("Order Cancelled", "second", 4, 3),
+        event("Order Refunded", "second", 5, 3),
+        event("Order Refunded", "first", 6, 1, "tea"),
+    ]
+    for batch in [messages] if together else ([message] for message in messages):
+        send(keyed, *batch)
+
+    assert send(keyed, *messages)["duplicates"] == 4
+    assert history(keyed, user, "quantity") == [
+        ("cancel", "mug", 2),
+        ("purchase", "mug", 1),
+        ("purchase", "mug", 3),
+        ("refund", "mug", 1),
+    ]
+
+
+@pytest.mark.parametrize("hours_off", [-30, 5])
+def test_a_senders_wrong_clock_is_corrected_and_a_resent_message_counts_once(keyed, hours_off):
+    user, before = f"clock {hours_off}", datetime.now(UTC)
+    clock, queued = before + timedelta(hours=hours_off), timedelta(minutes=10)
+    message = track("Product Viewed", user, user, sku="mug") | {"timestamp": (clock - queued).isoformat()}
+
+    answers = [keyed.store("/v1/batch", {"batch": [message], "sentAt": clock.isoformat()}) for _ in range(2)]
+
+    assert [answer["duplicates"] for answer in answers] == [0, 1]
+    ((_, _, stored),) = history(keyed, user, "timestamp")
+    assert before <= datetime.fromisoformat(stored) + queued <= datetime.now(UTC)
 
 
 def test_a_refund_from_the_back_office_goes_to_the_buyer(keyed):
