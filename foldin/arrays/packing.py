@@ -41,7 +41,7 @@ _converter.register_unstructure_hook_func(lambda hint: hint == dict[str, Any], l
 _converter.register_structure_hook_func(lambda hint: hint == dict[str, Any], lambda record, _: record)
 
 
-def _has_fields(kind: Any) -> bool:
+def has_fields(kind: Any) -> bool:
     return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 
 
@@ -71,8 +71,8 @@ def _field_reader(kind: Any) -> Callable[[Any, Any], Any]:
     return read
 
 
-_converter.register_unstructure_hook_factory(_has_fields, _field_writer)
-_converter.register_structure_hook_factory(_has_fields, _field_reader)
+_converter.register_unstructure_hook_factory(has_fields, _field_writer)
+_converter.register_structure_hook_factory(has_fields, _field_reader)
 
 
 class Extent(NamedTuple):

@@ -74,3 +74,5 @@ def delete(
     print(f"{verb} {count:,} interaction{'s' * (count != 1)} from {database}.")
     if count and not dry_run:
         print("The trainer will train a new model without them.")
+        if import_number is not None:
+            print("Any visitors that the import merged into users stay merged.")

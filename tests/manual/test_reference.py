@@ -43,7 +43,7 @@ def test_it_lists_exactly_the_limits_and_their_values():
     def number(text):
         return int(text.removesuffix(" MiB").replace(",", "")) * (2**20 if text.endswith("MiB") else 1)
 
-    listed = {name: number(limit) for _, limit, _, name in rows("limits")[1:]}
+    listed = {name: number(limit) for _, limit, _, name in rows("limits") if name != "Name"}
 
     assert listed == {name: value for name, value in vars(limits).items() if name.isupper()}
 
@@ -78,9 +78,7 @@ def test_it_gives_each_type_its_weight():
 def test_it_names_every_field_parameter_and_client_method():
     asked = [queries.RecommendQuery, queries.SimilarQuery, queries.SimilarFeaturesQuery]
 
-    assert (
-        missing([*records.ItemRecord.__annotations__, *records.Interaction.__annotations__], "records") == []
-    )
+    assert missing([*records.ItemRecord.__annotations__, *records.INTERACTION_FIELDS], "records") == []
     assert missing([name for query in asked for name in query.model_fields], "rankings") == []
     assert missing(queries.Ranking.__annotations__, "rankings") == []
     assert missing(ModelStatus.__annotations__, "status") == []
