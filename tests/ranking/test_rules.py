@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from foldin.data.changes import PutItems
+from foldin.deadline import Deadline, Interrupted
 from foldin.errors import InvalidInput
 from foldin.ranking.answers import tested_fields as fields_read_by
 from foldin.ranking.ranker import Ranker
@@ -137,3 +138,16 @@ def test_an_impression_that_was_clicked_does_not_count_as_ignored(shop):
     (item,) = ask(shop, user_id="ua0", candidates=["b3"], exclude_seen=False, explain=True)["items"]
 
     assert "ignored" not in item["explanation"]["terms"]
+
+
+@pytest.mark.parametrize("ranking", ["recommend", "together", "popular"])
+def test_a_ranking_stops_when_its_deadline_has_passed_and_leaves_the_caches_sound(wardrobe, ranking):
+    query, deadline = {"ranking": ranking, "item_ids": ["hat"], "filter": {"price": {"$gt": 5}}}, Deadline()
+
+    def late():
+        deadline.passed = True
+        ask(wardrobe, **query)
+
+    with pytest.raises(Interrupted):
+        deadline.run(late)
+    assert len(ids(ask(wardrobe, **query))) == 3

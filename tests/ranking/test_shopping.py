@@ -161,6 +161,7 @@ def test_with_repeats_a_list_has_habits_then_the_carts_companions_and_what_was_j
     assert kinds(found)["k7"] >= 5
     apply(grocer, orders([("h3", END, ["staple20"])], "view"))
     assert "staple20" in ids(ask(grocer, user_id="h3", exclude_seen=False))
+    assert "staple20" not in ids(ask(grocer, ranking="again", user_id="h3"))
 
 
 def test_where_nobody_comes_back_to_an_item_the_seen_ones_sink():

@@ -54,6 +54,15 @@ class Network(NamedTuple):
     def is_fitted(self) -> bool:
         return len(self.output) > 0
 
+    def with_prior(self, signal: str, weight: float) -> "Network":
+        """The network with this weight on a signal, unless training showed what the signal is worth."""
+        at = NAMES.index(signal)
+        if self.hidden[:, at].any():
+            return self
+        linear = self.linear.copy()
+        linear[at] = weight
+        return Network(linear, self.hidden, self.output)
+
     def score(self, signals: Array, count: int) -> Array:
         """The log odds of the first `count` columns of `signals`."""
         return _forward(self.linear, self.hidden, self.output, signals, count)
@@ -76,8 +85,6 @@ def repeats_prior(had: float = 1.5) -> Network:
         recent_sales=0.15,
         chance=0.2,
         returns=-1,
-        looks_today=0.5,
-        looks_now=2.5,
     )
 
 

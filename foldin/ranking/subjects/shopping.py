@@ -9,6 +9,7 @@ from foldin.arrays.keytable import MISSING
 from foldin.data.catalogue.selections import RowSet
 from foldin.data.corpus import Corpus
 from foldin.data.seen import seen_rows
+from foldin.model.shopping import Network
 from foldin.model.shopping.counts import USUAL_CHANCE
 from foldin.model.shopping.signals import GROUPS, NAMES, Shopper, read_signals, scratch_for, shopper_of
 from foldin.ranking.subjects.subject import Notes, PrecomputedScores, Scores, Subject
@@ -29,6 +30,9 @@ HABIT_LIFT = 0.7  # added in `/together` to what the user has had before
 # The model's scores are flattened by this factor when they stand beside repeats. It was chosen on the next
 # baskets of Online Retail and Complete Journey.
 NEW_ITEM_SLOPE = 0.7
+# A shop that imported only orders cannot learn what a view means. With this weight, an item that was just
+# viewed stands beside the user's staples.
+LOOK_WEIGHT = 4.0
 SHOWN = 5  # items in an explanation
 _CHANCE, _HAD = NAMES.index("chance"), NAMES.index("had")
 _EXPLAINED = {
@@ -62,10 +66,11 @@ def _lower_common(rows: Array, items: Array, chances: Array, scale: float, score
 class NetworkScores(Scores):
     """A shopping network's scores. Those of `rows` are computed at once, and any others when asked for."""
 
-    def __init__(self, snapshot: Snapshot, shopper: Shopper, asked: Array, with_companions: bool) -> None:
+    def __init__(
+        self, snapshot: Snapshot, network: Network, shopper: Shopper, asked: Array, with_companions: bool
+    ) -> None:
         self._snapshot, self._shopper, self._counts = snapshot, shopper, snapshot.shopping.counts
-        networks = snapshot.shopping.networks
-        self._network = networks.repeats if shopper.with_user else networks.together
+        self._network = network
         self.rows, self.signals = read_signals(self._counts, snapshot.corpus, shopper, asked, with_companions)
         self.scores = self._scores_of(self.rows, self.signals)
 
@@ -136,9 +141,8 @@ class TogetherScores(NetworkScores):
 
     def __init__(self, snapshot: Snapshot, cart: Array, had: Array) -> None:
         self._had = had
-        super().__init__(
-            snapshot, shopper_of(snapshot.corpus, cart), snapshot.shopping.counts.best_sellers, True
-        )
+        shopping, shopper = snapshot.shopping, shopper_of(snapshot.corpus, cart)
+        super().__init__(snapshot, shopping.networks.together, shopper, shopping.counts.best_sellers, True)
 
     def _scores_of(self, rows: Array, signals: Array) -> Array:
         scores = super()._scores_of(rows, signals)
@@ -174,7 +178,8 @@ class ScoresWithRepeats(Scores):
         corpus, shopping = snapshot.corpus, snapshot.shopping
         knows_new_items = shopping.counts.by_orders and shopping.networks.repeats.is_fitted
         reference = shopping.counts.best_sellers
-        network = NetworkScores(snapshot, shopper_of(corpus, cart, user), reference, knows_new_items)
+        repeats = shopping.networks.repeats.with_prior("looks_now", LOOK_WEIGHT)
+        network = NetworkScores(snapshot, repeats, shopper_of(corpus, cart, user), reference, knows_new_items)
         self._keys, self._model, self._network = corpus.items.keys, model, network
         self.has_shortlists = model.has_shortlists
         had = network.signals[_HAD, : len(network.rows)] > 0
@@ -183,7 +188,7 @@ class ScoresWithRepeats(Scores):
             gaps = network.scores[places] - NEW_ITEM_SLOPE * model.score(network.rows[places])
             self._offset = float(gaps.sum()) / len(gaps)
         else:
-            self._offset = float(shopping.networks.repeats.linear[-1])
+            self._offset = float(repeats.linear[-1])
         self._had = network.rows[had]
         scored = slice(None) if knows_new_items else had
         self._rows, self._scores, self._is_had = network.rows[scored], network.scores[scored], had[scored]
@@ -244,7 +249,9 @@ def again(snapshot: Snapshot, query: AgainQuery, notes: Notes) -> Subject:
     notes.check_types("types", query.types or ())
     if not len(had := had_rows(corpus, user)):
         return Subject(PrecomputedScores(snapshot.scorer.popularity), items, user, seen, only=NO_ROWS)
-    scores = NetworkScores(snapshot, shopper_of(corpus, items, user), NO_ROWS, False)
+    scores = NetworkScores(
+        snapshot, snapshot.shopping.networks.repeats, shopper_of(corpus, items, user), NO_ROWS, False
+    )
     if query.types:
         had = had[scores.positions(seen_rows(corpus, user, query.types), had)[0] != MISSING]
     return Subject(scores, items, user, seen, only=had)

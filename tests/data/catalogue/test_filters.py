@@ -285,3 +285,21 @@ def test_a_bad_filter_is_refused_with_its_place_and_cause(filter, place, cause):
 
     assert refusal.value.field == place
     assert cause in str(refusal.value)
+
+
+def test_the_widest_item_is_filtered_by_its_last_value_and_edited_in_place():
+    def wide(stock):
+        places = {
+            f"shops{k}": [f"{k}-{at}" for at in range(4_095)] for k in range(limits.ATTRIBUTE_VALUES // 4_096)
+        }
+        return PutItems([{"id": "wide", "attributes": places | {"stock": stock}}])
+
+    store = numbered(10)
+    store.apply(wide(1))
+    held = len(store.catalogue.item_values.indices), len(store.catalogue.documents.indices)
+    assert store.ids({"shops3": "3-4094", "stock": 1}) == {"wide"}
+
+    store.apply(wide(0))
+
+    assert store.ids({"shops3": "3-4094", "stock": 1}) == set()
+    assert (len(store.catalogue.item_values.indices), len(store.catalogue.documents.indices)) == held
