@@ -19,7 +19,7 @@ USER_NAMES = (
     "(?:userpseudo|anonymous)id",
 )
 ITEM_NAMES = "itemid|productid|sku|articleid|movieid|bookid|trackid|videoid"
-OTHER_ITEM_NAMES = f"(?:stock|product|item|lineitem|article|variant)(?:{NUMBER}|sku)|asin|isbn"
+OTHER_ITEM_NAMES = f"(?:sku|stock|product|item|lineitem|article|variant)(?:{NUMBER}|sku)|asin|isbn"
 OCCASION = "(?:event|order|invoice|purchase|transaction|interaction|review|rating)"
 QUANTITY = "(?:order|item|line|lineitem|product)?(?:quantity|qty|units)(?:ordered|sold|purchased)?"
 FIELDS: dict[Kind, FieldNames] = {
@@ -72,7 +72,8 @@ REQUIRED: dict[Kind, tuple[str, ...]] = {
 @lru_cache(4_096)
 def name_key(name: str) -> str:
     """Return a key that is the same for `User ID`, `userId` and `user_id`."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name
+    spelt = re.sub(r"(?<=\w) ?#$", "no", unicodedata.normalize("NFKC", name).casefold())  # as in `Order #`
+    return re.sub(r"[\W_]", "", spelt) or name
 
 
 def matching(names: Sequence[str], wanted: str) -> list[str]:

@@ -162,3 +162,18 @@ def test_a_time_keeps_its_fraction_of_a_second(shop):
     shop.load("items", "id,added\na,2025-06-01T08:00:00.000Z\nb,2025-06-01 10:00:00.250+02:00\n")
 
     assert column(shop, "attributes", "added") == ["2025-06-01T08:00:00Z", "2025-06-01T08:00:00.250Z"]
+
+
+@pytest.mark.parametrize(
+    "buyers", ["Order #,Who,Town", "Ref,Ship Name,Town", "Ref,Who,Street address", "Ref,Who,Phone"]
+)
+def test_any_sign_of_a_buyer_keeps_all_their_columns_off_the_item(shop, buyers):
+    shop.load("items", f"{buyers},SKU,Qty,Brand\n1,A B,555 0100,peg,1,Nord\n2,C D,555 0101,rail,2,Nord\n")
+
+    assert shop.stored("items")[0] == {"id": "peg", "features": {"Brand": "Nord"}}
+
+
+def test_the_phone_that_a_case_fits_is_no_sign_of_a_buyer(shop):
+    shop.load("items", "SKU,Qty,Phone,finish\ncase,1,Model 7,matt\n")
+
+    assert shop.stored("items")[0]["features"] == {"Phone": "Model 7", "finish": "matt"}

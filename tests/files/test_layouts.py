@@ -171,6 +171,8 @@ def test_shopify_orders_give_their_lines_and_take_back_the_cancelled_ones(shop):
     assert_resaved_copies_change_nothing(shop, "interactions", SHOPIFY_ORDERS)
     later = shop.load("interactions", SHOPIFY_ORDERS.replace("paid", "refunded"))
     assert (later.new, later.unchanged) == (2, 6)
+    cancelled = SHOPIFY_ORDERS.replace("A B,,", "A B,2025-03-09 08:00:00 +0100,")
+    assert shop.load("interactions", cancelled).unchanged == 8
 
 
 @pytest.mark.parametrize("flags", [{}, {"map": {"id": "Lineitem sku"}, "skip_bad_rows": True}])
@@ -254,11 +256,11 @@ def test_each_item_of_a_ga4_event_is_an_interaction_and_a_login_merges_the_visit
     assert (report.new, report.dropped, report.merged) == (3, 2, 1)
     assert "'spin_wheel' events were left out" in report.notes[-1]
     assert events(shop, "user_id", "item_id", "type", "order_id", "quantity", "price", "timestamp") == [
-        ("88.1740", "peg", "add_to_cart", None, 2, 4.5, "2025-03-01T09:30:01Z"),
         ("ann", "peg", "purchase", "T1", 2, 4.5, "2025-03-01T09:30:03Z"),
         ("ann", "rail", "purchase", "T1", 2, 4.5, "2025-03-01T09:30:03Z"),
+        ("anon:88.1740", "peg", "add_to_cart", None, 2, 4.5, "2025-03-01T09:30:01Z"),
     ]
-    assert shop.stored("users") == [{"id": "88.1740", "merged_into": "ann"}]
+    assert shop.stored("users") == [{"id": "anon:88.1740", "merged_into": "ann"}]
 
 
 @pytest.mark.parametrize("flags", [{}, {"map": {"user_id": "user_pseudo_id"}}])
@@ -317,3 +319,56 @@ def test_a_segment_message_can_be_read_by_a_key_of_the_shops_own(shop):
     )
 
     assert events(shop, "id", "user_id", "item_id", "type") == [("m1", "ann", "peg", "Product Viewed")]
+
+
+def test_ga4_merges_use_the_same_clean_ids_as_its_events(shop):
+    users = ["undefined", "NaN", "\\N", "41.0", "1.23457E+12", "x" * 600]
+    rows = "".join(f"login,1740821400,v{k},{user},\n" for k, user in enumerate(users))
+    views = "view_item,1740821401,v0,undefined,peg\nview_item,1740821401,v3,41.0,peg\n"
+
+    shop.load("interactions", "event_name,event_timestamp,user_pseudo_id,user_id,item_id\n" + rows + views)
+
+    assert shop.stored("users") == [{"id": "anon:v3", "merged_into": "41"}]
+    assert events(shop, "user_id") == [("41",), ("anon:v0",)]
+
+
+@pytest.mark.parametrize("header", ["id,name,regular_price", "sku,handle,vendor"])
+def test_a_file_that_resembles_an_export_keeps_its_own_available_and_group(shop, header):
+    shop.load("items", f"{header},available,group\na,peg,5,false,pegs\n")
+
+    (item,) = shop.stored("items")
+    assert (item["id"], item["available"], item["group"]) == ("a", False, "pegs")
+
+
+def test_a_partial_shopify_export_is_judged_with_the_stored_cells(shop):
+    def available(update):
+        shop.load("items", "Handle,Variant SKU," + update)
+        return [item["id"] for item in shop.stored("items") if item["available"]]
+
+    shop.load("items", SHOPIFY_OLD + SHOPIFY_PRODUCTS)
+
+    assert available("Status\nsock,SOCK-M,active\n") == ["0071", "sock:L"]
+    assert available("Variant Inventory Qty\nsock,SOCK-M,5\nsock,0071,0\nflask,,9\n") == ["SOCK-M", "sock:L"]
+
+
+def test_woocommerce_variations_come_back_when_their_parent_is_published(shop):
+    shop.load("items", WOOCOMMERCE.replace("Dome tent,1", "Dome tent,-1"))
+    assert not any(item["available"] for item in shop.stored("items"))
+
+    shop.load("items", WOOCOMMERCE)
+    assert [item["available"] for item in shop.stored("items")] == [True, True, False, False]
+
+
+def test_shopify_variants_that_share_a_sku_stay_apart_and_get_their_own_orders(shop):
+    products = "Handle,Title,Option1 Value,Variant SKU\npeg,Peg,S,X\npeg,,M,X\nrail,Rail,Default Title,X\n"
+    orders = "Name,Email,Lineitem quantity,Lineitem name,Lineitem sku\n#1,a,1,Rail,X\n#1,a,2,Peg - M,X\n"
+
+    assert "share a SKU" in shop.load("items", products).notes[0]
+    shop.load("interactions", orders)
+
+    assert [(item["id"], item["text"]) for item in shop.stored("items")] == [
+        ("X", "Peg"),
+        ("peg:S", "Peg"),
+        ("rail", "Rail"),
+    ]
+    assert events(shop, "item_id", "quantity") == [("X", 2), ("rail", 1)]

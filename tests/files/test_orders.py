@@ -5,7 +5,7 @@ import pytest
 
 from foldin.files import Refused
 from foldin.files.read import delimited
-from tests.store.writing import record, sql
+from tests.store.writing import record, replayed, sql
 
 ORDERS = """InvoiceNo,StockCode,Quantity,InvoiceDate,UnitPrice,CustomerID
 900,lamp,5,2025-03-01 09:30:00,2.50,41.0
@@ -169,3 +169,23 @@ def test_the_precise_time_wins_over_the_date_in_any_unit(shop, epoch):
     shop.load("interactions", f"user_id,item_id,event_date,event_timestamp\nann,lamp,20250301,{epoch}\n")
 
     assert fields(shop, "timestamp") == [("2025-03-01T09:30:00.123456Z",)]
+
+
+def test_ratings_that_are_all_one_are_not_taken_for_dislikes(shop):
+    with pytest.raises(Refused, match=r"from 1 to 1.*--rating-threshold"):
+        shop.load("interactions", "user_id,item_id,rating\nann,lamp,1\nbo,rug,1\n")
+
+
+def test_a_cancelled_or_failed_order_is_taken_back_once(shop):
+    rows = (
+        "Order #,customer_id,sku,Qty,date,status\n1,ann,peg,2,2025-03-01,{}\n2,ann,rail,1,2025-03-02,Failed\n"
+    )
+
+    reports = [
+        shop.load("interactions", rows.format(status)) for status in ("completed", "cancelled", "refunded")
+    ]
+
+    assert [report.new for report in reports] == [3, 1, 0]
+    assert fields(shop, "order_id", "quantity") == [("1", -2), ("1", 2), ("2", -1), ("2", 1)]
+    corpus = replayed(shop.engine)
+    assert corpus.histories.of(corpus.user_row("ann")).weights.tolist() == [0, 0]

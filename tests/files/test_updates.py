@@ -145,3 +145,36 @@ def test_a_file_cannot_take_a_stored_record_past_a_limit(shop):
     with pytest.raises(InvalidInput, match=r"'a' with its stored fields.*256.*--overwrite"):
         shop.load("items", second)
     assert shop.stored("items") == first
+
+
+def test_being_in_stock_publishes_neither_a_draft_nor_an_item_hidden_by_hand(shop):
+    def available(rows):
+        shop.load("items", rows)
+        return [item["id"] for item in shop.stored("items") if item["available"]]
+
+    shop.load("items", "id,status,in_stock\na,draft,false\nb,active,false\nc,active,true\n")
+    write(shop.engine, items.patch_item, "c", {"available": False})
+
+    assert available("id,in_stock\na,true\nb,true\nc,true\n") == ["b"]
+    assert available("id,status\na,active\n") == ["a", "b"]
+    assert available("id,available\nc,true\n") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("update", "text"),
+    [
+        ("id,short_description\na,Tiny\n", "Peg\nTiny\nOf oak"),
+        ("id,title,short_description\na,Hook,Tiny\n", "Hook\nTiny\nOf oak"),
+        ("id,title,description\na,Peg,Of ash\n", "Peg\nSmall\nOf ash"),
+        ("id,description\na,Of oak\n", "Peg\nSmall\nOf oak"),
+        (f"id,remark\na,{'late ' * 50}again\n", f"Peg\nSmall\nOf oak\n{'late ' * 50}again"),
+    ],
+    ids=range(5),
+)
+def test_one_text_column_replaces_only_its_own_part_of_the_text(shop, update, text):
+    shop.load("items", "id,description,short_description,title\na,Of oak,Small,Peg\n")
+
+    shop.load("items", update)
+
+    assert shop.stored("items")[0]["text"] == text
+    assert shop.load("items", update).stored == 0

@@ -1,9 +1,9 @@
 """The words in which shops say whether an item can be sold."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from foldin.files.columns import name_key
+from foldin.files.columns import fitting, name_key
 
 YES = (
     "true t yes y instock preorder presale backorder onbackorder limitedavailability onlineonly buildtoorder "
@@ -16,6 +16,12 @@ WORDS = dict.fromkeys(YES.split(), True) | dict.fromkeys(NO.split(), False)
 ABOUT_STOCK = "availability|(?:is)?instock|stockstatus|isavailable|availableforsale"
 ABOUT_PUBLISHING = "(?:is)?(?:published|active|enabled)|publishedononlinestore|visibilityincatalog"
 STATUS = "(?:product|item)?status"
+# In Shopify, a variant is sold out if its stock is tracked, is used up, and may not be oversold.
+TRACKER = "(?:variant)?inventorytracker"
+STOCK = "(?:variant)?inventory(?:qty|quantity)"
+POLICY = "variantinventorypolicy|continuesellingwhenoutofstock"
+NO_OVERSELLING = ["deny", "false"]
+FOR_SALE = "for sale"  # the column in which a layout sums up a row's availability
 
 
 def availability(cell: str) -> bool | None:
@@ -44,3 +50,19 @@ def tells_availability(name: str, cells: Collection[str]) -> bool:
     elif not re.fullmatch(STATUS, key):
         return False
     return bool(cells) and all(name_key(cell) in WORDS for cell in cells)
+
+
+def fields_against_sale(fields: Mapping[str, object]) -> set[str]:
+    """Return the names of those of an item's features and attributes that say it cannot be sold."""
+    cells = {name: str(value) for name, value in fields.items()}
+    names = fitting(list(cells), f"{ABOUT_STOCK}|{ABOUT_PUBLISHING}|{STATUS}")
+    against = {
+        name
+        for name in names
+        if availability(cells[name]) is False and tells_availability(name, [cells[name]])
+    }
+    tracker, stock, policy = (fitting(list(cells), pattern) for pattern in (TRACKER, STOCK, POLICY))
+    used_up = stock and availability(cells[stock[0]]) is False
+    if tracker and used_up and policy and cells[policy[0]].lower() in NO_OVERSELLING:
+        against |= {*tracker, *stock, *policy}
+    return against

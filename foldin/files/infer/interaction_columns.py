@@ -7,6 +7,8 @@ import polars as pl
 from foldin.files.columns import fitting
 from foldin.schemas.weights import USUAL_WEIGHTS, type_name
 
+ORDER_STATUS = "(?:order|payment|financial|line|item)?status|orderstate"
+UNDONE = r"(?i)^(?:wc-)?(?:cancell?ed|failed|refunded|returned|void(?:ed)?|declined|rejected|expired)$"
 NAMES = {
     "type": ".*(?:type|kind|event|action)",
     "rating": ".*(?:rating|stars?|score|grade|overall|vote|liked)",

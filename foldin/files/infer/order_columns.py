@@ -11,7 +11,7 @@ import polars as pl
 from foldin.files.columns import FIELDS, fitting
 
 INTERACTIONS = FIELDS["interactions"]
-PARTY = "(?:billing|billto|shipping|shipto|delivery|buyer|customer|recipient)"
+PARTY = "(?:(?:bill|ship)(?:ing|ping|to)?|soldto|delivery|buyer|customer|recipient)"
 BUYERS_DETAILS = (
     f"{PARTY}(?:first|last|full)?(?:name|email|street|address[0-9]?|phone|city|zip|postcode)"
     "|(?:customer|buyer)(?:id|no|number)"
@@ -26,12 +26,16 @@ ORDER_DATE = (
     "(?:order|invoice|purchase|transaction|sale)(?:date|time|timestamp)|(?:ordered|purchased|paid)(?:at|on)?"
 )
 THE_ITEMS = (
-    "(?:lineitem|product|item|article|variant)(?:name|type|tags|url|image)"
+    "(?:lineitem|product|item|article|variant)(?:name|type|tags|url|image)?"
     "|(?:lineitem|product|item|article|variant|unit)?"
     "(?:title|description|price|brand|vendor|manufacturer|(?:sub)?categor(?:y|ies)[0-9]?|department|genres?"
     "|colou?r|size|material|author|artist|sku|gtin|ean|isbn|barcode|groupid)"
 )
 ENOUGH_REPEATS = 10
+
+
+def _mostly(cells: pl.Series, pattern: str) -> bool:
+    return 2 * cells.str.contains(pattern).sum() > cells.count()
 
 
 def _agreement(cells: pl.Series, groups: pl.Series, within: pl.Series) -> tuple[float, int]:
@@ -62,15 +66,31 @@ def order_columns(sample: Mapping[str, pl.Series], ids: pl.Series) -> set[str]:
     If the rows do not seem to be orders, these are only the contact details beside an e-mail address.
     """
     names = list(sample)
-    users, orders = fitting(names, *INTERACTIONS["user_id"]), fitting(names, *INTERACTIONS["order_id"])
+    users, orders = (
+        fitting(names, *INTERACTIONS["user_id"]),
+        fitting(names, *INTERACTIONS["order_id"], "orderref.*"),
+    )
     details = fitting(names, BUYERS_DETAILS)
-    emails = [name for name, cells in sample.items() if 2 * cells.str.contains(EMAIL).sum() > cells.count()]
-    owners = [sample[name] for name in (*users, *emails, *orders, *details[:1])]
+    emails = [name for name, cells in sample.items() if _mostly(cells, EMAIL)]
+    # A catalogue of cases may name the phone that each fits, so a telephone's column must hold numbers.
+    phones = fitting(names, ".*phone|mobile")
+    contacts = [
+        name
+        for name in fitting(names, CONTACT)
+        if name not in phones or _mostly(sample[name], r"^[\W\d]{6,}$")
+    ]
+    owners = [sample[name] for name in (*users, *emails, *details[:1], *contacts[:1], *orders)]
     # One sign is not enough: a catalogue may have a user who sells each item, or a quantity in stock.
     repeats = any(
         column.drop_nulls().is_duplicated().any() for column in [ids, *(sample[name] for name in orders)]
     )
-    signs = [users, orders, emails, repeats, fitting(names, *INTERACTIONS["quantity"], ORDER_DATE)]
+    signs = [
+        users,
+        orders,
+        emails or contacts,
+        repeats,
+        fitting(names, *INTERACTIONS["quantity"], ORDER_DATE),
+    ]
     if not (details or (owners and sum(map(bool, signs)) >= 2)):
         return {*emails, *fitting(names, CONTACT)} if emails else set()
     fields = [patterns for field, patterns in INTERACTIONS.items() if field not in ("item_id", "price")]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import FIELDS, name_key
+from foldin.files.columns import FIELDS, fitting, name_key
 from foldin.files.infer.availability import tells_availability
 from foldin.files.infer.cell_types import CellCounts, CellType
 from foldin.files.infer.dates import IS_DATE
@@ -36,6 +36,10 @@ PLURALS = _words("tags genres categories keywords labels topics interests ids")
 LINK = (
     r"(?i)^(?:[a-z][a-z0-9+.-]*://|www\.|/\S*$|\S+@\S+\.\w+$|\S+\.(?:jpe?g|png|gif|webp|avif|svg|html?|pdf)$)"
 )
+DESCRIPTIONS = [
+    f"(?:product|item|article|book|movie|long|full)*(?:{words})(?:html|long|text)?"
+    for words in ("body|content", "description|desc", "overview|abstract|plot|synopsis")
+]
 LABELLED = rf"""["'](?:{"|".join(LABEL_KEYS)})["']\s*:"""
 FEW_ROWS = 30  # In fewer rows, every column looks unique.
 MOST_VARIANTS = 20  # on average; larger groups are categories
@@ -61,7 +65,7 @@ class Role:
     separator: str | None = None  # of a list, if the layout fixes it
 
     @property
-    def is_title(self) -> bool:
+    def is_text_and_field(self) -> bool:
         """Whether the value is both a line of the text and a field of its own."""
         return "text" in self.parts and len(self.parts) > 1
 
@@ -104,6 +108,10 @@ def _is(name: str, vocabulary: frozenset[str]) -> bool:
     )
 
 
+def is_title(name: str) -> bool:
+    return _is(name, TITLES)
+
+
 def _share(cells: pl.Series, pattern: str) -> float:
     return int(cells.str.contains(pattern).sum()) / max(len(cells), 1)
 
@@ -123,7 +131,7 @@ def _guess_parts(name: str, type: CellType, cells: pl.Series, for_users: bool) -
         return ()
     if type in ("list", "json", "number"):
         return ("features",)
-    if _is(name, TITLES) and not for_users:
+    if is_title(name) and not for_users:
         return ("text", "attributes")
     if (
         _is(name, PROSE)
@@ -155,7 +163,7 @@ def _is_whole_field(field: str, column: str, cells: pl.Series, source: Source) -
     """A shop's own column may share a field's name and mean something else."""
     if field in ("features", "attributes"):
         return source.table.is_json or cells.str.contains(r'^"?\s*\{').all()
-    if field in source.job.options.map or source.layout.name:
+    if field in source.job.options.map:
         return True
     if field == "deleted":
         return cells.str.contains("(?i)^(?:true|false|t|f|yes|no|0|1)$").all()
@@ -186,7 +194,7 @@ def _role(name: str, flags: set[str], counts: CellCounts | None, cells: pl.Serie
 
 def _like_stored(role: Role, stored: StoredField, typed: bool) -> Role:
     """A short file shows little about a column, so a field that is stored already keeps its role and type."""
-    is_text = "text" in role.parts and _is(stored.name, TITLES | PROSE)
+    is_text = "text" in role.parts and (stored.part == "attributes" or _is(stored.name, TITLES | PROSE))
     parts = ("text", stored.part) if is_text else (stored.part,)
     if typed or role.type in ("list", "json", "date"):
         return replace(role, parts=parts)
@@ -219,6 +227,15 @@ def _named_role(source: Source, evidence: Evidence, column: str, name: str, flag
     return role
 
 
+def _keep_further_texts(roles: dict[str, Role], flagged: list[str]) -> None:
+    """Make each text but the main description an attribute too, so that a later file can replace it alone."""
+    texts = {role.name: column for column, role in roles.items() if role.name and role.parts == ("text",)}
+    main = fitting(list(texts), *DESCRIPTIONS)[:1]
+    for name, column in texts.items():
+        if name not in main and column not in flagged:
+            roles[column] = replace(roles[column], parts=("text", "attributes"))
+
+
 def choose_roles(source: Source, evidence: Evidence) -> dict[str, Role]:
     fields, mapped, roles = source.fields, source.job.options.map, {}
     flagged = {flag: source.flagged(flag) for flag in COLUMN_FLAGS}
@@ -246,6 +263,8 @@ def choose_roles(source: Source, evidence: Evidence) -> dict[str, Role]:
             roles[column] = Role(None, (field,), "string" if type == "code" and source.keeps_ids else type)
         else:
             roles[column] = _named_role(source, evidence, column, field if field in mapped else column, flags)
+    if source.job.kind == "items":
+        _keep_further_texts(roles, flagged["text"])
     names = [role.name for role in roles.values() if role.name and role.parts]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InvalidInput(f"two columns would both be named {twice!r}; leave one out with --ignore")

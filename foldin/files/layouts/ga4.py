@@ -6,9 +6,12 @@ import polars as pl
 
 from foldin.errors import InvalidInput
 from foldin.files.columns import fitting, matching
+from foldin.files.infer.id_spellings import check_not_stored_as_floats, without_null_ids
+from foldin.files.infer.numbers import POINT_ZERO, ROUNDED
 from foldin.files.layouts.layout import Layout, Shop
 from foldin.files.read.nested import with_paths
 from foldin.files.read.table import Chunk, DerivedTable, Table, as_text
+from foldin.schemas.segment import VISITOR_PREFIX
 
 PATHS = ["items.item_id", "items.quantity", "items.price", "ecommerce.transaction_id"]
 FIELDS = {
@@ -28,17 +31,27 @@ class _Events:
     """Keeps the events that are about an item. One with both a user's and a visitor's id merges the two."""
 
     def __init__(self, shop: Shop, notes: list[str]) -> None:
-        self._map, self._weights, self._notes = shop.options.map, shop.weights, notes
+        self._shop, self._map, self._notes = shop, shop.options.map, notes
 
     def _has_weight(self, type: str) -> bool:
         try:
-            self._weights.of(type, None, None)
+            self._shop.weights.of(type, None, None)
         except InvalidInput:
             note = f"{type!r} events were left out; give the type a weight in the type_weights setting"
             if note not in self._notes and len(self._notes) < TYPES_NOTED:
                 self._notes.append(note)
             return False
         return True
+
+    def _user_ids(self, cells: pl.Series) -> pl.Series:
+        """Clean the ids here, because merges need them as well as interactions."""
+        options = self._shop.options
+        if options.keep_ids:
+            return cells
+        floats = cells.filter(cells.str.contains(POINT_ZERO))
+        if len(floats) and not options.trim_ids:
+            check_not_stored_as_floats(self._shop.engine, "user_id", "user_id", floats)
+        return without_null_ids(cells).str.replace(POINT_ZERO, "$1")
 
     def __call__(self, chunk: Chunk) -> Chunk:
         names, blank = list(chunk.cells), as_text([None] * len(chunk.lines))
@@ -54,10 +67,12 @@ class _Events:
             cells[PATHS[0]] = blank
         merges = []
         if "user_id" not in self._map:
-            users, visitors = text(fitting(names, "userid")), text(fitting(names, "userpseudoid"))
+            users = self._user_ids(text(fitting(names, "userid")))
+            visitors = VISITOR_PREFIX + without_null_ids(text(fitting(names, "userpseudoid")))
             values["user_id"] = cells["user or visitor"] = users.fill_null(visitors)
-            pairs = pl.DataFrame({"visitor": visitors, "user": users})
-            merges = pairs.filter(pl.col("visitor") != pl.col("user")).unique(maintain_order=True).rows()
+            # An id that a spreadsheet has rounded stands for many people.
+            pairs = pl.DataFrame({"visitor": visitors, "user": users}).filter(~users.str.contains(ROUNDED))
+            merges = pairs.drop_nulls().unique(maintain_order=True).rows()
         # A visitor who refused consent has no id.
         kept = values["item_id"].is_not_null() & values["user_id"].fill_null(values["order_id"]).is_not_null()
         if "weight" not in self._map:

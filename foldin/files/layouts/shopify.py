@@ -1,10 +1,13 @@
 """Shopify's exports of products and of orders. Products have an older and a newer set of headers."""
 
+from itertools import chain
+
 import polars as pl
 
 from foldin.files.columns import fitting, matching
+from foldin.files.infer.availability import FOR_SALE, NO_OVERSELLING, POLICY, STOCK, TRACKER
 from foldin.files.layouts.layout import Layout, Shop
-from foldin.files.layouts.whole_table import WholeTable
+from foldin.files.layouts.whole_table import PRODUCT_FIELDS, WholeTable
 from foldin.files.read.table import Table
 from foldin.store import items, transaction
 
@@ -14,7 +17,6 @@ PRICE = "(?:variant)?price"
 IMAGE = "imagesrc|productimageurl"
 OPTION_VALUE = "option[1-3]value"
 PUBLISHED = "status|published(?:ononlinestore)?"
-STOCK = "(?:variant)?inventory(?:qty|quantity)"
 # These cells belong to one variant. The others are the product's, and are filled only in its first row.
 VARIANT_COLUMNS = (
     f"variant.*|{OPTION_VALUE}|sku|barcodes?|price.*|compareatprice.*|costperitem|chargetax|taxcode|unitprice.*"
@@ -44,12 +46,25 @@ def _keep_variant_rows(table: WholeTable, handle: pl.Expr) -> None:
 
 
 def _for_sale(table: WholeTable) -> pl.Expr:
-    """A variant is sold out if its stock is tracked, is used up, and may not be oversold."""
-    tracked = table.column("(?:variant)?inventorytracker").is_not_null()
-    policy = table.column("variantinventorypolicy|continuesellingwhenoutofstock").str.to_lowercase()
     used_up = table.column(STOCK).cast(pl.Float64, strict=False) <= 0
-    sold_out = tracked & used_up & policy.is_in(["deny", "false"])
+    denied = table.column(POLICY).str.to_lowercase().is_in(NO_OVERSELLING)
+    sold_out = table.column(TRACKER).is_not_null() & used_up & denied
     return table.allows_sale(PUBLISHED) & ~sold_out.fill_null(False)
+
+
+def _use_skus(table: WholeTable) -> None:
+    """Make the SKU the id. Shopify lets variants share one, and then the alphabetically first gets it."""
+    if not table.find(SKU):
+        return
+    sku, made_up = table.column(SKU), pl.col("item id")
+    is_first = made_up == made_up.min().over(sku)
+    if len(shared := table.rows.filter(sku.is_not_null() & ~is_first).select(sku, made_up)):
+        table.notes.append(
+            "variants that share a SKU stay apart: {1!r} has that id, since another is {0!r}".format(
+                *shared.row(0)
+            )
+        )
+    table.put("item id", pl.coalesce(pl.when(is_first.fill_null(True)).then(sku), made_up))
 
 
 def _variants(source: Table, shop: Shop) -> Table:
@@ -62,12 +77,13 @@ def _variants(source: Table, shop: Shop) -> Table:
     made_up = pl.when(handle.is_not_null()).then(
         pl.concat_str(handle, *values, separator=":", ignore_nulls=True)
     )
-    table.put("item id", pl.coalesce(table.column(SKU), made_up))
+    table.put("item id", made_up)
+    _use_skus(table)
     table.put("item group", handle)
-    if table.find(PUBLISHED, "variantinventorypolicy|continuesellingwhenoutofstock"):
-        table.put("for sale", _for_sale(table))
+    if table.find(PUBLISHED, POLICY, STOCK):
+        table.put(FOR_SALE, _for_sale(table))
         if by_product:
-            table.put("for sale", (pl.col("for sale") == "true").any().over(handle))
+            table.put(FOR_SALE, (pl.col(FOR_SALE) == "true").any().over(handle))
     options: list[dict[str, object]] = [{} for _ in range(len(table.rows))]
     for k, value in enumerate(values, 1):
         if table.find(f"option{k}name") and table.find(f"option{k}value"):
@@ -88,7 +104,7 @@ PRODUCTS = Layout(
     "items",
     needs=(HANDLE, f"bodyhtml|variantsku|variantprice|{OPTION_VALUE}|vendor|publishedononlinestore"),
     lacks=("id|itemid|productid",),
-    fields={"id": ["itemid"], "group": ["itemgroup"], "available": ["forsale"], "features": ["namedoptions"]},
+    fields=PRODUCT_FIELDS,
     flags={
         "title": "text attributes strings",
         "bodyhtml|description": "text",
@@ -98,7 +114,7 @@ PRODUCTS = Layout(
         PRICE: "features",
         "images": "attributes lists",
         f"{HANDLE}|{SKU}|(?:variant)?barcodes?|option[1-3].*|seo.*|.*mpn": "attributes strings",
-        "itemid|costperitem|imageposition|imagealttext": "ignore",
+        "itemid|itemgroup|forsale|costperitem|imageposition|imagealttext": "ignore",
         ".*metafields.*": "",
         ".*": "attributes",
     },
@@ -106,17 +122,20 @@ PRODUCTS = Layout(
 )
 
 
-def _ids_by_line_name(shop: Shop) -> dict[str, str]:
-    """An order names a variant by its title and its option values, as in `Tee - S / Red`."""
+def _ids_by_line(shop: Shop) -> dict[str, str]:
+    """Return the stored items whose id is not a SKU, by the SKU and the name that an order's line has.
+
+    That name is the title and the option values, as in `Tee - S / Red`.
+    """
     ids = {}
     with transaction(shop.engine) as conn:
-        for batch in items.read_items(conn):
-            for item in batch:
-                cells = item.get("attributes", {})
-                values = [str(cells[name]) for name in sorted(fitting(list(cells), OPTION_VALUE))]
-                variant = " / ".join(value for value in values if value != NO_OPTIONS)
-                for title in fitting(list(cells), "title"):
-                    ids[f"{cells[title]} - {variant}" if variant else str(cells[title])] = item["id"]
+        for item in chain.from_iterable(items.read_items(conn)):
+            cells = item.get("attributes", {})
+            sku = "".join(str(cells[name]) for name in fitting(list(cells), SKU)[:1])
+            values = [str(cells[name]) for name in sorted(fitting(list(cells), OPTION_VALUE))]
+            variant = " / ".join(value for value in values if value != NO_OPTIONS)
+            for title in fitting(list(cells), "title") if sku != item["id"] else ():
+                ids[f"{sku}\0{cells[title]}" + f" - {variant}" * bool(variant)] = item["id"]
     return ids
 
 
@@ -124,8 +143,9 @@ def _order_lines(source: Table, shop: Shop) -> WholeTable:
     table = WholeTable(source)
     _without_apostrophes(table, "lineitemsku")
     sku, name = table.column("lineitemsku"), table.column("lineitemname")
-    ids = _ids_by_line_name(shop) if table.rows.select(sku.is_null().any()).item() else {}
-    table.put("item id", pl.coalesce(sku, name.replace(ids) if ids else name))
+    line = pl.concat_str(sku.fill_null(""), name, separator="\0")
+    stored = line.replace_strict(_ids_by_line(shop), default=None, return_dtype=pl.String)
+    table.put("item id", pl.coalesce(stored, sku, name))
     if unknown := table.rows.filter(sku.is_null() & (pl.col("item id") == name))["item id"].to_list():
         table.notes.append(
             f"lines with no SKU and no product of their name, such as {unknown[0]!r}, take that name "
@@ -149,7 +169,13 @@ def _purchases(source: Table, shop: Shop) -> Table:
         .then(pl.lit("refund"))
         .otherwise(pl.lit("cancel")),
     )
-    table.rows = pl.concat([table.rows, returns])
+    # An order may be refunded in one export and cancelled in a later one. Its id makes the return count once.
+    order, item = table.column("name"), pl.col("item id")
+    return_id = pl.concat_str(
+        order, item, pl.int_range(pl.len()).over(order, item), pl.lit("return"), separator="/"
+    )
+    table.rows = pl.concat([table.rows, returns.with_columns(return_id.alias("return id"))], how="diagonal")
+    table.add_names(["return id"])
     return table
 
 
@@ -166,7 +192,9 @@ ORDERS = Layout(
         "quantity": ["lineitemquantity"],
         "price": ["lineitemprice"],
         "order_id": ["name"],
+        "id": ["returnid"],
     },
+    first_id_wins=True,
     reshape=_purchases,
 )
 ORDERED_PRODUCTS = Layout(

@@ -5,12 +5,20 @@ from collections.abc import Collection, Iterator, Sequence
 import orjson
 import polars as pl
 
-from foldin.files.columns import fitting
+from foldin.files.columns import FIELDS, fitting
 from foldin.files.infer.availability import availability
 from foldin.files.read.table import Cells, Chunk, Table, as_text
 
 LINE = "\0line"  # No file has a column of this name.
 ROWS_PER_CHUNK = 20_000
+# The columns that a layout of products adds. A file's own `available` or `group` comes before them.
+PRODUCT_FIELDS = {
+    **FIELDS["items"],
+    "id": ["itemid"],
+    "group": ["itemgroupid", "group", "itemgroup"],
+    "available": ["available", "forsale"],
+    "features": ["namedoptions", "features"],
+}
 
 
 class WholeTable(Table):

@@ -3,13 +3,14 @@
 import polars as pl
 
 from foldin.files.columns import matching, name_key
+from foldin.files.infer.availability import FOR_SALE
 from foldin.files.infer.lists import parse_list
 from foldin.files.infer.numbers import POINT_ZERO
 from foldin.files.layouts.layout import Layout, Shop
-from foldin.files.layouts.whole_table import WholeTable
+from foldin.files.layouts.whole_table import PRODUCT_FIELDS, WholeTable
 from foldin.files.read.table import Table
 
-FOR_SALE = "published|instock|visibilityincatalog"
+SALE_COLUMNS = "published|instock|visibilityincatalog"
 INHERITED = (
     "name|(?:short)?description|categories|tags|brands|images|shippingclass|"
     "(?:weight|length|width|height).*|meta.*"
@@ -37,9 +38,10 @@ def _inherit(table: WholeTable, ids: pl.Series) -> None:
         "variable"
     )
     table.put("item group", pl.coalesce(groups, pl.when(is_parent).then(ids)))
-    if table.find(FOR_SALE):
-        for_sale = rows.with_columns(_sale=table.allows_sale(FOR_SALE))["_sale"]
-        table.put("for sale", for_sale & for_sale.gather(parents).fill_null(True))
+    # A variation takes its parent's cell where that forbids a sale, so that its own record shows the cause.
+    for name in table.find(SALE_COLUMNS):
+        allowed = rows.with_columns(_sale=table.allows_sale(name_key(name)))["_sale"].gather(parents)
+        table.put(name, rows[name].zip_with(allowed.fill_null(True), rows[name].gather(parents)))
 
 
 def _products(source: Table, shop: Shop) -> Table:
@@ -49,8 +51,8 @@ def _products(source: Table, shop: Shop) -> Table:
     ids = table.rows[next(iter(matching(table.names, mapped)), "item id")]
     if table.find("parent"):
         _inherit(table, ids)
-    elif table.find(FOR_SALE):
-        table.put("for sale", table.allows_sale(FOR_SALE))
+    if table.find(SALE_COLUMNS):
+        table.put(FOR_SALE, table.allows_sale(SALE_COLUMNS))
     options: list[dict[str, object]] = [{} for _ in ids]
     for column in table.find("attribute[0-9]+name"):
         values = table.column(name_key(column).removesuffix("name") + "values")
@@ -68,7 +70,7 @@ PRODUCTS = Layout(
     "items",
     needs=("id|sku", "name", "regularprice|visibilityincatalog|isfeatured|attribute1values"),
     lacks=("itemid|productid",),
-    fields={"id": ["itemid"], "group": ["itemgroup"], "available": ["forsale"], "features": ["namedoptions"]},
+    fields=PRODUCT_FIELDS,
     flags={
         "name": "text attributes strings",
         "(?:short)?description": "text",
@@ -77,7 +79,7 @@ PRODUCTS = Layout(
         "images|upsells|crosssells|groupedproducts": "attributes lists",
         "id|sku|parent|gtin.*|attribute[0-9]+(?:name|values)": "attributes strings",
         # A download's address is what the buyer pays for.
-        "itemid|download.*|purchasenote|attribute[0-9]+.*|costofgoods.*": "ignore",
+        "itemid|itemgroup|forsale|download.*|purchasenote|attribute[0-9]+.*|costofgoods.*": "ignore",
         "meta.*|type|published|isfeatured|visibility.*|date.*|tax.*|.*stock.*": "attributes",
         "soldindividually|(?:weight|length|width|height).*|allowcustomerreviews|saleprice": "attributes",
         "backorders.*|shippingclass|externalurl|buttontext|position": "attributes",

@@ -3,30 +3,14 @@
 import polars as pl
 
 from foldin.errors import InvalidInput
+from foldin.files.infer.id_spellings import SAMPLE, check_not_stored_as_floats, without_null_ids
 from foldin.files.infer.numbers import POINT_ZERO, ROUNDED
 from foldin.files.load.checks import IDS, RowChecks
 from foldin.files.read.table import Cells
 from foldin.files.report import quoted
 from foldin.files.source import Source
-from foldin.store import transaction, transfer
 
 SHORT = r"^[ -~]{1,100}$"
-NULLS = [
-    "NULL",
-    "null",
-    "\\N",
-    "NaN",
-    "nan",
-    "None",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "<NA>",
-    "undefined",
-    "(not set)",
-]
-SAMPLE = 1_000
 
 
 class IdColumn:
@@ -59,8 +43,7 @@ class IdColumn:
         )
         if self._source.keeps_ids:
             return ids
-        if (blank := ids.is_in(NULLS)).any():
-            ids = ids.set(blank.fill_null(False), None)
+        ids = without_null_ids(ids)
         return ids if self._options.trim_ids else self._without_point_zero(checks, ids)
 
     def _from_json(self, cells: list[object]) -> Cells:
@@ -113,12 +96,4 @@ class IdColumn:
         return ids
 
     def _check_stored(self, ids: pl.Series) -> None:
-        """Raise if the database has such ids with their .0, since each would get a twin without it."""
-        sample = ids.drop_nulls().unique().head(SAMPLE).to_list()
-        with transaction(self._source.job.engine) as conn:
-            stored = transfer.stored_float_id(conn, self._field, sample)
-        if stored:
-            raise InvalidInput(
-                f"the ids in {self._column} end in .0, and so do stored ones such as {quoted(stored)}; pass "
-                "--keep-ids to go on writing them so, or --trim-ids to read 12.0 as 12, which is another id"
-            )
+        check_not_stored_as_floats(self._source.job.engine, self._field, self._column, ids)

@@ -8,16 +8,17 @@ from typing import Any
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import matching
+from foldin.files.columns import fitting, matching
 from foldin.files.infer.ambiguity import AmbiguousCell
 from foldin.files.infer.dates import Dates, from_epoch, in_range, is_clearly_epoch
-from foldin.files.infer.interaction_columns import holds_types, likely_fields
+from foldin.files.infer.interaction_columns import ORDER_STATUS, UNDONE, holds_types, likely_fields
 from foldin.files.infer.numbers import Numbers, null_placeholders
 from foldin.files.load.checks import AMOUNTS, TIMESTAMPS, TYPES, WEIGHTS, RowChecks
 from foldin.files.load.ids import IdColumn
 from foldin.files.read.table import Cells, Chunk, as_text
 from foldin.files.source import Source
 from foldin.schemas.records import INTERACTION_FIELDS
+from foldin.schemas.weights import Action, action_of
 from foldin.store.interactions import NUMBER_FIELDS
 
 # `timestamp` is in microseconds. A frame of rows also has `line` and `counts_as`.
@@ -84,6 +85,9 @@ class InteractionRows:
         sample = {
             name: as_text(cells[:1_000]) for name, cells in source.table.head().items() if name in unused
         }
+        for name in fitting(list(sample), ORDER_STATUS)[:1]:
+            source.inferred["status"] = name
+            del sample[name]
         typed = [name for name, cells in sample.items() if holds_types(cells)]
         if len(typed) == 1 and not (self._options.type or source.fields.keys() & WEIGHT_FIELDS):
             source.inferred["type"] = typed[0]
@@ -93,10 +97,10 @@ class InteractionRows:
         """The default threshold suits five stars. On another scale it would turn dislikes into likes."""
         if self._ratings and self._options.rating_threshold is None:
             lowest, highest = min(self._ratings), max(self._ratings)
-            if highest > MOST_STARS or lowest <= 0 < highest <= 1:
+            if not 1 < highest <= MOST_STARS:
                 raise InvalidInput(
                     f"the ratings in {self._source.fields['rating']} run from {lowest:g} to {highest:g}, "
-                    "so they are not stars out of five. Give the lowest rating that is a like, with "
+                    "so they seem not to be stars out of five. Give the lowest rating that is a like, with "
                     "--rating-threshold or the rating_threshold setting"
                 )
 
@@ -105,7 +109,7 @@ class InteractionRows:
         fields = self._source.fields
         for field, column in fields.items():
             try:
-                if column in chunk.cells:
+                if field in SCHEMA and column in chunk.cells:
                     rows = rows.with_columns(
                         self._values(checks, field, column, chunk.cells[column]).alias(field)
                     )
@@ -123,11 +127,35 @@ class InteractionRows:
                     "the rows have an order or a quantity, so their type is purchase; see --type"
                 )
         rows = self._add_weights(checks, rows).with_columns(line=chunk.lines)
+        undone = as_text(chunk.cells.get(fields.get("status", ""), [])).str.contains(UNDONE)
         rows = checks.good_rows(rows, self._source.name, self._report)
+        if undone.any():
+            rows = self._with_returns(rows, chunk.lines.filter(undone))
         if len(ratings := rows["rating"].filter(rows["weight"].is_null()).drop_nulls().to_numpy()):
             self._ratings += [ratings.min(), ratings.max()]
         self._note_surprises(rows)
         return rows
+
+    def _with_returns(self, rows: pl.DataFrame, undone_lines: pl.Series) -> pl.DataFrame:
+        """Follow each undone purchase with its return, which also takes it back if it was stored earlier."""
+        ordered = pl.col("order_id").is_not_null() | pl.col("quantity").is_not_null()
+        undone = rows.filter(
+            pl.col("line").is_in(undone_lines.implode()) & (pl.col("quantity").fill_null(1) > 0)
+        )
+        kinds = undone.select("type", ordered).iter_rows()
+        is_purchase = [action_of(type, ordered=is_ordered) is Action.PURCHASE for type, is_ordered in kinds]
+        returns = undone.filter(pl.Series(is_purchase, dtype=pl.Boolean)).with_columns(
+            type=pl.lit("cancel"),
+            quantity=-pl.col("quantity").fill_null(1),
+            id=pl.col("id") + "/return",
+            weight=pl.lit(None, pl.Float64),
+            rating=pl.lit(None, pl.Float64),
+            counts_as=pl.lit(0, pl.Float32),
+        )
+        if len(returns):
+            self._report.rows += len(returns)
+            self._report.note("purchases whose status is cancelled, failed or refunded each get a return")
+        return pl.concat([rows, returns])
 
     def _note_surprises(self, rows: pl.DataFrame) -> None:
         if (rows["rating"] == 0).any():

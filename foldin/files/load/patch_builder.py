@@ -9,9 +9,9 @@ from pydantic import StrictBool, TypeAdapter
 
 from foldin import limits
 from foldin.errors import InvalidInput
-from foldin.files.infer.availability import availability
-from foldin.files.infer.roles import EMPTY, Role
-from foldin.files.load.patches import PARTS, PATCH_KEYS
+from foldin.files.infer.availability import FOR_SALE, availability
+from foldin.files.infer.roles import EMPTY, Role, is_title
+from foldin.files.load.patches import PARTS, PATCH_KEYS, as_words
 from foldin.files.load.record_cells import RecordColumn
 from foldin.files.report import quoted
 from foldin.files.source import Source
@@ -25,15 +25,16 @@ INSTRUCTIONS: dict[str, TypeAdapter[Any]] = {
 }
 
 
-def _as_text(value: Any) -> str:
-    return " ".join(map(_as_text, value)) if isinstance(value, list) else str(value)
-
-
 def _is_plain(value: object) -> bool:
     """Whether this value is valid as a feature or an attribute, if it is short and has no NUL."""
     if isinstance(value, list):
         return all(type(member) is str for member in value)
     return value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**53)
+
+
+def _position(role: Role) -> tuple[bool, ...]:
+    """Whole fields go first, so that single columns are added to them. The description ends the text."""
+    return role.name is not None, not role.is_text_and_field, not is_title(role.name or "")
 
 
 def _put(patches: list[Record], role: Role, values: list[Any]) -> None:
@@ -46,7 +47,7 @@ def _put(patches: list[Record], role: Role, values: list[Any]) -> None:
                 patch[part] = value
         elif part == "text":
             for patch, value in pairs:
-                patch[part] = f"{patch[part]}\n{_as_text(value)}" if patch.get(part) else _as_text(value)
+                patch[part] = f"{patch[part]}\n{as_words(value)}" if patch.get(part) else as_words(value)
         elif part == "available":
             for patch, value in pairs:
                 patch[part] = patch.get(part, True) and availability(str(value)) is not False
@@ -75,11 +76,9 @@ class PatchBuilder:
     ) -> None:
         self._source = source
         self._adapter = records.ITEM if source.job.kind == "items" else records.USER
-        # Whole fields go first, so that single columns are added to them. A title starts the text.
-        self._columns = dict(
-            sorted(
-                columns.items(), key=lambda pair: (pair[1].role.name is not None, not pair[1].role.is_title)
-            )
+        self._columns = dict(sorted(columns.items(), key=lambda pair: _position(pair[1].role)))
+        self._infers_availability = any(
+            "available" in role.parts and (role.name or column == FOR_SALE) for column, role in roles.items()
         )
         self._empty = [role.name for role in roles.values() if role.reason == EMPTY]
         self._names_are_valid = len(columns) <= limits.FIELDS_PER_RECORD and all(
@@ -108,6 +107,8 @@ class PatchBuilder:
                 causes[row] = str(error)
         for patch in patches if self._empty else ():
             patch["blank"] = [*patch.get("blank", ()), *self._empty]
+        for patch in patches if self._infers_availability else ():
+            patch["inferred"] = True
         lines = rows["line"].to_list()
         self._source.job.report.reject(
             self._source.name, ((lines[row], cause) for row, cause in causes.items())
@@ -155,7 +156,7 @@ class PatchBuilder:
         )
 
     def _mark_partial_text(self, patches: list[Record], rows: pl.DataFrame) -> None:
-        """Mark the patches that hold only the title or only the prose of a record's text."""
+        """Say in each patch which parts of the text it has, unless it has the text as a whole."""
         texts = {at: column.role for at, column in self._columns.items() if "text" in column.role.parts}
         if not texts:
             return
@@ -163,11 +164,9 @@ class PatchBuilder:
         marks: dict[tuple[bool, ...], Record] = {}
         for present in given.unique().iter_rows():
             roles = [role for role, is_given in zip(texts.values(), present, strict=True) if is_given]
-            titles = [role.name for role in roles if role.is_title]
-            if titles and len(titles) == len(roles):
-                marks[present] = {"titles": titles}
-            elif roles and not titles and all(role.name for role in roles):
-                marks[present] = {"prose_only": True}
+            if roles and all(role.name for role in roles):
+                lines = [role.name for role in roles if role.is_text_and_field]
+                marks[present] = {"lines": lines, "has_description": len(lines) < len(roles)}
         for patch, present in zip(patches, given.iter_rows() if marks else (), strict=False):
             patch.update(marks.get(present, ()))
 

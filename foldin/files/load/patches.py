@@ -1,43 +1,74 @@
 """Applying a file's row to a stored item or user. The row sets what it has columns for, and keeps the rest.
 
-A patch is a record with up to three more keys:
+A patch is a record with up to four more keys:
 
 - `blank` lists the features and attributes whose cells are blank, and which are therefore removed.
-- `titles` names the title columns, if they are the file's only text.
-- `prose_only` is true if the file has text but no title column.
+- `lines` names the columns, such as the title, that are both a part of the text and a field of their own.
+- `has_description` says whether the file has the rest of the text.
+- `inferred` is true if `available` was worked out from columns such as a status, and was not given.
 """
+
+from typing import Any
 
 import orjson
 
 from foldin import limits
 from foldin.errors import InvalidInput
+from foldin.files.infer.availability import fields_against_sale
 from foldin.schemas import records
 from foldin.schemas.records import Record
 
 PARTS = ("features", "attributes")
-PATCH_KEYS = frozenset({"blank", "titles", "prose_only"})
+PATCH_KEYS = frozenset({"blank", "lines", "has_description", "inferred"})
 
 
-def _with_titles(stored: Record, patch: Record) -> str:
-    """The stored text with its titles replaced, so that a price list with titles keeps the descriptions."""
-    text: str = stored["text"]
-    for name in patch["titles"]:
-        old, new = (
-            str(next((record[part][name] for part in PARTS if name in (record.get(part) or {})), ""))
-            for record in (stored, patch)
-        )
-        if old and f"\n{old}\n" in f"\n{text}\n":
-            text = f"\n{text}\n".replace(f"\n{old}\n", f"\n{new}\n" if new else "\n", 1)[1:-1]
-        elif new not in text:
-            text = f"{new}\n{text}"
-    return text
+def as_words(value: Any) -> str:
+    return " ".join(map(as_words, value)) if isinstance(value, list) else str(value)
 
 
-def _with_prose(stored: Record, patch: Record) -> str:
-    """The new text, after those lines of the stored text that are also an attribute, as a title is."""
-    prose, attributes = patch.get("text") or "", (stored.get("attributes") or {}).values()
-    titles = [line for line in stored["text"].split("\n") if line in attributes and line not in prose]
-    return "\n".join(filter(None, [*titles, prose]))
+def _fields(record: Record) -> Record:
+    return (record.get("features") or {}) | (record.get("attributes") or {})
+
+
+def _has_lines(text: str, lines: str) -> bool:
+    return bool(lines) and f"\n{lines}\n" in f"\n{text}\n"
+
+
+def _replace_lines(text: str, old: str, new: str) -> str:
+    return f"\n{text}\n".replace(f"\n{old}\n", f"\n{new}\n" if new else "\n", 1)[1:-1]
+
+
+def _merged_text(stored: Record, patch: Record, fields: Record) -> str:
+    """Replace only the parts of the text that the file has. `fields` are those of the merged record."""
+    text, before = stored["text"], _fields(stored)
+    description = patch.get("text") or ""
+    for name in patch["lines"]:
+        old, new = as_words(before.get(name, "")), as_words(fields.get(name, ""))
+        description = _replace_lines(description, new, "") if new else description
+        if _has_lines(text, old):
+            text = _replace_lines(text, old, new)
+        elif new and not _has_lines(text, new) and (patch["has_description"] or new not in text):
+            text = f"{text}\n{new}"
+    if not patch["has_description"]:
+        return str(text)
+    # The stored description is what is left of the text without the lines that are fields.
+    values = [value for name, value in fields.items() if isinstance(value, str) or name in patch["lines"]]
+    found = [words for words in dict.fromkeys(map(as_words, values)) if _has_lines(text, words)]
+    own = [as_words(fields[name]) for name in patch["lines"] if name in fields]
+    lines = sorted(
+        (words for words in found if words in own or not _has_lines(description, words)), key=text.index
+    )
+    rest = text
+    for words in lines:
+        rest = _replace_lines(rest, words, "")
+    return str(text) if rest == description else "\n".join(filter(None, [*lines, description]))
+
+
+def _may_be_sold(stored: Record, patch: Record, fields: Record) -> bool:
+    """A row that finds nothing against a sale overrules neither other stored fields nor an edit by hand."""
+    if fields_against_sale(fields) - _fields(patch).keys():
+        return False
+    return stored.get("available") is not False or bool(fields_against_sale(_fields(stored)))
 
 
 def overwritten(stored: Record | None, patch: Record) -> Record:
@@ -51,10 +82,6 @@ def merged(stored: Record | None, patch: Record) -> Record:
     if stored is None or (stored == given and "blank" not in patch):
         return given
     record = stored | given
-    if stored.get("text") and patch.get("titles"):
-        record["text"] = _with_titles(stored, patch) or None
-    elif stored.get("text") and patch.get("prose_only"):
-        record["text"] = _with_prose(stored, patch) or None
     for part, other in PARTS, PARTS[::-1]:
         if old := stored.get(part):
             new = patch.get(part) or {}
@@ -62,6 +89,10 @@ def merged(stored: Record | None, patch: Record) -> Record:
             gone = {*patch.get("blank", ()), *(patch.get(other) or ())}
             gone.update(name for name, value in new.items() if value is None and old.get(name, 0) is not None)
             record[part] = {name: value for name, value in (old | new).items() if name not in gone} or None
+    if stored.get("text") and "lines" in patch:
+        record["text"] = _merged_text(stored, patch, _fields(record)) or None
+    if patch.get("inferred") and patch.get("available"):
+        record["available"] = _may_be_sold(stored, patch, _fields(record))
     if record != stored:
         _check_size(record)
     return record

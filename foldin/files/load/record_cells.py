@@ -67,7 +67,7 @@ class RecordColumn:
         return spelt
 
     def _unescape(self, cells: pl.Series) -> pl.Series:
-        if self.role.parts != ("text",) or not cells.str.contains("\\", literal=True).any():
+        if "text" not in self.role.parts or not cells.str.contains("\\", literal=True).any():
             return cells
         return cells.str.replace_many(ESCAPES).zip_with(cells.str.contains(ONLY_ESCAPES), cells)
 
