@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from foldin.arrays import Array
-from foldin.batch import cluster, exports, mapper, mapping
+from foldin.batch import cluster, exports, mapper, scheduling
 from foldin.errors import InvalidInput, Unavailable
 from tests.batch.tables import table
 from tests.waiting import wait_for
@@ -129,7 +129,7 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
 
 
 def test_without_dask_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setattr(mapping, "find_spec", lambda name: None)
+    monkeypatch.setattr(scheduling, "find_spec", lambda name: None)
 
     with pytest.raises(InvalidInput, match=r"foldin\[dask\]"), mapper("unused"):
         pass
