@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from foldin.arrays import packing
 from foldin.data.catalogue import Catalogue
-from foldin.data.changes import DeleteUser, Entry, Learned, Position
+from foldin.data.changes import DeleteInteractions, DeleteUser, Entry, Learned, Position
 from foldin.data.corpus import Corpus
 from foldin.model import Patch, Scorer
 from foldin.model.shopping import Shopping
@@ -51,6 +53,8 @@ class Snapshot:
             self.catalogue.apply(self.corpus, change)
             self.shopping.follow(self.corpus, change, described)
             self.windows.follow(self.corpus, change)
+            if isinstance(change, DeleteInteractions):  # no patch will come to lower these items' biases
+                described = np.union1d(described, self.corpus.recounted)
             self.scorer.refresh(self.corpus, described)
             self.indexes.update(self.scorer, described, self.corpus)
             self.scorer.count(self.corpus, self.corpus.recounted)

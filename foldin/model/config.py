@@ -68,4 +68,5 @@ class ModelConfig:
     timed: bool  # whether the interactions' times say more than their order of arrival
     weighting: Weighting
     blend: Blend
+    blended_on: int = 0  # how many interactions the model had when the blend was fitted
     order: OrderNetwork | None = None

@@ -38,6 +38,15 @@ def _clear(totals: Array, listed: Array, count: int) -> None:
         totals[np.uint32(listed[k])] = 0
 
 
+@bare_kernel
+def _add_entries(
+    totals: Array, listed: Array, count: int, indices: Array, amounts: Array, factor: float
+) -> int:
+    for k in range(indices.size):
+        count = add_entry(totals, listed, count, indices[k], factor * amounts[k])
+    return count
+
+
 class SparseSum:
     """A long vector that is zero except at `listed[:count]`."""
 
@@ -46,6 +55,9 @@ class SparseSum:
     def __init__(self, size: int) -> None:
         self.totals, self.spare = np.zeros(size, np.float32), np.zeros(size, np.float32)
         self.listed, self.count = np.zeros(2 * size, np.int32), 0
+
+    def add(self, indices: Array, amounts: Array, factor: float) -> None:
+        self.count = _add_entries(self.totals, self.listed, self.count, indices, amounts, factor)
 
     def arrays(self) -> tuple[Array, Array, Array, int]:
         """For a term's kernel: zeros in which to sum its own part, then `totals`, `listed` and `count`.

@@ -3,7 +3,6 @@
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array, heap
-from foldin.arrays.csr import Csr
 from foldin.arrays.jit import bare_kernel, kernel
 from foldin.arrays.simd import prefetch
 from foldin.data.corpus import Corpus
@@ -99,19 +98,13 @@ def _sparse_candidates(
 class Query(Context):
     """Valid until its scorer or corpus changes."""
 
-    __slots__ = ("answered", "postings", "terms", "weights")
+    __slots__ = ("answered", "terms", "weights")
 
     def __init__(
-        self,
-        table: ItemTable,
-        corpus: Corpus,
-        subject: Subject,
-        terms: Terms,
-        weights: dict[str, TermWeight],
-        postings: Csr,
+        self, table: ItemTable, corpus: Corpus, subject: Subject, terms: Terms, weights: dict[str, TermWeight]
     ) -> None:
         Context.__init__(self, table, corpus, subject)
-        self.terms, self.weights, self.postings = terms, weights, postings
+        self.terms, self.weights = terms, weights
         self._add_terms()
         # Whether anything is known about the subject. If not, only the items' biases differ.
         self.answered = bool(self.item_scores.count or self.profile.count or self.vector.any())
@@ -128,7 +121,7 @@ class Query(Context):
             self._add_terms()
 
     def reweighted(self, weights: dict[str, TermWeight]) -> "Query":
-        return Query(self.table, self.corpus, self.subject, self.terms, weights, self.postings)
+        return Query(self.table, self.corpus, self.subject, self.terms, weights)
 
     def score(self, rows: Array, bias_weight: float = 1.0) -> Array:
         """The scores of known item rows. Each depends on the query and that item alone, to the bit."""
@@ -153,7 +146,7 @@ class Query(Context):
         found = _sparse_candidates(
             (scores.totals, scores.listed[: scores.count], self.table.biases),
             (profile.totals, profile.listed[: profile.count]),
-            self.postings[:2],
+            self.table.postings[:2],
             (allowed, np.ascontiguousarray(banned, np.int32), local.scratch.marks),
             rows,
         )

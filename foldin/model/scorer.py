@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
-from foldin.arrays.csr import Csr
 from foldin.arrays.keys import ITEM_FEATURES, USER_FEATURES, Namespace
 from foldin.arrays.keytable import MISSING
 from foldin.arrays.ragged import Ragged
@@ -44,7 +43,6 @@ def _content_share(usual: float, has_vector: float, has_features: float) -> floa
 @dataclass
 class Scorer(ItemTable):
     terms: Terms = field(default_factory=Terms)
-    postings: Csr = field(default_factory=Csr)  # by feature, the items with the highest biases that have it
 
     @classmethod
     def untrained(cls, corpus: Corpus) -> "Scorer":
@@ -58,7 +56,7 @@ class Scorer(ItemTable):
         """A query with the blend's weights, unless others are given."""
         if (share := subject.content_share) is not None:
             weights = {"embedding": TermWeight(1 - share, 1 - share), "content": TermWeight(share, share)}
-        return Query(self, corpus, subject, self.terms, weights or self.blend.terms, self.postings)
+        return Query(self, corpus, subject, self.terms, weights or self.blend.terms)
 
     def user_subject(
         self, corpus: Corpus, row: int, session: Array = NO_ROWS, record: Record | None = None
@@ -74,9 +72,8 @@ class Scorer(ItemTable):
         return Subject(row, np.ascontiguousarray(session, np.int32), base)
 
     def item_subject(self, row: int) -> Subject:
-        share = KNOWN_CONTENT_SHARE + (NEW_CONTENT_SHARE - KNOWN_CONTENT_SHARE) / (
-            1 + self.counts.item(row, 0)
-        )
+        users = self.counts.item(row, 0) + self.popularity.item(row) - self.built_popularity.item(row)
+        share = KNOWN_CONTENT_SHARE + (NEW_CONTENT_SHARE - KNOWN_CONTENT_SHARE) / (1 + users)
         share = _content_share(
             share, self.scales.item(row, SIMILAR_VECTOR), self.scales.item(row, SIMILAR_FEATURES)
         )

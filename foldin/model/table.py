@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from foldin.arrays import Array, empty, grown, inverse_lengths
+from foldin.arrays.csr import Csr
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
 from foldin.data.histories import Histories
@@ -87,6 +88,7 @@ class ItemTable:
     evidence: Array = field(
         default_factory=empty(np.float32)
     )  # from 0 to 1; it scales an item's similarities
+    postings: Csr = field(default_factory=Csr)  # by feature, the items with the highest biases that have it
     well_described: float = 0.0  # the TF-IDF length at which an item's features are full evidence
 
     @property

@@ -1,8 +1,9 @@
-"""A shop that has only ever imported orders, and customers with long histories."""
+"""Customers with long histories."""
 
 import numpy as np
 import pytest
 
+from foldin.model import TermWeight
 from tests.trainer.fit.shops import DAY, Trained, corpus_of, count, interactions, likes
 
 CATEGORIES, SIZE, CUSTOMERS = 30, 20, 60
@@ -48,6 +49,19 @@ def test_item_ids_bring_their_category_into_a_long_historys_top_ten(shop):
 
     assert steered(top(user, rows[:0]) for user in range(20)) < 0.2
     assert steered(top(user, rows) for user in range(20)) >= 0.8
+
+
+def test_intent_lifts_a_few_unseen_items_of_a_shared_category_and_none_for_unrelated_items(shop):
+    def values(items):
+        subject = shop.scorer.user_subject(shop.corpus, 0, shop.corpus.item_rows(items))
+        query = shop.scorer.query(shop.corpus, subject, {"intent": TermWeight(1.0, 1.0)})
+        return query.score(np.arange(len(shop.corpus.items)), bias_weight=0.0)
+
+    shop.apply(interactions(likes(["u0"], ["1-0"]), start=NOW - DAY))
+    lifted = shop.corpus.item_ids.take(np.flatnonzero(values(VIEWED) > 1))
+
+    assert count(f"{CATEGORIES - 1}-", set(lifted) - set(VIEWED)) == len(lifted) == 4
+    assert values(["2-0", "3-1", "4-2"]).max() < values(VIEWED).max() / 10
 
 
 def test_views_steer_for_half_an_hour(shop):

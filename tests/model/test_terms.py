@@ -66,8 +66,7 @@ def test_a_new_term_is_scored_exported_listed_and_explained_with_no_other_change
     @dataclass
     class NextRow(Term):
         def add(self, context, weight):
-            scores, row = context.item_scores, context.past_items[0] + 100
-            scores.totals[row], scores.listed[0], scores.count = weight, row, 1
+            context.item_scores.add(context.past_items[:1] + 100, np.ones(1, np.float32), weight)
 
         def sources(self, context, row):
             return np.eye(len(context.past_items))[0]
@@ -75,7 +74,7 @@ def test_a_new_term_is_scored_exported_listed_and_explained_with_no_other_change
     shop = Trained(*clustered(), dim=16)
     scorer, user = shop.scorer, np.array([3])
     scorer.terms.next_row = NextRow()
-    scorer.blend.terms = {"next_row": TermWeight(50.0, 50.0)} | scorer.blend.terms
+    scorer.blend.terms["next_row"] = TermWeight(50.0, 50.0)
     query = shop.query(3)
     latest = int(query.past_items[0])
 

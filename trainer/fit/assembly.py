@@ -1,5 +1,7 @@
 """From learned rows and a corpus to a Scorer."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsqr
@@ -7,7 +9,8 @@ from scipy.sparse.linalg import lsqr
 from foldin.arrays import Array, grown
 from foldin.arrays.csr import Csr, bounds_of, counting_sort
 from foldin.data.corpus import Corpus
-from foldin.model import ModelConfig, Scorer
+from foldin.data.histories import Histories
+from foldin.model import Blend, ModelConfig, Scorer, TermWeight
 from foldin.model.encoders.items import sum_features, tf_idf
 from foldin.model.events import read_events
 from foldin.model.table import CHUNK, PRIORS, blank_weights
@@ -19,6 +22,7 @@ from foldin.trainer.fit.weighting import idf_by_row
 
 PRIOR_ITEMS = 200_000  # the most items that the popularity priors are fitted on
 RIDGE = 2.0
+MOST_GROWTH = 2.5
 TYPICAL_SHARE = 0.75
 POSTINGS = 128  # how many items are listed for each feature
 
@@ -57,12 +61,30 @@ def _postings(corpus: Corpus, biases: Array) -> Csr:
     )
 
 
+def _current_blend(config: ModelConfig, histories: Histories) -> Blend:
+    """Neighbours are counted afresh for each snapshot, so they earn more weight as the data grows."""
+    growth = (
+        min(int(histories.item_counts.sum()) / config.blended_on, MOST_GROWTH) if config.blended_on else 1
+    )
+    long, short, new = config.blend.terms["neighbours"]
+    return replace(
+        config.blend,
+        terms=config.blend.terms | {"neighbours": TermWeight(long * growth, short * growth, new)},
+    )
+
+
 def assemble(corpus: Corpus, config: ModelConfig, parameters: Parameters, threads: int = 1) -> Scorer:
     weighting, histories, loss = config.weighting, corpus.histories, config.settings["loss"]
     order_weights = config.order and blank_weights(config.dim, priors=0)
     vectors = np.zeros((0, config.dim * (2 if config.order else 1)), np.float32)
     scorer = Scorer(
-        True, loss, config.blend, weighting.unseen, blank_weights(config.dim), vectors, order_weights
+        True,
+        loss,
+        _current_blend(config, histories),
+        weighting.unseen,
+        blank_weights(config.dim),
+        vectors,
+        order_weights,
     )
     scorer.grow(corpus)
     scorer.weights.users = grown(

@@ -114,17 +114,21 @@ class OnlineStep:
         events = Events(*map(np.concatenate, zip(new, replayed, _contrasts(histories, new), strict=True)))
         # A replayed copy of a new event would let the item predict itself.
         _, order = np.unique(paired(events.users, events.items), return_index=True)
-        with self._local_copy("embedding", events.take(order), order < len(new.items)) as data:
+        with self._local_copy("embedding", events.take(order), order < len(new.items), PASSES) as data:
             epoch = self.objective.online_epoch(data, self.config, self.parameters, random)
             for _ in range(PASSES):
                 epoch(int(random.integers(2**32)), lambda: None)
         if self.config.order:
-            self._learn_order(self.config.order, new.users[new.strengths > 0], replayed.users)
+            self._learn_order(
+                self.config.order, user_rows[(weights > 0) & np.isin(user_rows, new.users)], replayed.users
+            )
 
     def _learn_order(self, network: OrderNetwork, new_users: Array, replayed_users: Array) -> None:
-        """Each user has one entry for each of their new events, which are taken to be their latest."""
+        """`new_users` names a user once for each new like. Those are taken to be their latest events."""
         users = np.union1d(new_users, replayed_users)
-        new_counts = np.bincount(np.searchsorted(users, new_users), minlength=len(users))
+        new_counts = np.bincount(np.searchsorted(users, new_users), minlength=len(users)).clip(
+            0, MOST_PER_USER
+        )
         target_counts = np.where(new_counts, new_counts, REPLAYED_TARGETS)
         events, begins = step_events(self.corpus, users, target_counts + LEAD_IN)
         kept, bounds = events.by_user()
@@ -135,7 +139,7 @@ class OnlineStep:
         firsts = np.where(new_counts, bounds[1:] - new_counts - 1, bounds[1:])
         is_new = np.arange(len(begins)) >= np.repeat(firsts, np.diff(bounds))
         if is_new.any():
-            with self._local_copy("order", events, is_new) as data:
+            with self._local_copy("order", events, is_new, ORDER_PASSES) as data:
                 for _ in range(ORDER_PASSES):
                     online_epoch(data, begins, target_counts, network, self.random)
 
@@ -157,7 +161,7 @@ class OnlineStep:
         return rates
 
     @contextmanager
-    def _local_copy(self, encoder: str, events: Events, is_new: Array) -> Iterator[TrainingSet]:
+    def _local_copy(self, encoder: str, events: Events, is_new: Array, passes: int) -> Iterator[TrainingSet]:
         """The events, with copies of their rows. Those that may move are stored again afterwards."""
         stored, objective, centre = self.parameters, self.objective, self.config.weighting.centre
         local, rates = (
@@ -177,5 +181,5 @@ class OnlineStep:
         changed = np.flatnonzero(moving)
         changed = changed[local.are_finite(changed)]
         self.counts_before.append(local.update_counts[changed])
-        local.update_counts[changed] += PASSES * updates[changed]
+        local.update_counts[changed] += passes * updates[changed]
         self.changed.append(stored.unpack(local.keys.keys[changed], local.pack(changed)))

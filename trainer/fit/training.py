@@ -41,7 +41,7 @@ FINAL_SHARE = 0.5  # of the validated epochs, which are then run on all the data
 # The more that users differ, the wider the range of logits they need, and any more than that overfits.
 # The inverse temperature is steered to this base plus this slope times `Reading.personal_gain`.
 BASE_INVERSE_TEMPERATURE, INVERSE_TEMPERATURE_PER_NAT = 2.0, 4.0
-ORDER_BUDGET, MOST_ORDER_EPOCHS = 4_500_000, 12  # likewise for the order encoder, in each of its two stages
+ORDER_BUDGET, MOST_ORDER_EPOCHS = 6_000_000, 12  # likewise for the order encoder, in each of its two stages
 ANNEALING = 1.5  # its learning rate falls over the last 1 / ANNEALING of the second stage
 SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
 REPORTED_PAIRS = 50_000_000  # how many pairs of a query and an item are scored for each case in the report
@@ -204,6 +204,7 @@ class Training:
         scorer = assemble(holdout.corpus, config, self.parameters, self.threads)
         self.progress("blending", 1, 3)
         config.blend = scorer.blend = fit_blend(scorer, holdout, config.timed, random, self.threads)
+        config.blended_on = int(holdout.corpus.histories.item_counts.sum())
         scorer.refresh(holdout.corpus, np.arange(items))
         self.progress("blending", 2, 3)
         sample = holdout.sample(int(np.clip(REPORTED_PAIRS // items, 20, 200)), random)

@@ -22,7 +22,7 @@ from foldin.trainer.kernels.softmax import BatchPlan, SoftmaxData
 
 HALF_LIFE = 0.2  # of an interaction's weight as a target, as a share of all interactions
 PROJECTION_START = 0.5
-ONLINE_CONTEXT = 64  # how many of a user's latest items describe them in an online step
+ONLINE_CONTEXT = 128  # how many of a user's latest items describe them in an online step
 ONLINE_BATCH = 64  # users
 COUNTED_ITEMS = 100_000  # a larger catalogue's events are counted from a sample
 

@@ -14,7 +14,7 @@ from foldin.trainer.fit.validation.examples import HEAD, CandidateSampler, Ranki
 from foldin.trainer.fit.validation.holdout import Holdout
 from foldin.trainer.fit.validation.metrics import list_metrics
 
-QUERIES = (1_000, 400, 400)  # the most from each of `Holdout.cases`
+QUERIES = (1_000, 400, 1_000)  # the most from each of `Holdout.cases`
 NEXT_ITEM_QUERIES = 4_000
 DECAYS = (0.0, 0.02, 0.1, 0.5)
 STEPS = 6
@@ -22,8 +22,10 @@ TERM_PRIOR, BIAS_PRIOR = 4.0, 8.0  # precisions, which hold a small sample's ble
 # Likelihood and a top ten disagree on how far to trust a history. So after the regression, two multipliers
 # are searched on NDCG: one for items that have a past, and one for sessions. These are the exponents.
 KNOWN_ITEMS, SESSIONS = TermWeight(long=1, short=1, new=-1), TermWeight(long=0, short=1, new=0)
+RESTING = TermWeight(long=1, short=0, new=0)  # replaces the first where `short` is fitted to next items
 MULTIPLIERS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 MULTIPLIER_COST, FEW_HITS = 0.03, 20  # these keep a multiplier from following noise
+NOISE = 0.01  # multipliers whose relative NDCG is about this close to the best one's are averaged with it
 
 
 class Regression:
@@ -100,19 +102,25 @@ class Regression:
         exponents: TermWeight,
         cases: list[tuple[CandidateSampler, RankingExamples]],
     ) -> Array:
-        """Multiply every term's weight by the factor that is best for NDCG, raised to these exponents."""
+        """Multiply every term's weight by a factor that is good for NDCG, raised to these exponents."""
         direction = np.zeros(len(coefficients), np.float32)
         direction[: self._count] = np.broadcast_to(exponents, self._free.shape)[self._free]
+        measured = np.zeros(
+            len(coefficients), np.bool_
+        )  # a weight that no example depends on keeps its default
         scores = -MULTIPLIER_COST * np.log(MULTIPLIERS) ** 2
         for sampler, examples in cases:
             head = RankingExamples(*(column[..., :HEAD] for column in examples))
             logits, slopes = self._logits(head, coefficients)
+            measured |= slopes.any(axis=(1, 2))
             change = np.tensordot(direction, slopes, 1)
             tops = (np.argsort(-logits - (factor - 1) * change, axis=1)[:, :10] for factor in MULTIPLIERS)
             hits = (np.take_along_axis(head.labels, top, 1) for top in tops)
             gains = np.array([list_metrics(found, sampler.relevant_counts)[:, 0].sum() for found in hits])
             scores += gains / (gains.mean() + FEW_HITS)
-        multiplied: Array = coefficients + direction * np.log(MULTIPLIERS[int(scores.argmax())])
+        multiplied: Array = coefficients + measured * direction * np.average(
+            np.log(MULTIPLIERS), weights=np.exp((scores - scores.max()) / NOISE)
+        )
         return multiplied
 
 
@@ -141,5 +149,6 @@ def fit_blend(
         if not loss < least - 1:
             break
         best, least, chosen, winners = coefficients, loss, decay, measured
-    best = regression.multiply(regression.multiply(best, KNOWN_ITEMS, winners[:1]), SESSIONS, winners)
+    best = regression.multiply(best, RESTING if scorer.blend.ordered else KNOWN_ITEMS, winners[:1])
+    best = regression.multiply(best, SESSIONS, winners)
     return replace(regression.blend(best), decay=chosen)
