@@ -22,8 +22,9 @@ from foldin.store.schedule import Watermark
 from foldin.store.training import Training
 from foldin.trainer.daemon import checkpoints, online, sources
 from foldin.trainer.daemon.lease import Lease
-from foldin.trainer.fit import shopping
 from foldin.trainer.fit.learner import Learner, warm_up
+from foldin.trainer.fit.shopping import fit_shopping
+from foldin.trainer.fit.shopping import warm_up as warm_up_shopping
 
 
 class BuildKind(Enum):
@@ -51,7 +52,7 @@ class Assembled(NamedTuple):
 def compile_kernels(progress: Progress) -> None:
     progress("compiling", 0, 1)
     warm_up()
-    shopping.warm_up()
+    warm_up_shopping()
     progress("compiling", 1, 1)
 
 
@@ -116,7 +117,7 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
         )
         provisional = learner.provisional
         progress("learning baskets", 0, 1)
-        networks = ShoppingNetworks() if provisional else shopping.fit_shopping(corpus, settings.model.seed)
+        networks = ShoppingNetworks() if provisional else fit_shopping(corpus, settings.model.seed)
         progress("saving the model", 0, 1)
         with lease.write() as conn:
             generation = checkpoints.save_generation(conn, corpus, learner, networks)
