@@ -33,9 +33,10 @@ def add_entry(sums: Array, listed: Array, count: int, index: int, amount: float)
 
 
 @bare_kernel
-def _clear(totals: Array, listed: Array, count: int) -> None:
-    for k in range(count):
-        totals[np.uint32(listed[k])] = 0
+def _clear(sums: tuple[tuple[Array, Array, int], ...]) -> None:
+    for totals, listed, count in sums:
+        for k in range(count):
+            totals[np.uint32(listed[k])] = 0
 
 
 @bare_kernel
@@ -66,11 +67,6 @@ class SparseSum:
         returns the new count. The first term works in `totals` itself, which touches half as much memory.
         """
         return self.spare if self.count else self.totals, self.totals, self.listed, self.count
-
-    def clear(self) -> None:
-        if self.count:
-            _clear(self.totals, self.listed, self.count)
-            self.count = 0
 
 
 class ThreadScratch:
@@ -125,9 +121,11 @@ class Context:
         if items >= scratch.items or features >= scratch.features:
             sizes = max(2 * items + 2, scratch.items), max(2 * features + 2, scratch.features)
             scratch = local.scratch = ThreadScratch(*sizes)
-        self.item_scores, self.profile = scratch.item_scores, scratch.profile
-        self.item_scores.clear()
-        self.profile.clear()
+        scores, profile = self.item_scores, self.profile = scratch.item_scores, scratch.profile
+        _clear(
+            ((scores.totals, scores.listed, scores.count), (profile.totals, profile.listed, profile.count))
+        )
+        scores.count = profile.count = 0
         self.vector = scratch.owner = np.zeros(table.vectors.shape[1], np.float32)
 
         start, stop = (0, 0) if user == MISSING else (histories.starts.item(user), histories.stops.item(user))

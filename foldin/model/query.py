@@ -107,7 +107,7 @@ class Query(Context):
         self.terms, self.weights = terms, weights
         self._add_terms()
         # Whether anything is known about the subject. If not, only the items' biases differ.
-        self.answered = bool(self.item_scores.count or self.profile.count or self.vector.any())
+        self.answered = bool(self.item_scores.count or self.profile.count or np.count_nonzero(self.vector))
 
     def _add_terms(self) -> None:
         self.start()

@@ -121,7 +121,6 @@ def warm_up() -> None:
     )
     scorer.terms.order.network = OrderNetwork.initial(2, np.random.default_rng(0))
     scorer.refresh(corpus, rows)
-    for _ in range(2):  # the second query clears what the first one left
-        query = scorer.query(corpus, Subject(0, rows))
+    query = scorer.query(corpus, Subject(0, rows))
     query.sparse_candidates(1, corpus.eligible.view(np.bool_))
     list(break_down(query, rows))

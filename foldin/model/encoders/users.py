@@ -6,7 +6,7 @@ import numpy as np
 
 from foldin.arrays import Array, inverse_lengths
 from foldin.arrays.jit import bare_helper, bare_kernel, kernel
-from foldin.model.encoders.sums import ONE, ZERO, add_rows, dot
+from foldin.model.encoders.sums import ONE, ZERO, add_rows, dot, single
 
 WINDOW = 256  # the most of a history's latest items that describe its user
 LOOK_BACK = 16_384  # how many entries are searched for them, since impressions count for nothing
@@ -16,7 +16,8 @@ SESSION_SHARE = 0.5  # the least that a session weighs beside the user's history
 
 def strength(weights: Array) -> Array:
     """What a summed weight counts for: 1 stays 1, and repeats saturate at 3."""
-    strengths: Array = 3 * weights / (np.abs(weights) + 2) * (1 - (1 - DISLIKE) * (weights < 0))
+    signed = np.maximum(weights, single(DISLIKE) * weights)
+    strengths: Array = single(3) * signed / (np.abs(weights) + single(2))
     return strengths
 
 
@@ -38,12 +39,12 @@ def list_past(
     (items, weights, start, stop), (past_items, past_weights) = history, past
     window = min(window, WINDOW)
     count = given = min(session.size, window)
-    total = ZERO
+    total, decay = ZERO, single(decay)
     for at in range(stop - 1, max(start, stop - LOOK_BACK) - 1, -1):
         if count == given + window:
             break
         if weights[at] != 0:
-            weight = np.float32(_strength(weights[at])) / (ONE + np.float32(decay * (count - given)))
+            weight = _strength(weights[at]) / (ONE + decay * single(count - given))
             past_items[count], past_weights[count] = items[at], weight
             total += abs(weight)
             count += 1

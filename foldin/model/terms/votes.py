@@ -7,20 +7,20 @@ import numpy as np
 
 from foldin.arrays import Array, heap
 from foldin.arrays.csr import Csr, bounds_of
-from foldin.arrays.jit import bare_helper, bare_kernel, helper
+from foldin.arrays.jit import bare_helper, helper, kernel
 from foldin.arrays.simd import prefetch
-from foldin.model.context import Context, add_entry
+from foldin.model.context import CANCELLED, Context, add_entry
 from foldin.model.encoders.sums import AHEAD, LINE, ONE, single
 
 
 @bare_helper
 def _damped(votes: float) -> float:
     """Close to log(1 + votes), and odd, at the price of two square roots."""
-    size = (np.sqrt(np.sqrt(ONE + abs(votes + votes))) - ONE) * np.float32(2)
-    return np.copysign(size, votes)  # type: ignore[no-any-return]
+    size: float = (np.sqrt(np.sqrt(ONE + abs(votes + votes))) - ONE) * single(2)
+    return size if votes > 0 else -size
 
 
-@bare_kernel
+@kernel
 def _add_votes(
     lists: tuple[Array, Array, Array],
     voters: tuple[Array, Array, float],
@@ -42,10 +42,19 @@ def _add_votes(
         if item < known:
             for at in range(np.uint64(bounds[item]), np.uint64(min(bounds[item] + depth, bounds[item + 1]))):
                 end = add_entry(sums, listed, end, candidates[at], factor * strengths[at])
-    for k in range(first, end):
-        item = np.uint32(listed[k])
-        amount, sums[item] = single(weight) * _damped(sums[item]), 0
-        count = add_entry(totals, listed, count, listed[k], amount)
+    # Gathered into one run, the square roots are vectorised.
+    amounts = np.empty(end - first, np.float32)
+    for k in range(amounts.size):
+        amounts[k] = sums[np.uint32(listed[np.uint64(first + k)])]
+    for k in range(amounts.size):
+        amounts[k] = single(weight) * _damped(amounts[k]) or CANCELLED
+    if not first:  # the sums are the totals, and are listed already
+        for k in range(end):
+            totals[np.uint32(listed[k])] = amounts[k]
+        return end
+    for k in range(amounts.size):
+        sums[listed[first + k]] = 0
+        count = add_entry(totals, listed, count, listed[first + k], amounts[k])
     return count
 
 
