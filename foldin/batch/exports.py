@@ -13,13 +13,14 @@ from foldin.arrays.keys import USERS
 from foldin.arrays.keytable import MISSING
 from foldin.batch.scheduling import mapper
 from foldin.batch.tasks import ExportJob, rank_each, rank_in_blocks, subject_of
-from foldin.data.catalogue.language import Parser, Value
+from foldin.data.catalogue.language import Parser
 from foldin.data.catalogue.selections import select
 from foldin.data.corpus import AVAILABLE, UNAVAILABLE, Corpus
 from foldin.data.sequences import IMPRESSION
 from foldin.errors import InvalidInput
 from foldin.progress import Progress, quiet
 from foldin.ranking.features import described_features
+from foldin.ranking.rules.parsing import ItemFields
 from foldin.ranking.subjects.subject import Notes
 from foldin.retrieval.exhaustive import Tops
 from foldin.retrieval.indexes import ItemIndexes
@@ -48,20 +49,16 @@ def _check(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) -> bool:
 
     A file has no place for a warning, and a misspelt field would give an empty file after a long wait.
     """
-    referred: list[str] = []
-
-    def item_values(name: str) -> list[Value] | None:
-        referred.append(name)
-        return [] if ID_COLUMNS[ranking][0] == "item_id" else None
-
-    notes, condition = Notes(snapshot.corpus), Parser(item_values).parse(query.filter or {})
+    item_fields = ItemFields()
+    parser = Parser(item_fields) if ID_COLUMNS[ranking][0] == "item_id" else Parser()
+    notes, condition = Notes(snapshot.corpus), parser.parse(query.filter or {})
     notes.warnings += (
         f"filter: {w}" for w in select(snapshot.corpus, snapshot.catalogue, condition).warnings
     )
     notes.check_types("types", vars(query).get("types") or ())
     if notes.warnings:
         raise InvalidInput(notes.warnings[0], notes.warnings[0].partition(":")[0])
-    return bool(referred)
+    return bool(item_fields.names)
 
 
 def _suits_blocks(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) -> bool:

@@ -2,10 +2,11 @@
 
 from typing import cast
 
-from foldin.data.catalogue.language import Parser, Value, clauses
+from foldin.data.catalogue.language import Parser, clauses
 from foldin.ranking.costs import is_slow
 from foldin.ranking.features import recommend_features, similar_features
 from foldin.ranking.ranker import Ranker
+from foldin.ranking.rules.parsing import ItemFields
 from foldin.ranking.warming import warm_up
 from foldin.schemas.queries import (
     FeatureQuery,
@@ -34,11 +35,5 @@ def rank(snapshot: Snapshot, query: ItemQuery | FeatureQuery) -> Ranking:
 
 def tested_fields(filter: Filter) -> set[str]:
     """Every field that a filter reads, also through `$item`. Raises InvalidInput for a malformed filter."""
-    referred: set[str] = set()
-
-    def item_values(name: str) -> list[Value]:
-        referred.add(name)
-        return []
-
-    tested = {clause.field for clause in clauses(Parser(item_values).parse(filter))}
-    return tested | referred
+    item_fields = ItemFields()
+    return {clause.field for clause in clauses(Parser(item_fields).parse(filter))} | item_fields.names

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from foldin.data.catalogue.language import EVERYTHING, Condition, ItemValues, Parser, all_of
+from foldin.data.catalogue.language import EVERYTHING, Condition, ItemValues, Parser, Value, all_of
 from foldin.schemas.queries import Filter, ItemQuery
 
 
@@ -12,6 +12,17 @@ class Rules(NamedTuple):
 
 
 NO_RULES = Rules(EVERYTHING, [])
+
+
+class ItemFields:
+    """Stands in for an item while a filter is checked, and notes the fields that `$item` reads of it."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def __call__(self, name: str) -> list[Value]:
+        self.names.add(name)
+        return []
 
 
 def parse_rules(query: ItemQuery, item_values: ItemValues, second_filter: Filter | None = None) -> Rules:
