@@ -9,15 +9,19 @@ import numpy as np
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.keytable import MISSING
 from foldin.data.seen import seen_rows
-from foldin.placements.exploration import Exposure, explored_positions, sampled
+from foldin.placements.exploration import Exposure, explored_positions, most_explored, sampled
 from foldin.placements.plans import Plan
 from foldin.ranking.answers import is_slow
 from foldin.ranking.ranker import Ranker, joined
+from foldin.ranking.rules.caps import with_variants
+from foldin.retrieval.picking import admitted
 from foldin.schemas.placements import Placed, PlacementQuery, PlacementRanking
 from foldin.schemas.queries import ItemQuery, SimilarQuery
 from foldin.snapshot import Snapshot
 
-SPARE_TRIALS = 8  # candidates beyond those needed, since the user's own history may rule some out
+# These go on to list items that have no count, in no useful order. A fallback does better.
+COUNTING_RANKINGS = ("popular", "trending")
+SPARE_TRIALS = 16  # candidates beyond those needed, since groups and `max_per` may rule some out
 
 
 class TooSlow(Exception):
@@ -57,10 +61,6 @@ def _ranker(visit: Visit, query: ItemQuery) -> Ranker:
     return Ranker(visit.snapshot, query, visit.request.filter)
 
 
-def _extras_ranker(visit: Visit) -> Ranker:
-    return _ranker(visit, visit.plan.extras.completed(visit.request, visit.n))
-
-
 def _seen(visit: Visit) -> Array:
     if visit.user == MISSING:
         return NO_ROWS
@@ -68,8 +68,24 @@ def _seen(visit: Visit) -> Array:
 
 
 def _seen_beside(visit: Visit, query: ItemQuery) -> Array:
-    """`similar` takes no user, so the placement leaves out what they have seen or disliked."""
-    return _seen(visit) if type(query) is SimilarQuery else NO_ROWS
+    """`similar` knows one item and no user, so the placement leaves out what goes with the rest."""
+    if type(query) is not SimilarQuery:
+        return NO_ROWS
+    rows, snapshot = _seen(visit), visit.snapshot
+    if snapshot.catalogue.variant_count and (others := (visit.request.item_ids or [])[:-1]):
+        known = (known := snapshot.corpus.item_rows(others))[known != MISSING]
+        rows = joined(rows, with_variants(snapshot.catalogue, known))
+    return rows
+
+
+def _page(
+    visit: Visit, via: str | None, ranker: Ranker, offset: int, n: int, banned: Array, taken: Array = NO_ROWS
+) -> tuple[Array, Array]:
+    rows, scores = ranker.page(offset, n, banned=banned, taken=taken)
+    plan = visit.plan
+    if plan.fallback and via is None and plan.main.ranking in COUNTING_RANKINGS:
+        return rows[scores > 0], scores[scores > 0]
+    return rows, scores
 
 
 def _sources(visit: Visit, resting: Array) -> Iterator[tuple[str | None, Ranker, Array]]:
@@ -89,12 +105,12 @@ def _ranked(visit: Visit, skipped: int, wanted: int, taken: Array, resting: Arra
     """`wanted` items of the list that the sources make when put end to end, after its first `skipped`."""
     parts = []
     for via, ranker, banned in _sources(visit, resting):
-        rows, scores = ranker.page(skipped, max(wanted, 1), banned=banned, taken=taken)
+        rows, scores = _page(visit, via, ranker, skipped, max(wanted, 1), banned, taken)
         parts.append(Part(via, ranker, rows, scores))
         if (wanted := wanted - len(rows)) <= 0:
             break
         if skipped:
-            earlier = ranker.page(0, skipped, banned=banned, taken=taken)[0]
+            earlier = _page(visit, via, ranker, 0, skipped, banned, taken)[0]
             skipped, taken = skipped - len(earlier), joined(taken, earlier)
         taken = joined(taken, rows)
     return parts
@@ -109,25 +125,27 @@ def _pinned(visit: Visit) -> tuple[dict[int, int], Part | None]:
     due.pop(MISSING, None)
     if not due:
         return {}, None
-    ranker = _extras_ranker(visit)
+    ranker = _ranker(visit, visit.plan.pinned.completed(visit.request, visit.n))
     rows, scores = ranker.page(0, len(due), candidates=np.array(list(due), np.int32))
     return {due[row]: row for row in rows.tolist()}, Part("pin", ranker, rows, scores)
 
 
 def _explored(visit: Visit, exposure: Exposure, wanted: int, taken: Array, resting: Array) -> Part:
     """The least exposed items. Among those of about the same exposure, the user's taste decides."""
-    corpus, ranker = visit.snapshot.corpus, _extras_ranker(visit)
+    corpus, query = visit.snapshot.corpus, visit.plan.trials.completed(visit.request, visit.n)
+    ranker, banned = _ranker(visit, query), joined(_seen(visit), resting)
 
     def exposure_of(rows: Array) -> Array:
         return exposure.of(rows, corpus.items.keys, corpus.histories.item_counts)
 
-    if (ids := visit.request.candidates or visit.plan.main.query.candidates) is None:
+    if query.candidates is None:
         rows = sampled(ranker.eligible.rows, visit.rng)
     else:
-        rows = (rows := corpus.item_rows(ids))[rows != MISSING]
+        rows = (rows := corpus.item_rows(query.candidates))[rows != MISSING]
+    # An item that cannot be shown stays the least exposed for ever, so it must not take a candidate's place.
+    rows = admitted(rows, ranker.eligible.mask, joined(joined(ranker.banned, banned), taken))
     least = np.argsort(exposure_of(rows) + visit.rng.random(len(rows)))
-    candidates = rows[least[: wanted + len(taken) + SPARE_TRIALS]].astype(np.int32)
-    banned = joined(_seen(visit), resting)
+    candidates = rows[least[: wanted + SPARE_TRIALS]]
     rows, scores = ranker.page(0, max(len(candidates), 1), banned=banned, taken=taken, candidates=candidates)
     chosen = np.argsort(np.log2(1 + exposure_of(rows)).astype(int), kind="stable")[:wanted]
     return Part("explore", ranker, rows[chosen], scores[chosen])
@@ -149,31 +167,37 @@ def _assembled(visit: Visit, parts: list[Part], rows: list[int]) -> PlacementRan
     return ranking
 
 
+def _rows_of(parts: list[Part]) -> list[int]:
+    return [row for part in parts for row in part.rows.tolist()]
+
+
 def _mixed(visit: Visit) -> tuple[PlacementRanking, Array]:
     plan, offset, n = visit.plan, visit.request.offset, visit.n
     resting, earlier = (NO_ROWS, visit.withheld) if offset else (visit.withheld, NO_ROWS)
     pinned, pins = _pinned(visit)
     taken = joined(earlier, pins.rows) if pins else earlier
     open_positions = [at for at in range(offset, offset + n) if at not in pinned]
-    # Earlier pages held pins and explored items too. Rotation remembers all their items, if it is on.
+    # Earlier pages held pins and explored items too. For a user, rotation remembers all of their items.
     open_before = offset - sum(at < offset for at in pinned)
     known_before = len(set(earlier.tolist()) - set(pinned.values()))
-    skipped = max(0, open_before - (known_before or int(open_before * plan.explore + 1e-9)))
-    parts = _ranked(visit, skipped, len(open_positions), taken, resting)
-    ranked = [row for part in parts for row in part.rows.tolist()]
+    skipped = max(0, open_before - (known_before or most_explored(plan.explore, open_before)))
+    wanted, fixed = len(open_positions), dict(pinned)
+    parts = _ranked(visit, skipped, wanted, taken, resting)
+    ranked = _rows_of(parts)
 
-    fixed = dict(pinned)
-    trials = explored_positions(plan.explore, open_before, len(open_positions), visit.rng)
+    trials = explored_positions(plan.explore, open_before, wanted, visit.rng)
     if trials and visit.exposure:
-        kept = np.array(ranked[: len(open_positions) - len(trials)], np.int32)
-        parts.insert(
-            0, explored := _explored(visit, visit.exposure, len(trials), joined(taken, kept), resting)
-        )
-        fixed |= zip(
-            (open_positions[at - open_before] for at in trials), explored.rows.tolist(), strict=False
-        )
-    placed = set(fixed.values())
-    rest = (row for row in ranked if row not in placed)
+        kept = np.array(ranked[: wanted - len(trials)], np.int32)
+        explored = _explored(visit, visit.exposure, len(trials), joined(taken, kept), resting)
+        if 0 < len(explored.rows) < len(trials):  # what fills the other trials must suit these items too
+            parts = _ranked(visit, skipped, wanted, joined(taken, explored.rows), resting)
+            ranked = _rows_of(parts)
+        elif len(explored.rows):
+            ranked = kept.tolist()
+        parts.insert(0, explored)
+        positions = (open_positions[at - open_before] for at in trials)
+        fixed |= zip(positions, explored.rows.tolist(), strict=False)
+    rest = iter(ranked)
     slots = (fixed[at] if at in fixed else next(rest, MISSING) for at in range(offset, offset + n))
     page = [row for row in slots if row != MISSING]
     return _assembled(visit, [*parts, pins] if pins else parts, page), visit.snapshot.corpus.items.keys[page]
@@ -185,7 +209,7 @@ def compose(visit: Visit) -> tuple[PlacementRanking, Array]:
     # Most pages are the first of one ranking, and they cost little more than that ranking does.
     if query is not None and not (query.offset or plan.pins or plan.explore):
         ranker = _ranker(visit, query)
-        rows, scores = ranker.page(0, visit.n, banned=joined(_seen_beside(visit, query), resting))
+        rows, scores = _page(visit, None, ranker, 0, visit.n, joined(_seen_beside(visit, query), resting))
         if len(rows) == visit.n or not (plan.fallback or len(resting)):
             ranking: Any = ranker.answer(rows, scores)
             return ranking, visit.snapshot.corpus.items.keys.take(rows)

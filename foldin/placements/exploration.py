@@ -10,6 +10,7 @@ SHOWINGS_PER_USER = 10  # each user that an item had before its trial counts as 
 SUCCESS_WEIGHT = 20  # an item that wins a user in every twenty showings gets a trial twice as long
 LONGEST_TRIAL = 8  # times that of an item that wins nobody
 PRIOR_SHOWINGS = 10  # keeps one early click from looking like a great success
+LAST_PHASE = 1 - 1e-9
 SAMPLED_ROWS = 384
 NEWEST_ROWS = 128  # always looked at, since items that were just added are in the last rows
 
@@ -63,12 +64,17 @@ def sampled(rows: Array, rng: np.random.Generator) -> Array:
     return np.concatenate((rows[drawn], rows[-NEWEST_ROWS:]))
 
 
+def most_explored(share: float, positions: int) -> int:
+    """The most that can have explored among the first positions. Assuming so, a later page skips no item."""
+    return int(positions * share + LAST_PHASE)
+
+
 def explored_positions(share: float, offset: int, n: int, rng: np.random.Generator) -> list[int]:
     """Which of a page's positions explore, evenly spaced. Positions count from 0, over all pages.
 
     A first page starts at a random phase, so that the share holds on average even if it is under one slot.
     """
-    phase = 1e-9 if offset else rng.random()
+    phase = LAST_PHASE if offset else rng.random()
     return [at for at in range(offset, offset + n) if int((at + 1) * share + phase) > int(at * share + phase)]
 
 

@@ -4,6 +4,7 @@ import pickle
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import chain
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -21,6 +22,7 @@ from foldin.progress import Progress, quiet
 from foldin.schemas.placements import PlacementQuery, PlacementRanking
 from foldin.schemas.queries import Filter
 from foldin.schemas.records import validated
+from foldin.schemas.segment import VISITOR_PREFIX
 from foldin.snapshot import Snapshot
 from foldin.store import consistent_view, transaction, users
 from foldin.store.placements import definitions, people, served
@@ -87,7 +89,9 @@ def recommendations(
                 conn, {name: since}, started, ANSWERS_FOR_EXPOSURE, SLOTS
             ).values():
                 placement.exposure.add(shown.item_keys)
-        user_ids = [user_id for batch in users.read_user_ids(conn) for user_id in batch]
+        # A visitor who never logged in can get no e-mail, and would only dilute the report.
+        everyone = chain.from_iterable(users.read_user_ids(conn))
+        user_ids = [user_id for user_id in everyone if not user_id.startswith(VISITOR_PREFIX)]
     # A file has no place for a warning, and a misspelt field would give an empty file after a long wait.
     for rule in (filter, *(plan.main.query.filter for plan in placement.plans.values())):
         if absent := absent_fields(snapshot, rule):
@@ -98,7 +102,7 @@ def recommendations(
     with TemporaryFile() as spool:
         for start in starts:
             batch, rankings, answers = user_ids[start : start + USERS_PER_BATCH], [], []
-            if placement.rotates:
+            if placement.remembers:
                 rotation.forget(name)
                 with transaction(engine) as conn:
                     if past := served.read_shown_to(conn, name, USERS.keys(batch), since):

@@ -39,7 +39,8 @@ class Placement:
     def __init__(self, saved: Saved, rotation: Rotation, before: "Placement | None" = None) -> None:
         self.saved, self.name, self.public = saved, saved.name, bool(saved.definition["public"])
         self.plans = plans_of(saved.definition)
-        self.rotates = any(plan.rotate for plan in self.plans.values())
+        # Exploring needs the memory too, to know what a user's earlier pages held.
+        self.remembers = any(plan.rotate or plan.explore for plan in self.plans.values())
         self.rng = np.random.default_rng()
         self._rotation = rotation
         self.exposure: Exposure | None = None
@@ -84,8 +85,9 @@ class Placement:
         query = None if lacking else main.completed(request, n)
 
         withheld = NO_ROWS
-        if plan.rotate and user_key:
+        if user_key and (plan.rotate or plan.explore):
             withheld = self._rotation.withheld(corpus, self.name, user_key, user, now, offset, n)
+            withheld = withheld if plan.rotate or offset else NO_ROWS
         return Visit(
             snapshot, plan, request, query, n, now, user_key, user, withheld, self.exposure, self.rng
         )
@@ -93,7 +95,7 @@ class Placement:
     def serve(self, visit: Visit, ranking: PlacementRanking, item_keys: Array) -> Answer:
         """Give the ranking its id, count it as shown, and return what is to be stored of it."""
         plan, request = visit.plan, visit.request
-        if plan.rotate and visit.user_key:
+        if visit.user_key and (plan.rotate or plan.explore):
             self._rotation.note(self.name, visit.user_key, visit.now, request.offset, item_keys)
         if self.exposure:
             self.exposure.add(item_keys)
@@ -115,7 +117,7 @@ class Placement:
 
     def replay(self, snapshot: Snapshot, shown: Shown) -> None:
         """Count answers as shown that were served earlier, or by another process."""
-        if self.rotates:
+        if self.remembers:
             self._rotation.replay(snapshot.corpus, self.name, shown)
         if self.exposure:
             self.exposure.add(shown.item_keys)

@@ -10,9 +10,8 @@ from pydantic import TypeAdapter
 
 from foldin import limits
 from foldin.arrays.keys import ITEMS
-from foldin.data.catalogue.language import Value
 from foldin.errors import InvalidInput, TooLarge
-from foldin.ranking.rules.parsing import parse_rules
+from foldin.ranking.rules.parsing import ItemFields, parse_rules
 from foldin.schemas.placements import CONTROL, Definition, PlacementQuery, pin_span
 from foldin.schemas.queries import ITEM_QUERIES, ItemQuery, RankingName, RecommendQuery
 from foldin.schemas.records import Record, validated
@@ -73,7 +72,9 @@ class Plan:
     variant: str
     main: Template
     fallback: Template | None
-    extras: Template  # for pinned and explored items, which need not be in the ranking at all
+    # Pinned and explored items need not be in the ranking at all, so each has a query of its own.
+    pinned: Template
+    trials: Template
     exclude_seen: bool | list[str]
     pins: list[TimedPin]
     rotate: bool
@@ -113,25 +114,21 @@ def _plan(variant: str, keys: Record) -> Plan:
     if ranking == "recommend":  # its fallback should not bring back what it left out
         params = {"exclude_seen": True} | params
     main = _template(ranking, params)
-    item_fields: list[str] = []
-
-    def note_item_field(name: str) -> list[Value]:
-        item_fields.append(name)
-        return []
-
-    parse_rules(main.query, note_item_field)
+    item_fields = ItemFields()
+    parse_rules(main.query, item_fields)
     seen = cast(RecommendQuery, _template("recommend", {"exclude_seen": False} | params).query)
-    shared = {name: params[name] for name in SHARED_WITH_EXTRAS if name in params}
+    shared = {name: params[name] for name in SHARED_WITH_EXTRAS if name in params} | {"exclude_seen": False}
     return Plan(
         variant,
         main,
         fallback and _template(fallback, params),
-        _template("recommend", shared | {"exclude_seen": False}),
+        _template("recommend", shared),
+        _template("recommend", shared | {"max_per": main.query.max_per}),
         seen.exclude_seen,
         [TimedPin(*pin_span(pin), pin["position"] - 1, ITEMS.key(pin["item_id"])) for pin in keys["pins"]],
         keys["rotate"],
         keys["explore"],
-        bool(item_fields),
+        bool(item_fields.names),
     )
 
 

@@ -1,7 +1,7 @@
 """Sharing with the other processes: storing what this one served, and reading what they served."""
 
 import asyncio
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from sqlalchemy import Connection
 
@@ -25,7 +25,7 @@ class Exchange:
         self._rounds_begun = self._last_finished = 0
         self._unfollowed: Turn | None = None  # a write that has not been followed by its read yet
         self._read_until = NEVER
-        self._followed: set[tuple[str, bool, bool]] = set()
+        self._followed: set[str] = set()
 
     async def round(self) -> None:
         """Store what was served before this call, and take in what the others had stored by then."""
@@ -43,14 +43,10 @@ class Exchange:
     async def _follow(self, turn: Turn) -> None:
         """Read what the others stored between this process's last two writes."""
         self._unfollowed, placements = turn, self._registry.by_name
-        # A placement that has just begun to rotate or to explore reads its past first.
-        wanted = {(name, one.rotates, bool(one.exposure)) for name, one in placements.items()}
+        # A placement that has neither rotated nor explored so far reads its past first.
+        wanted = {name for name, placement in placements.items() if placement.remembers}
         past = turn.stored_at - timedelta(seconds=REMEMBERED_SECONDS)
-        cursors: dict[str, datetime] = {
-            needs[0]: self._read_until if needs in self._followed else past
-            for needs in wanted
-            if any(needs[1:])
-        }
+        cursors = {name: self._read_until if name in self._followed else past for name in wanted}
 
         def read(conn: Connection) -> tuple[list[KeptVariant], dict[str, Shown]]:
             kept = people.read_kept_variants(conn, self._read_until) if must_read_kept else []

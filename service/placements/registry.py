@@ -48,5 +48,5 @@ class Registry:
             except FoldinError as error:  # a release with other rules saved it
                 logger.error("cannot serve a placement", placement=saved.name, cause=str(error))
         for name in before:
-            if name not in self.by_name or not self.by_name[name].rotates:
+            if name not in self.by_name or not self.by_name[name].remembers:
                 self.rotation.forget(name)

@@ -7,7 +7,7 @@ import pytest
 from foldin.data.changes import PutItems
 from foldin.errors import InvalidInput, NotFound
 from tests.placements.shops import Served, best_sellers, numbered
-from tests.ranking.shops import apply, copied, ids, interactions
+from tests.ranking.shops import apply, copied, ids, interactions, untrained
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +166,55 @@ def test_an_item_that_wins_users_gets_a_longer_trial_but_not_every_slot(shop):
             apply(snapshot, interactions([(f"visitor{k}", "good")]))
 
     assert 3 < shown["good"] / shown["dud"] < 20
+
+
+@pytest.mark.parametrize("rule", ["exclude", "candidates"])
+def test_items_that_cannot_be_shown_do_not_stop_exploring(shop, rule):
+    new = [f"new{k}" for k in range(40)]
+    snapshot = apply(copied(shop), PutItems([{"id": id, "available": rule == "exclude"} for id in new]))
+    row = Served(
+        snapshot, explore=0.1, params={rule: new if rule == "exclude" else new + numbered(*range(40))}
+    )
+
+    assert sum("via" in item for _ in range(20) for item in row.answer()["items"]) == 20
+
+
+@pytest.mark.parametrize("brands", [3, 8])
+def test_explored_items_keep_to_max_per(brands):
+    row = Served(
+        best_sellers(40, brand=lambda k: f"b{k % brands}"),
+        explore=0.5,
+        params={"n": 6, "max_per": {"brand": 1}},
+    )
+
+    for _ in range(20):
+        found = [int(item_id[1:]) % brands for item_id in row.ids()]
+        assert len(found) == len(set(found)) == min(brands, 6)
+
+
+@pytest.mark.parametrize("user", [{"user_id": "u"}, {}])
+def test_exploring_leaves_no_gap_between_pages(shop, user):
+    row = Served(shop, explore=0.1, params={"n": 4})
+
+    for _ in range(20):
+        pages = row.ids(**user) + row.ids(offset=4, **user) + row.ids(offset=8, **user)
+        assert set(numbered(*range(9))) <= set(pages)
+        assert len(set(pages)) == 12 or not user
+
+
+def test_similar_leaves_out_the_groups_of_all_the_items():
+    items = [{"id": f"i{k}", "group": f"g{k // 2}", "features": {"kind": "hat"}} for k in range(8)]
+
+    page = Served(untrained(items), "similar").ids(item_ids=["i0", "i4"])
+
+    assert sorted(int(item_id[1:]) // 2 for item_id in page) == [1, 3]
+
+
+def test_the_fallback_takes_over_where_a_window_has_no_more_counts(shop):
+    snapshot = apply(copied(shop), interactions([("buyer", "i30", "purchase")], start=1_700_001_000))
+    row = Served(snapshot, fallback="recommend", params={"n": 3, "types": ["purchase"]})
+
+    assert [item.get("via") for item in row.answer()["items"]] == [None, "fallback", "fallback"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What a placement's answers led to. People are resolved on reading, so merges and late events count."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from foldin.store.database import run, stream
 from foldin.store.placements.served import LONGEST_DELAY
 
 EVENTS_PER_READ = 2_000
+SLOWEST_CLOCK = timedelta(days=30)  # a device may date a click this long before the report's answers
 
 
 class Scope(NamedTuple):
@@ -93,7 +94,8 @@ WITH answers AS MATERIALIZED (
         coalesce(into_key, user_key) AS person, item_id, happened_at
     FROM foldin.interactions JOIN answers ON answers.id = ranking_id
     LEFT JOIN foldin.aliases ON key = user_key
-    WHERE ranking_id IS NOT NULL AND counts_as > 0 AND item_ids::jsonb ? item_id
+    WHERE ranking_id IS NOT NULL AND happened_at > %(clicked_after)s
+        AND counts_as > 0 AND item_ids::jsonb ? item_id
 ), clicks AS MATERIALIZED (
     SELECT DISTINCT id, item_id, variant, day, served_to FROM responses
 ), followed AS MATERIALIZED (
@@ -180,6 +182,7 @@ def read_outcomes(conn: Connection, scope: Scope) -> Outcomes:
     values = scope._asdict() | {
         "stored_after": scope.start
         - LONGEST_DELAY,  # lets the index narrow the scan, whatever the clocks say
+        "clicked_after": scope.start - SLOWEST_CLOCK,
         "trades": _letters_of(Action.PURCHASE, Action.RETURN),
         "returns": _letters_of(Action.RETURN),
     }

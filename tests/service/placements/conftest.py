@@ -16,6 +16,10 @@ def replicas(new_database, tmp_path_factory):
         one.store("/items", items)
         views = [{"user_id": f"fan{fan}", "item_id": f"i{k}"} for k in range(40) for fan in range(40 - k)]
         one.store("/interactions", views)
+        views = [
+            {"user_id": f"early{fan}", "item_id": f"i{k}"} for k in range(2) for fan in range(400 - 200 * k)
+        ]
+        one.store("/interactions", views)  # so many that no test's clicks displace the first two
         wait_for(lambda: other.ranking("/popular", n=2) == ["i0", "i1"])
         yield one, other
 

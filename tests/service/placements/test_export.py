@@ -17,6 +17,7 @@ EMAIL = "/placements/email"
 @pytest.fixture
 def shop(served):
     served.open_shop(train=False)
+    served.store("/interactions", {"user_id": "anon:gets-no-email", "item_id": "a1"})
     definition = {
         "ranking": "recommend",
         "params": {"n": 6},

@@ -44,6 +44,19 @@ def test_turning_rotation_on_counts_what_was_shown_before(row):
     wait_for(lambda: row.ids(row.other, "preview", user_id="u") != first)
 
 
+def test_turning_exploration_on_counts_no_answer_twice(row):
+    row.put(rotate=True)
+    row.ids(user_id="u")
+    row.report()
+    before = row.ids(route="preview", user_id="u")
+
+    for explore in (1e-9, 0):
+        row.put(rotate=True, explore=explore)
+        row.report()
+
+    assert row.ids(route="preview", user_id="u") == before
+
+
 def test_a_visitor_keeps_their_variant_on_logging_in_unless_the_user_has_one(row):
     row.put(variants=HALF)
 

@@ -121,7 +121,7 @@ def test_from_and_until_choose_answers_by_when_they_were_served(row):
 def test_the_return_of_an_earlier_order_takes_nothing_from_a_later_one(row):
     sale = {"user_id": "regular", "item_id": "i0", "type": "purchase", "price": 5}
     row.one.store("/interactions", sale | {"order_id": "old", "timestamp": "2020-01-01"})
-    row.put()
+    row.put(params={"candidates": ["i0"]})
     row.one.store(
         "/interactions", click(row.answer(user_id="regular"), "regular") | sale | {"order_id": "new"}
     )
@@ -132,7 +132,7 @@ def test_the_return_of_an_earlier_order_takes_nothing_from_a_later_one(row):
 
 
 def test_an_imported_return_that_names_only_its_order_finds_it(row, tmp_path):
-    row.put()
+    row.put(params={"candidates": ["i0"]})
     sale = {"type": "purchase", "price": 5, "quantity": 3, "order_id": "A-77"}
     row.one.store("/interactions", click(row.answer(user_id="buyer"), "buyer") | sale)
     (tmp_path / "returns.csv").write_text("order_id,item_id,quantity\nA-77,i0,-1\n")
