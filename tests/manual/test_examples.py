@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written against a real service and trainer."""
 
+import json
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from foldin.progress import quiet
 from foldin.settings import Settings
 from foldin.trainer.daemon.loop import run_trainer
 from tests.manual.pages import ROOT, blocks, chapters, json_values, shape, text_of
+from tests.released.test_upgrade import VERSIONS, recorded
 from tests.waiting import wait_for
 
 # Blocks that install or start foldin. The fixtures stand in for them, and tests/cli runs the real ones.
@@ -118,3 +120,12 @@ def test_the_references_examples_run(served, tmp_path):
     assert filters
     for filter in filters:
         assert served.get("/recommend", params={"filter": filter}).is_success, filter
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("page", ["readme", "guide"])
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_examples_of_a_released_manual_still_run(reader, version, page):
+    reader.follow(json.loads(recorded(version, "examples.json"))[page])
+
+    assert reader.served.model()["interactions"] > 250

@@ -5,6 +5,7 @@ Start that version on an empty database, with `FOLDIN_DIM=8`, and then run:
     python -m tests.released.record API_URL DATABASE_URL tests/released/VERSION
 
 It writes `VERSION.sql.gz`, and what that version answered to `VERSION.json.gz`. Never record a version again.
+`VERSION.examples.json.gz` holds the code blocks of its README and guide, from `tests.manual.pages.blocks`.
 """
 
 import gzip
