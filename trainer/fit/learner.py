@@ -40,7 +40,7 @@ def _stage(update_counts: Array) -> Array:
 
 
 class Learner:
-    """All its state is in the config, the rows and the corpus, so a restored one carries on to the bit."""
+    """All its state is in the config, the rows and the corpus, so restoring it is bit-exact."""
 
     def __init__(self, corpus: Corpus, config: ModelConfig, parameters: Parameters) -> None:
         self.corpus, self.config, self.parameters = corpus, config, parameters
@@ -99,7 +99,7 @@ class Learner:
         self._changed = [np.setdiff1d(changed, slots) for changed in self._changed]
 
     def take_changes(self) -> tuple[Array, Array, list[Patch]]:
-        """The keys and rows to store since the last call, and the patches that bring a Scorer level."""
+        """The keys and rows to store since the last call, and the patches that update a Scorer."""
         parameters = self.parameters
         changed = np.unique(np.concatenate([NO_KEYS, *self._changed]))
         stored = np.arange(len(parameters.keys)) if self._unsaved else changed

@@ -46,7 +46,10 @@ def _read_signs(pool: tuple[Array, Array], starts: Array, stops: Array, items: A
 
 
 def _new_events(histories: Histories, user_rows: Array, item_rows: Array, weights: Array) -> Events:
-    """Each user's last few pairs, once each, with the sign that their history has. An erased one has none."""
+    """Each user's latest distinct new items, signed by their total weight in the history.
+
+    An item that is no longer in the history, or whose weights cancel, is dropped.
+    """
     kept = np.nan_to_num(weights) != 0
     users, items, weights = user_rows[kept][::-1], item_rows[kept][::-1], weights[kept][::-1]
     _, latest = np.unique(paired(users, items), return_index=True)
@@ -81,7 +84,7 @@ def _replayed(histories: Histories, count: int, random: np.random.Generator) -> 
 
 
 def _contrasts(histories: Histories, new: Events) -> Events:
-    """A few likes of each user who has a new dislike. It is pushed away only beside something wanted."""
+    """Recent likes of each user with a new dislike, since the softmax has no gradient without a positive."""
     users = np.unique(new.users[new.strengths < 0])
     found, owners = latest_positions(histories, users, CONTRAST_WINDOW)
     liked = histories.pool.weights[found] > 0
@@ -144,9 +147,9 @@ class OnlineStep:
                     online_epoch(data, begins, target_counts, network, self.random)
 
     def _feature_rates(self, salt: int, new_items: Array, features: Array, _: Array) -> Array:
-        """A feature that is newer than the generation learns at full speed.
+        """A feature that at most one record had when the generation was trained learns at the full rate.
 
-        One that only a trained item has would be a second id for it, and waits for another item.
+        An untrained feature of one trained item would be a second id for it, so it waits for another item.
         """
         corpus, stored = self.corpus, self.parameters.keys
         untrained = new_items[stored.find(corpus.items.keys[new_items] ^ salt) == MISSING]

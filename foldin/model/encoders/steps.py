@@ -89,7 +89,10 @@ def latest_steps(events: Columns, start: int, stop: int, session: Array) -> tupl
 
 @kernel
 def current_session(events: Columns, start: int, stop: int) -> Array:
-    """The items that a user with an earlier past liked in their last half hour, since any order."""
+    """The latest items that a user liked in their last half hour of activity, after their last order.
+
+    The result is empty if they liked nothing before that, or if there are more than LONGEST_SESSION.
+    """
     items, weights, times, orders = events
     found, count, last = np.empty(LONGEST_SESSION, np.int32), 0, -np.inf
     for at in range(stop - 1, max(start, stop - LOOK_BACK) - 1, -1):
