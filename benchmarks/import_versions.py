@@ -31,7 +31,9 @@ def cpu_seconds(postgres: psutil.Process) -> float:
     return own.children_user + own.children_system + server.children_user + server.children_system
 
 
-def run_import(checkout: Path, url: str, kind: str, path: Path, postgres: psutil.Process) -> tuple[float, float]:
+def run_import(
+    checkout: Path, url: str, kind: str, path: Path, postgres: psutil.Process
+) -> tuple[float, float]:
     """Return the seconds on the clock, and the CPU seconds."""
     command = [sys.executable, "-m", "foldin", "import", kind, str(path), "--database-url", url]
     environment = os.environ | {"PYTHONPATH": str(checkout)}
@@ -63,11 +65,16 @@ def measure(url: str, checkout: Path, kind: str, path: Path, rows: int) -> dict[
 
 def main() -> None:
     parser = options(__doc__, data=False)
-    parser.add_argument("--earlier", type=Path, required=True, help="a checkout of the version to compare with")
+    parser.add_argument(
+        "--earlier", type=Path, required=True, help="a checkout of the version to compare with"
+    )
     parser.add_argument("--items", type=int, default=500_000)
     parser.add_argument("--interactions", type=int, default=2_000_000)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="foldin-imports-") as folder, embedded(Path(folder, "data")) as url:
+    with (
+        tempfile.TemporaryDirectory(prefix="foldin-imports-") as folder,
+        embedded(Path(folder, "data")) as url,
+    ):
         cases = []
         if rows := arguments.interactions:
             write_file(path := Path(folder, "interactions.csv"), rows, with_ids=False)

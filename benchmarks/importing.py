@@ -19,7 +19,7 @@ from foldin.postgres import embedded
 from foldin.schemas.weights import Weights
 from foldin.store import connect, migrate, transaction
 from foldin.store.database import driver, one, run
-from foldin.store.interactions import record_interactions
+from foldin.store.facts.interactions import record_interactions
 
 ITEMS = 100_000
 LIVE = [{"user_id": "live", "item_id": "i0"}]

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from benchmarks.datasets import LIKED_FROM, online_retail
 from foldin.arrays.keys import USERS
-from foldin.data.changes import NewInteractions, PutItems, factorised
+from foldin.data.changes import NewInteractions, PutItems, factorize
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.schemas.records import Record
@@ -23,10 +23,10 @@ class Shop(NamedTuple):
     likes: pl.DataFrame  # user_id and item_id as text, and `seconds` where the times are used
 
     def corpus(self) -> Corpus:
-        corpus, count = Corpus(Encoder.fitted(self.items)), len(self.likes)
+        corpus, count = Corpus(Encoder.fit(self.items)), len(self.likes)
         corpus.apply(PutItems(self.items))
         times = self.likes["seconds"].to_numpy() if "seconds" in self.likes else np.zeros(count)
-        users, items = USERS.keys(self.likes["user_id"]), factorised(self.likes["item_id"].to_list())
+        users, items = USERS.keys(self.likes["user_id"]), factorize(self.likes["item_id"].to_list())
         untyped = [""], np.zeros(count, np.int32)
         corpus.apply(
             NewInteractions(users, *items, *untyped, np.ones(count, np.float32), times.astype(float))

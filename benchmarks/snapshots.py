@@ -9,7 +9,7 @@ from benchmarks import generated
 from foldin.arrays.keys import USERS
 from foldin.cli.demo_data import data_folder
 from foldin.data.catalogue import Catalogue
-from foldin.data.changes import Change, NewInteractions, PutItems, factorised
+from foldin.data.changes import Change, NewInteractions, PutItems, factorize
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.retrieval.indexes import ItemIndexes
@@ -62,18 +62,18 @@ def _changes(shop: Shop) -> Iterator[Change]:
     items = shop[0].with_columns(sold=pl.col("id").is_in(shop[1]["item_id"].unique().implode()))
     yield from (PutItems(_records(some)) for some in items.iter_slices(BATCH))
     for events in shop[1].iter_slices(10 * BATCH):
-        users, codes = factorised(events["user_id"].to_list())
+        users, codes = factorize(events["user_id"].to_list())
         yield NewInteractions(
             USERS.keys(users)[codes],
-            *factorised(events["item_id"].to_list()),
-            *factorised([""] * len(events)),
+            *factorize(events["item_id"].to_list()),
+            *factorize([""] * len(events)),
             np.ones(len(events), np.float32),
             events["timestamp"].to_numpy().astype(np.float64),
         )
 
 
 def trained_snapshot(shop: Shop, settings: Settings) -> Snapshot:
-    corpus, catalogue = Corpus(Encoder.fitted(_records(shop[0].head(BATCH)))), Catalogue()
+    corpus, catalogue = Corpus(Encoder.fit(_records(shop[0].head(BATCH)))), Catalogue()
     for change in _changes(shop):
         corpus.apply(change)
         catalogue.apply(corpus, change)

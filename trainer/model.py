@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foldin.arrays import Array, appended, grown
+from foldin.arrays import Array, append_rows, grow_to
 from foldin.errors import InvalidInput
 from foldin.index import top_n
 from foldin.progress import Progress, quiet
 from foldin.trainer.kernels import softmax_passes
 from foldin.trainer.kernels.descent import LOSSES, Descent, Objective, row_width, vectors
-from foldin.trainer.matrix.checks import Matrix, checked, checked_features, entry_rows, fitted_to
+from foldin.trainer.matrix.checks import Matrix, as_csr, as_features, entry_rows, pad_to
 from foldin.trainer.matrix.evaluation import ranking_metrics
 from foldin.trainer.matrix.feature_table import FeatureTable
 from foldin.trainer.matrix.softmax import softmax_epoch, softmax_vectors
@@ -109,16 +109,16 @@ class Model:
         """
         _check_number("epochs", epochs, Integral, 0, np.inf)
         _check_number("patience", patience, Integral, 1, np.inf)
-        matrix = checked(interactions, "interactions")
+        matrix = as_csr(interactions, "interactions")
         features = (
-            checked_features(user_features, "user_features", matrix.shape[0]),
-            checked_features(item_features, "item_features", matrix.shape[1]),
+            as_features(user_features, "user_features", matrix.shape[0]),
+            as_features(item_features, "item_features", matrix.shape[1]),
         )
         pairs = None
         if validation is not None:
-            pairs = validation_pairs(checked(validation, "validation"), matrix, self.seed)
+            pairs = validation_pairs(as_csr(validation, "validation"), matrix, self.seed)
         if sample_weight is not None:
-            matrix = _weighted(matrix, checked(sample_weight, "sample_weight"))
+            matrix = _weighted(matrix, as_csr(sample_weight, "sample_weight"))
         self._grow(features, matrix.shape)
         self._train(self._prepare(matrix, *features), epochs, pairs, features, patience, progress)
         return self
@@ -132,8 +132,8 @@ class Model:
     ) -> Array:
         """Scores of pairs, before any sigmoid. Rows broadcast, so one user may go with many items."""
         features = (
-            checked_features(user_features, "user_features"),
-            checked_features(item_features, "item_features"),
+            as_features(user_features, "user_features"),
+            as_features(item_features, "item_features"),
         )
         return self._scores((user_rows, item_rows), features)
 
@@ -152,15 +152,13 @@ class Model:
         """
         _check_number("n", n, Integral, 0, np.inf)
         given, items = (
-            checked_features(user_features, "user_features"),
+            as_features(user_features, "user_features"),
             self.item_representations(item_features),
         )
         rows = self._learned[0].known_rows(user_rows, given)
         users, excluded = self._represent(0, given, rows.ravel()), None
         if exclude is not None:
-            seen = fitted_to(exclude, "exclude", self._learned[0].count(given), len(items.biases))[
-                rows.ravel()
-            ]
+            seen = pad_to(exclude, "exclude", self._learned[0].count(given), len(items.biases))[rows.ravel()]
             excluded = seen.indptr, seen.indices
         best, scores = top_n(
             users.embeddings,
@@ -187,18 +185,16 @@ class Model:
         _check_number("n", n, Integral, 1, np.inf)
         users, items = self.user_representations(user_features), self.item_representations(item_features)
         shape = len(users.biases), len(items.biases)
-        seen = None if train is None else fitted_to(train, "train", *shape)
-        return ranking_metrics(
-            users.embeddings, *items, fitted_to(test, "test", *shape), seen, n, self.threads
-        )
+        seen = None if train is None else pad_to(train, "train", *shape)
+        return ranking_metrics(users.embeddings, *items, pad_to(test, "test", *shape), seen, n, self.threads)
 
     def user_representations(self, user_features: Matrix | None = None) -> Representations:
         """For each row of `user_features`. An identity matrix gives those of the features themselves."""
-        return self._represent(0, checked_features(user_features, "user_features"))
+        return self._represent(0, as_features(user_features, "user_features"))
 
     def item_representations(self, item_features: Matrix | None = None) -> Representations:
         """For each row of `item_features`. An identity matrix gives those of the features themselves."""
-        return self._represent(1, checked_features(item_features, "item_features"))
+        return self._represent(1, as_features(item_features, "item_features"))
 
     def save(self, path: str | Path) -> None:
         """Write everything that `load` needs to predict and to resume. The file holds no pickle."""
@@ -215,7 +211,7 @@ class Model:
             if version != FORMAT:
                 raise InvalidInput(f"{path} is a model of format {version}; this version reads {FORMAT}")
             model = cls(**settings)
-            tables = (appended(model._empty_table(), file[name]) for name in ("users", "items"))
+            tables = (append_rows(model._empty_table(), file[name]) for name in ("users", "items"))
             users, items = map(FeatureTable, ("user", "item"), tables, described)
         model._sides, model.epochs_trained = (users, items), epochs
         return model
@@ -237,7 +233,7 @@ class Model:
         )
         widths = [side.width(given, rows) for side, given, rows in zip(sides, features, shape, strict=True)]
         for side, given, width in zip(sides, features, widths, strict=True):
-            side.table, side.described = grown(side.table, width), given is not None
+            side.table, side.described = grow_to(side.table, width), given is not None
         self._sides = sides
 
     def _prepare(self, matrix: Matrix, user_features: Matrix, item_features: Matrix) -> Callable[[int], None]:
@@ -313,4 +309,4 @@ def _weighted(interactions: Matrix, weights: Matrix) -> Matrix:
         raise InvalidInput(f"sample_weight has shape {weights.shape}, but interactions {interactions.shape}")
     if (weights.data < 0).any():
         raise InvalidInput("sample_weight must not be negative; make the interaction negative instead")
-    return checked(interactions.astype(np.float64).multiply(weights), "sample_weight")
+    return as_csr(interactions.astype(np.float64).multiply(weights), "sample_weight")

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import report
 from benchmarks.report import Row
 from foldin.arrays.keys import USERS
-from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised
+from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorize
 from foldin.placements.composition import compose
 from foldin.placements.placement import Placement
 from foldin.placements.plans import checked
@@ -51,8 +51,8 @@ def _trained(items: list[dict[str, Any]], clicks: list[tuple[int, int, float]]) 
     users, clicked, times = zip(*clicks, strict=True)
     events = NewInteractions(
         USERS.keys(map(str, users)),
-        *factorised([str(item) for item in clicked]),
-        *factorised(["click"] * len(clicks)),
+        *factorize([str(item) for item in clicked]),
+        *factorize(["click"] * len(clicks)),
         np.ones(len(clicks), np.float32),
         np.array(times, np.float64),
     )

@@ -19,7 +19,7 @@ def with_room(size: int) -> int:
     return pages * mmap.ALLOCATIONGRANULARITY
 
 
-def grown(array: Array, length: int, fill: float = 0) -> Array:
+def grow_to(array: Array, length: int, fill: float = 0) -> Array:
     """`array` with at least `length` rows, in amortised constant time a row. Use the result in its place."""
     known = len(array)
     if length <= known:
@@ -38,10 +38,10 @@ def grown(array: Array, length: int, fill: float = 0) -> Array:
     return longer
 
 
-def appended(array: Array, rows: Array) -> Array:
+def append_rows(array: Array, rows: Array) -> Array:
     """`array` followed by `rows`. Use the result in its place."""
     known = len(array)
-    longer = grown(array, known + len(rows))
+    longer = grow_to(array, known + len(rows))
     longer[known:] = rows
     return longer
 

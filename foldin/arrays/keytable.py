@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import Array, appended, empty
+from foldin.arrays import Array, append_rows, empty
 from foldin.arrays.jit import helper, kernel
 
 MISSING = -1
@@ -66,7 +66,7 @@ class KeyTable:
             return rows, unknown
         firsts = unknown[np.sort(np.unique(keys[unknown], return_index=True)[1])]
         entered = len(self.keys)
-        self.keys = appended(self.keys, keys[firsts])
+        self.keys = append_rows(self.keys, keys[firsts])
         if 2 * len(self.keys) > len(self.slots):
             self.slots, entered = np.full(1 << (3 * len(self.keys)).bit_length(), MISSING, np.int32), 0
         _enter(self.slots, self.keys, entered)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import Array, appended, empty, grown, spans
+from foldin.arrays import Array, append_rows, empty, grow_to, spans
 
 
 @dataclass
@@ -25,7 +25,9 @@ class Ragged:
         return len(self.starts)
 
     def grow(self, length: int) -> None:
-        self.starts, self.stops, self.ends = (grown(a, length) for a in (self.starts, self.stops, self.ends))
+        self.starts, self.stops, self.ends = (
+            grow_to(a, length) for a in (self.starts, self.stops, self.ends)
+        )
 
     def row(self, row: int) -> tuple[Array, Array]:
         span = slice(self.starts[row], self.stops[row])
@@ -41,12 +43,12 @@ class Ragged:
             rooms = lengths[cramped] + rooms[cramped] // 2
             ends = len(self.indices) + np.cumsum(rooms)
             self.starts[rows[cramped]], self.ends[rows[cramped]] = ends - rooms, ends
-            self.indices = grown(self.indices, ends[-1])
+            self.indices = grow_to(self.indices, ends[-1])
         self.stops[rows] = self.starts[rows] + lengths
         positions = self.positions(rows)
         self.indices[positions] = indices
         if weights is not None:
-            self.weights = grown(self.weights, len(self.indices))
+            self.weights = grow_to(self.weights, len(self.indices))
             self.weights[positions] = weights
 
     def clear(self, rows: Array) -> None:
@@ -73,5 +75,5 @@ class Texts:
     def extend(self, texts: Sequence[str]) -> None:
         encoded = [text.encode() for text in texts]
         ends = len(self.data) + np.cumsum([len(text) for text in encoded], dtype=np.int64)
-        self.offsets = appended(self.offsets, ends)
-        self.data = appended(self.data, np.frombuffer(b"".join(encoded), np.uint8))
+        self.offsets = append_rows(self.offsets, ends)
+        self.data = append_rows(self.data, np.frombuffer(b"".join(encoded), np.uint8))

@@ -25,7 +25,7 @@ from foldin.ranking.subjects.subject import Notes
 from foldin.retrieval.exhaustive import Tops
 from foldin.retrieval.indexes import ItemIndexes
 from foldin.schemas.queries import ITEM_QUERIES, ItemQuery, RankingName
-from foldin.schemas.records import validated
+from foldin.schemas.records import validate_record
 from foldin.snapshot import Snapshot
 
 QUERIES_PER_TASK = 1_024
@@ -123,7 +123,7 @@ def ranked(
     The columns are those of ID_COLUMNS, with rank, score and source. Users who are newer than the snapshot
     are left out. The first batch is empty, so that a file has its columns even if it has no rows.
     """
-    query = validated(TypeAdapter(ITEM_QUERIES[ranking]), params | subject_of(ranking, "any"))
+    query = validate_record(TypeAdapter(ITEM_QUERIES[ranking]), params | subject_of(ranking, "any"))
     in_blocks = not _check(snapshot, ranking, query) and _suits_blocks(snapshot, ranking, query)
     if in_blocks or query.exact:
         snapshot = replace(snapshot, indexes=ItemIndexes())  # a cluster need not be sent them

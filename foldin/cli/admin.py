@@ -64,7 +64,8 @@ def status(
       foldin status
       foldin status --json --data-dir ./shop
     """
-    from foldin.store import consistent_view, items
+    from foldin.store import consistent_view
+    from foldin.store.facts import items
     from foldin.store.generations import get_generation
     from foldin.store.training import read_training
 

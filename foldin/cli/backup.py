@@ -54,7 +54,8 @@ def restore(
       foldin restore shop.dump --force --data-dir ./shop
     """
     from foldin.postgres.dumps import read_dump
-    from foldin.store import items, log, restoring, transaction
+    from foldin.store import log, restoring, transaction
+    from foldin.store.facts import items
     from foldin.store.schema import SCHEMA
 
     with (

@@ -54,7 +54,8 @@ def delete(
       foldin delete interactions --import 3
       foldin delete interactions --type view --before 2026-01-01 --dry-run
     """
-    from foldin.store import deletion, transaction
+    from foldin.store import transaction
+    from foldin.store.facts import deletion
 
     selection = deletion.Selection(
         import_number, type or None, item_id or None, _seconds("--before", before), _seconds("--after", after)

@@ -23,7 +23,7 @@ ORDERS = Namespace("order")
 NO_ORDER = 0
 
 
-def factorised(texts: Sequence[str]) -> tuple[list[str], Array]:
+def factorize(texts: Sequence[str]) -> tuple[list[str], Array]:
     """The distinct texts in order of appearance, and each text's position among them."""
     codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
     return list(codes), np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import orjson
 
-from foldin.arrays import NO_ROWS, Array, appended, empty, grown
+from foldin.arrays import NO_ROWS, Array, append_rows, empty, grow_to
 from foldin.arrays.keys import ITEM_FEATURES, ITEMS, USER_FEATURES, USERS, Namespace
 from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Ragged, Texts
@@ -19,7 +19,7 @@ from foldin.data.changes import (
     NewInteractions,
     PutItems,
     PutUsers,
-    factorised,
+    factorize,
 )
 from foldin.data.features import GROUP_FIELD, Encoder, description
 from foldin.data.histories import FIRST_TYPES, Histories
@@ -167,11 +167,11 @@ class Corpus:
             self.item_ids.extend([ids[at] for at in firsts.tolist()])
             self.item_features.grow(count)
             self.item_vectors.grow(count)
-            self.item_descriptions = grown(self.item_descriptions, count)
-            self.item_groups = grown(self.item_groups, count, MISSING)
-            self.item_status = grown(self.item_status, count, NAMED)
-            self.eligible = grown(self.eligible, count)
-            self.item_event_counts = grown(self.item_event_counts, count)
+            self.item_descriptions = grow_to(self.item_descriptions, count)
+            self.item_groups = grow_to(self.item_groups, count, MISSING)
+            self.item_status = grow_to(self.item_status, count, NAMED)
+            self.eligible = grow_to(self.eligible, count)
+            self.item_event_counts = grow_to(self.item_event_counts, count)
             self.histories.grow(len(self.users), count)
         return rows
 
@@ -179,11 +179,11 @@ class Corpus:
         rows, firsts = self.users.add(keys)
         if len(firsts):
             count = len(self.users)
-            self.user_owners = appended(self.user_owners, rows[firsts])
+            self.user_owners = append_rows(self.user_owners, rows[firsts])
             self.user_features.grow(count)
-            self.user_recorded = grown(self.user_recorded, count)
-            self.user_is_merged = grown(self.user_is_merged, count)
-            self.user_is_guest = grown(self.user_is_guest, count)
+            self.user_recorded = grow_to(self.user_recorded, count)
+            self.user_is_merged = grow_to(self.user_is_merged, count)
+            self.user_is_guest = grow_to(self.user_is_guest, count)
             self.sequences.add_users(count)
             self.histories.grow(count, len(self.items))
         return rows
@@ -260,10 +260,10 @@ class Corpus:
         self, table: Ragged, rows: Array, records: list[Record], encoder: Encoder, namespace: Namespace
     ) -> None:
         encoded = [encoder.encode(record) for record in records]
-        names, codes = factorised([name for found in encoded for name in found])
+        names, codes = factorize([name for found in encoded for name in found])
         distinct, firsts = self.features.add(namespace.keys(names))
         self.feature_names.extend([names[at] if namespace is ITEM_FEATURES else "" for at in firsts.tolist()])
-        self.feature_counts = grown(self.feature_counts, len(self.features))
+        self.feature_counts = grow_to(self.feature_counts, len(self.features))
         self._clear(table, rows)
         weights = np.array([weight for found in encoded for weight in found.values()], np.float32)
         table.put(rows, np.array([len(found) for found in encoded], np.int64), distinct[codes], weights)

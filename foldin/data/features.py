@@ -90,7 +90,7 @@ class Encoder:
     edges: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
-    def fitted(cls, sample: Iterable[Record], *, personal: bool = False) -> "Encoder":
+    def fit(cls, sample: Iterable[Record], *, personal: bool = False) -> "Encoder":
         """With edges that suit these records. `personal` says that they describe people."""
         numbers = defaultdict(list)
         for record in sample:

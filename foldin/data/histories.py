@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grown
+from foldin.arrays import Array, empty, grow_to
 from foldin.arrays.jit import bare_helper, bare_kernel
 from foldin.data.segments import Segments
 from foldin.data.sequences import CART, PURCHASE, REMOVAL, RETURN, Added, Events, Sequences
@@ -264,7 +264,10 @@ class Histories(Segments):
 
     def grow(self, users: int, items: int) -> None:
         self.add_users(users)
-        self.item_counts, self.lone_counts = grown(self.item_counts, items), grown(self.lone_counts, items)
+        self.item_counts, self.lone_counts = (
+            grow_to(self.item_counts, items),
+            grow_to(self.lone_counts, items),
+        )
 
     def of(self, user: int) -> HistoryEntries:
         return self.pool.take(slice(self.starts[user], self.stops[user]))
@@ -275,7 +278,7 @@ class Histories(Segments):
         if not len(users):
             return
         targets = self._reserve(users, counts, item_count)
-        self._slots = grown(self._slots, item_count)
+        self._slots = grow_to(self._slots, item_count)
         _update(
             self.pool,
             (self.starts, self.stops, self.item_counts, self.lone_counts),

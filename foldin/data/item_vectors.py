@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grown
+from foldin.arrays import Array, empty, grow_to
 from foldin.arrays.keytable import MISSING
 
 
@@ -22,7 +22,7 @@ class ItemVectors:
         return int(self.values.shape[1])
 
     def grow(self, items: int) -> None:
-        self.slots = grown(self.slots, items, MISSING)
+        self.slots = grow_to(self.slots, items, MISSING)
 
     def has(self, rows: Array) -> Array:
         found: Array = self.slots[rows] != MISSING
@@ -42,5 +42,5 @@ class ItemVectors:
             return
         if self.slots[row] == MISSING:
             self.slots[row] = len(self.values)
-            self.values = grown(self.values, len(self.values) + 1)
+            self.values = grow_to(self.values, len(self.values) + 1)
         self.values[self.slots[row]] = vector

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grown, spans
+from foldin.arrays import Array, empty, grow_to, spans
 from foldin.arrays.jit import bare_kernel
 
 
@@ -45,7 +45,7 @@ class Segments:
     pool: Any = None  # a named tuple of columns
 
     def add_users(self, count: int) -> None:
-        self.starts, self.stops, self.ends = (grown(a, count) for a in (self.starts, self.stops, self.ends))
+        self.starts, self.stops, self.ends = (grow_to(a, count) for a in (self.starts, self.stops, self.ends))
 
     def positions(self, users: Array) -> tuple[Array, Array]:
         """The rows of these users' lists in the pool, and for each row its user."""
@@ -60,7 +60,7 @@ class Segments:
         targets, size = np.empty(len(users), np.int64), len(self.pool[0])
         needed = _place(self.starts, self.stops, self.ends, users, added, longest, size, targets)
         if needed > size:
-            self.pool = self.pool._make(grown(column, needed) for column in self.pool)
+            self.pool = self.pool._make(grow_to(column, needed) for column in self.pool)
         return targets
 
     def compact(self) -> None:

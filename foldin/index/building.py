@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from foldin.arrays import Array, grown, spans
+from foldin.arrays import Array, grow_to, spans
 from foldin.index.exact import run_in_threads
 from foldin.index.nodes import (
     BUILT,
@@ -96,7 +96,7 @@ def _lay_out(levels: list[Array], dim: int) -> tuple[Slots, Nodes]:
         np.diff(np.searchsorted(np.cumsum(below), np.cumsum(above), side="right"), prepend=0)
         for above, below in pairwise(levels)
     ]
-    nodes = Nodes(*(grown(array, FIRST_NODE + sum(map(len, levels))) for array in no_nodes()))
+    nodes = Nodes(*(grow_to(array, FIRST_NODE + sum(map(len, levels))) for array in no_nodes()))
     nodes.sizes[:] = np.concatenate([[len(levels[0]), 1, 1, 0], *fan_outs, levels[-1]])
     heights = np.repeat(np.arange(len(levels))[::-1], [len(level) for level in levels])
     nodes.heights[:] = np.concatenate([[len(levels), 2, 1, 0], heights])

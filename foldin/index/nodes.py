@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, grown
+from foldin.arrays import Array, grow_to
 from foldin.arrays.jit import bare_kernel, helper
 
 LANES = 16  # codes are padded to a multiple of this, so the search needs no remainder loop
@@ -54,7 +54,7 @@ def reserve(slots: Slots, nodes: Nodes, which: Array, capacities: Array) -> Slot
     """Give each of the nodes `which` a run of fresh slots. Use the result in place of `slots`."""
     known = len(slots.owners)
     nodes.starts[which], nodes.capacities[which] = known + np.cumsum(capacities) - capacities, capacities
-    slots = Slots(*(grown(array, known + int(capacities.sum())) for array in slots))
+    slots = Slots(*(grow_to(array, known + int(capacities.sum())) for array in slots))
     slots.owners[known:] = np.repeat(which.astype(np.int32), capacities)
     return slots
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array, grown, inverse_lengths, spans
+from foldin.arrays import NO_ROWS, Array, grow_to, inverse_lengths, spans
 from foldin.index.building import FIRST_NODE, build_trees
 from foldin.index.calibration import (
     COUNT,
@@ -160,7 +160,7 @@ class Trees:
         return scratch.rows[:found], scratch.scores[:found]
 
     def update(self, rows: Array, vectors: Array, biases: Array | None) -> None:
-        self.row_slots = grown(self.row_slots, int(rows.max()) + 1, fill=-1)
+        self.row_slots = grow_to(self.row_slots, int(rows.max()) + 1, fill=-1)
         self.biased = self.biased or (biases is not None and bool(biases.any()))
         points = _points(vectors, biases, self.cosine, self.query_length)
         scratch = np.empty(self.dim + 1 + max(self.nodes.heights[BUILT], 2), np.float32)
@@ -188,7 +188,7 @@ class Trees:
             self._make_room(parent)
             return  # the node may have a new parent now; `place` will ask again
         sibling = len(self.nodes.starts)
-        self.nodes = Nodes(*(grown(array, sibling + 1) for array in self.nodes))
+        self.nodes = Nodes(*(grow_to(array, sibling + 1) for array in self.nodes))
         for array in self.nodes:
             array[sibling] = array[node]
         points = decode(self.slots, held, self.dim) + decode(self.slots, np.array([slot]), self.dim)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array, grown
+from foldin.arrays import NO_ROWS, Array, grow_to
 from foldin.arrays.csr import NO_WEIGHTS, Csr, bounds_of
 from foldin.arrays.jit import bare_kernel, helper, kernel
 from foldin.data.corpus import Corpus
@@ -99,7 +99,7 @@ class Batch:
             bands.append(np.zeros(band_count, np.int64))
             bands[-1][0], end = end, end + scores.count
             if end > len(items):
-                items, amounts = grown(items, 2 * end), grown(amounts, 2 * end)
+                items, amounts = grow_to(items, 2 * end), grow_to(amounts, 2 * end)
             _copy_by_band(scores.totals, scores.listed[: scores.count], bands[-1], items, amounts)
             vectors.append(query.vector)
             answered.append(query.answered)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grown, inverse_lengths
+from foldin.arrays import Array, empty, grow_to, inverse_lengths
 from foldin.arrays.csr import Csr
 from foldin.arrays.keytable import MISSING
 from foldin.data.corpus import Corpus
@@ -113,13 +113,13 @@ class ItemTable:
         if len(self.vectors) < (count := len(corpus.items)):
             for name, column in vars(self).items():
                 if isinstance(column, np.ndarray):
-                    setattr(self, name, grown(column, count))
+                    setattr(self, name, grow_to(column, count))
         for weights, _ in self.encoders.values():
             weights.items, weights.features = (
-                grown(weights.items, count),
-                grown(weights.features, len(corpus.features)),
+                grow_to(weights.items, count),
+                grow_to(weights.features, len(corpus.features)),
             )
-            weights.idf = grown(weights.idf, len(corpus.features), self.unseen_idf)
+            weights.idf = grow_to(weights.idf, len(corpus.features), self.unseen_idf)
         if not self.trained and len(weights.centre) != (width := corpus.item_vectors.length):
             # A random projection keeps cosines about as they are. RandomState's stream never changes.
             draws = np.random.RandomState(0).standard_normal((width, self.dim)) / np.sqrt(self.dim)
@@ -196,7 +196,7 @@ class ItemTable:
         self.grow(corpus)
         weights = self.encoders[patch.encoder][0]
         if len(patch.users.keys):
-            weights.users = grown(weights.users, len(corpus.users))
+            weights.users = grow_to(weights.users, len(corpus.users))
         for keys, table, learned in (
             (corpus.items, weights.items, patch.items),
             (corpus.features, weights.features, patch.features),

@@ -21,10 +21,11 @@ from foldin.placements.rotation import REMEMBERED_SECONDS, SLOTS, Rotation
 from foldin.progress import Progress, quiet
 from foldin.schemas.placements import PlacementQuery, PlacementRanking
 from foldin.schemas.queries import Filter
-from foldin.schemas.records import validated
+from foldin.schemas.records import validate_record
 from foldin.schemas.segment import VISITOR_PREFIX
 from foldin.snapshot import Snapshot
-from foldin.store import consistent_view, transaction, users
+from foldin.store import consistent_view, transaction
+from foldin.store.facts import users
 from foldin.store.placements import definitions, people, served
 from foldin.store.placements.served import NEVER, Answer
 from foldin.store.placements.turns import take_turn
@@ -72,7 +73,7 @@ def recommendations(
 
     The answers are recorded after the last batch, so an export that is cut short has shown nothing.
     """
-    request: PlacementQuery = validated(TypeAdapter(PlacementQuery), {"n": n, "filter": filter})
+    request: PlacementQuery = validate_record(TypeAdapter(PlacementQuery), {"n": n, "filter": filter})
     with transaction(engine) as conn:
         started = take_turn(conn)
     since = started - timedelta(seconds=REMEMBERED_SECONDS)

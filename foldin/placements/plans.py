@@ -14,7 +14,7 @@ from foldin.errors import InvalidInput, TooLarge
 from foldin.ranking.rules.parsing import ItemFields, parse_rules
 from foldin.schemas.placements import CONTROL, Definition, PlacementQuery, pin_span
 from foldin.schemas.queries import ITEM_QUERIES, ItemQuery, RankingName, RecommendQuery
-from foldin.schemas.records import Record, validated
+from foldin.schemas.records import Record, validate_record
 
 # These say whom or what a ranking is for, so they come with each request.
 REQUEST_ONLY = ("user_id", "user", "item_id", "item_ids", "item", "offset")
@@ -101,7 +101,7 @@ def _parameters_of(*rankings: RankingName | None) -> set[str]:
 
 def _template(ranking: RankingName, params: Record) -> Template:
     taken = {name: value for name, value in params.items() if name in ITEM_QUERIES[ranking].model_fields}
-    return Template(ranking, validated(ADAPTERS[ranking], taken | SUBJECTS.get(ranking, {})))
+    return Template(ranking, validate_record(ADAPTERS[ranking], taken | SUBJECTS.get(ranking, {})))
 
 
 def _plan(variant: str, keys: Record) -> Plan:

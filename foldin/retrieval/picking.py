@@ -4,7 +4,7 @@ from threading import local
 
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array, grown, heap
+from foldin.arrays import NO_ROWS, Array, grow_to, heap
 from foldin.arrays.jit import bare_kernel, helper, kernel
 
 STRIDE = 64  # scores are compared with the worst kept this many at a time, in vector registers
@@ -37,7 +37,7 @@ def _admit(rows: Array, allowed: Array, banned: Array, marks: Array, admitted: A
 def admitted(rows: Array, allowed: Array, banned: Array) -> Array:
     """The distinct `rows` that the mask allows and that are not among the `banned` rows."""
     if len(marks := _scratch.marks) < len(allowed):
-        marks = _scratch.marks = grown(marks, len(allowed))
+        marks = _scratch.marks = grow_to(marks, len(allowed))
     found = np.empty(len(rows), np.int32)
     return found[: _admit(rows, allowed, banned, marks, found)]
 

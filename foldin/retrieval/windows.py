@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, grown
+from foldin.arrays import Array, grow_to
 from foldin.arrays.jit import kernel
 from foldin.arrays.keytable import MISSING
 from foldin.arrays.ragged import Ragged
@@ -86,8 +86,8 @@ class _WindowCounts:
     def recount(self, corpus: Corpus, changed_users: Array) -> None:
         periods, sequences, items = self._periods, corpus.sequences, len(corpus.items)
         self._cells.grow(len(corpus.users))
-        self._due, self.scores = grown(self._due, len(corpus.users), np.inf), grown(self.scores, items)
-        self._counts, self._marks = (grown(table, items * periods) for table in (self._counts, self._marks))
+        self._due, self.scores = grow_to(self._due, len(corpus.users), np.inf), grow_to(self.scores, items)
+        self._counts, self._marks = (grow_to(table, items * periods) for table in (self._counts, self._marks))
         users = np.union1d(changed_users, np.flatnonzero(self._due <= corpus.newest))
         counted_types = np.zeros(0 if self._window.types is None else len(corpus.types) + 1, np.bool_)
         counted_types[list(self._window.types or ())] = True

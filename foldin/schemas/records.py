@@ -295,7 +295,7 @@ def causes(error: ValidationError) -> list[tuple[str, str]]:
     return found
 
 
-def validated(adapter: TypeAdapter[Any], value: object) -> Any:
+def validate_record(adapter: TypeAdapter[Any], value: object) -> Any:
     """`value` in its checked form, or an InvalidInput that names the first fault."""
     try:
         return adapter.validate_python(value)
@@ -317,12 +317,12 @@ def merge_patch(target: object, patch: object) -> Any:
     return merged
 
 
-def patched(adapter: TypeAdapter[Any], record: Record, patch: object) -> Record:
+def apply_patch(adapter: TypeAdapter[Any], record: Record, patch: object) -> Record:
     """`record` after a merge patch, validated."""
     if not isinstance(patch, dict):
         raise InvalidInput("a patch must be a JSON object")
     try:
-        result: Record = validated(adapter, merge_patch(record, patch))
+        result: Record = validate_record(adapter, merge_patch(record, patch))
     except RecursionError:
         raise InvalidInput("the patch is nested too deeply") from None
     if result["id"] != record["id"]:

@@ -15,15 +15,15 @@ from sqlalchemy import Connection
 
 from foldin import limits
 from foldin.errors import FoldinError, InvalidInput, TooLarge
-from foldin.schemas.records import USER, Record, epoch_seconds, validated
+from foldin.schemas.records import USER, Record, epoch_seconds, validate_record
 from foldin.schemas.segment import VISITOR_PREFIX, Message, object_at, translate
 from foldin.schemas.weights import Weights
 from foldin.service.browsers.tokens import user_of
 from foldin.service.http.parsing import FAULTS_NAMED, parse_json
 from foldin.service.http.problems import Refused
 from foldin.service.writes.batches import check_length
-from foldin.store import tracking, users
 from foldin.store.database import Lock, lock
+from foldin.store.facts import tracking, users
 
 NEEDS_TOKEN = "signed_events is set, so a known user or a merged visitor needs their user_token"
 # A sender's clock that seems off by less than this is taken as right, since a request takes time to arrive.
@@ -179,7 +179,7 @@ class EventBatch:
             for name, value in self._listed_traits(message).items() if message.traits else ():
                 try:
                     patches.append(
-                        validated(
+                        validate_record(
                             USER, {"id": message.user_id or message.visitor_id, "features": {name: value}}
                         )
                     )

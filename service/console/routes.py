@@ -30,7 +30,8 @@ from foldin.service.console.timeline import Timeline, timeline
 from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router
 from foldin.snapshot import Snapshot
-from foldin.store import notes, samples
+from foldin.store import notes
+from foldin.store.facts import samples
 
 router = Router("console")
 ROWS_PER_READ = 100_000  # The log is applied between reads, so a long search holds up no write.

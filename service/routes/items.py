@@ -9,7 +9,7 @@ from foldin.schemas.records import Id, Item, ItemRecord, Record
 from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.writes.batches import Items, Patches
-from foldin.store import items
+from foldin.store.facts import items
 
 router, batches = Router("items"), Router("items", fast=True)
 DRESS = {

@@ -12,7 +12,7 @@ from foldin.service.http.openapi import documented
 from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.routes.interactions import PURCHASE
 from foldin.service.writes.batches import Patches, Users
-from foldin.store import history, users
+from foldin.store.facts import history, users
 
 router, batches = Router("users"), Router("users", fast=True)
 SHOPPER = {"id": "u1", "features": {"country": "NO", "segments": ["outdoor"]}}

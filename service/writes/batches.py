@@ -15,8 +15,8 @@ from foldin.schemas.messages import Patch, Recorded
 from foldin.schemas.records import Record
 from foldin.schemas.weights import Weights
 from foldin.service.http.parsing import parse_json, validate
-from foldin.store import items, users
-from foldin.store.interactions import record_interactions
+from foldin.store.facts import items, users
+from foldin.store.facts.interactions import record_interactions
 
 Kind = Literal["items", "users", "item patches", "user patches", "interactions"]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from foldin.arrays import Array, appended, grown, packing, spans
+from foldin.arrays import Array, append_rows, grow_to, packing, spans
 from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Texts
 from foldin.errors import UnreadableFormat
@@ -77,19 +77,19 @@ def test_a_mapped_array_grows_in_place_and_never_changes_its_file(tmp_path):
     stored = path.read_bytes()
     mapped = packing.open_file(Part, path).table
 
-    longer = grown(mapped, 150_000, fill=2)
+    longer = grow_to(mapped, 150_000, fill=2)
     longer[0] = 7
 
     assert mapped[0] == 7
     assert longer.sum() == 7 + 99_999 + 100_000
-    assert grown(longer, 1_000_000).sum() == longer.sum()
+    assert grow_to(longer, 1_000_000).sum() == longer.sum()
     assert path.read_bytes() == stored
 
 
 def test_growing_a_slice_leaves_the_array_it_came_from_alone():
-    whole = appended(np.zeros(0, np.int64), np.arange(10))
+    whole = append_rows(np.zeros(0, np.int64), np.arange(10))
 
-    assert grown(whole[2:4], 3).tolist() == [2, 3, 0]
+    assert grow_to(whole[2:4], 3).tolist() == [2, 3, 0]
     assert whole.tolist() == list(range(10))
 
 

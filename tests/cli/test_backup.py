@@ -14,8 +14,9 @@ from psycopg.conninfo import make_conninfo
 
 from foldin.errors import Unavailable
 from foldin.postgres import binaries, embedded
-from foldin.store import connect, items, migration
+from foldin.store import connect, migration
 from foldin.store.database import table_names
+from foldin.store.facts import items
 from foldin.store.placements.served import add_partition
 from tests.released.test_upgrade import restored
 from tests.shop import shop_interactions, shop_items
@@ -41,8 +42,8 @@ def pg_dump(url, path, *options):
 @pytest.fixture
 def dump(foldin, engine, database_url, tmp_path):
     """A backup of the test's database."""
-    write(engine, items.put_items, shop_items())
-    write(engine, items.put_items, [{"id": str(k), "text": text} for k, text in enumerate(AWKWARD)])
+    write(engine, items.write_items, shop_items())
+    write(engine, items.write_items, [{"id": str(k), "text": text} for k, text in enumerate(AWKWARD)])
     record(engine, shop_interactions(users=400))
     write(engine, add_partition, date(2025, 6, 1))
     assert foldin("backup", "shop.dump", "--database-url", database_url)[0] == 0
@@ -62,7 +63,7 @@ def test_a_backup_moves_everything_into_a_new_data_folder_and_out_again(foldin, 
 
 def test_a_restore_over_data_needs_force_and_leaves_the_shops_own_tables(foldin, dump, engine, database_url):
     saved = contents(database_url)
-    write(engine, items.put_items, [{"id": "later"}])
+    write(engine, items.write_items, [{"id": "later"}])
     sql(engine, "CREATE TABLE public.users AS SELECT 1")
 
     code, printed = foldin("restore", dump, "--database-url", database_url)
@@ -119,7 +120,7 @@ def under_the_shops_view(dump, engine, url):
 )
 def test_a_restore_that_fails_changes_nothing(foldin, dump, engine, database_url, spoil, message):
     spoil(dump, engine, database_url)
-    write(engine, items.put_items, [{"id": "later"}])
+    write(engine, items.write_items, [{"id": "later"}])
     before = contents(database_url)
 
     code, printed = foldin("restore", dump, "--force", "--database-url", database_url)

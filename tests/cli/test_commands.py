@@ -10,7 +10,7 @@ import pytest
 from foldin.cli import app, demo
 from foldin.cli.errors import explain_errors
 from foldin.store import transaction
-from foldin.store.items import put_items
+from foldin.store.facts.items import write_items
 from foldin.store.schedule import Failure
 from foldin.store.training import read_training, take_lease, update_training
 from tests.processes import free_port
@@ -60,7 +60,7 @@ def test_a_busy_port_is_reported_before_anything_starts(foldin, tmp_path, comman
 
 def test_status_reports_work_that_no_trainer_is_doing(foldin, engine, database_url):
     with transaction(engine) as conn:
-        put_items(conn, [{"id": "a"}])
+        write_items(conn, [{"id": "a"}])
     code, printed = foldin("status", "--json", "--database-url", database_url)
     assert code == 0
     assert json.loads(printed).items() >= {"state": "stalled", "item_records": 1, "generation": None}.items()
@@ -132,7 +132,7 @@ def test_rollback_is_refused_without_an_earlier_model(foldin, database_url):
 
 def test_the_demo_leaves_a_database_with_other_data_alone(foldin, engine, database_url):
     with transaction(engine) as conn:
-        put_items(conn, [{"id": "mine"}])
+        write_items(conn, [{"id": "mine"}])
     code, printed = foldin("demo", "--port", free_port(), "--database-url", database_url)
     assert code == 2
     assert "already holds data" in printed

@@ -3,7 +3,7 @@
 import numpy as np
 
 from foldin.arrays.keys import USERS
-from foldin.data.changes import NewInteractions, factorised, order_keys
+from foldin.data.changes import NewInteractions, factorize, order_keys
 from foldin.data.corpus import Corpus
 from foldin.schemas.weights import Weights
 
@@ -22,12 +22,12 @@ def change(events):
     """Events with no `time` happen in the order given."""
     return NewInteractions(
         USERS.keys(event["user"] for event in events),
-        *factorised([event["item"] for event in events]),
-        *factorised([event["type"] or "" for event in events]),
+        *factorize([event["item"] for event in events]),
+        *factorize([event["type"] or "" for event in events]),
         np.array([weight_of(event) for event in events], np.float32),
         np.array([event.get("time", at) for at, event in enumerate(events)], np.float64),
         np.array([event.get("quantity", np.nan) for event in events], np.float32),
-        order_keys(*factorised([event.get("order", "") for event in events])),
+        order_keys(*factorize([event.get("order", "") for event in events])),
     )
 
 

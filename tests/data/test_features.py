@@ -41,7 +41,7 @@ def test_no_bucket_edge_of_users_is_one_persons_number():
     incomes = [*range(30_000, 130_000, 1_000), 7_654_321]
     people = [{"features": {"income": income, "children": income % 3}} for income in incomes]
 
-    encoder = Encoder.fitted([*people, {"features": {"debt": 424_242}}], personal=True)
+    encoder = Encoder.fit([*people, {"features": {"debt": 424_242}}], personal=True)
 
     assert encoder.edges["children"] == [0.5, 1.5]
     assert encoder.edges.keys() == {"children", "income"}

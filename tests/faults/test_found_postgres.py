@@ -12,8 +12,9 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from foldin.errors import InvalidInput
 from foldin.postgres.cluster import Cluster
-from foldin.store import connect, items, log, migrate, training, transaction, users
+from foldin.store import connect, log, migrate, training, transaction
 from foldin.store.database import driver, one, parse_url
+from foldin.store.facts import items, users
 from foldin.store.placements.served import add_partition
 from foldin.trainer.daemon import housekeeping
 from tests.released.test_upgrade import restored
@@ -52,7 +53,7 @@ def test_writes_resume_after_the_address_has_led_to_a_standby(new_cluster, serve
     primary, standby, address = new_cluster(), Cluster(tmp_path / "standby"), tmp_path / "address"
     engine = connect(primary.url())
     migrate(engine)
-    write(engine, items.put_items, [{"id": "a1"}])
+    write(engine, items.write_items, [{"id": "a1"}])
     primary.stop()
     shutil.copytree(primary.folder, standby.folder)
     (standby.files / "standby.signal").touch()

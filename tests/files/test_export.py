@@ -6,7 +6,8 @@ import pytest
 
 from foldin.files.export.exporting import export_columns
 from foldin.schemas import records
-from foldin.store import connect, items, users
+from foldin.store import connect
+from foldin.store.facts import items, users
 from tests.files.conftest import Shop
 from tests.store.writing import eligible, record, replayed, write
 
@@ -37,8 +38,8 @@ INTERACTIONS = [
 
 @pytest.fixture
 def filled(shop):
-    write(shop.engine, items.put_items, [records.validated(records.ITEM, item) for item in ITEMS])
-    write(shop.engine, users.put_users, USERS)
+    write(shop.engine, items.write_items, [records.validate_record(records.ITEM, item) for item in ITEMS])
+    write(shop.engine, users.write_users, USERS)
     record(shop.engine, INTERACTIONS)
     return shop
 

@@ -4,7 +4,8 @@ import pytest
 
 from foldin.errors import InvalidInput
 from foldin.files import Refused
-from foldin.store import items, log
+from foldin.store import log
+from foldin.store.facts import items
 from tests.store.writing import sql, write
 
 CATALOGUE = """sku,Title,Description,Brand,Price,Stock,Size

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
-from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorised, order_keys
+from foldin.data.changes import Entry, NewInteractions, Position, PutItems, factorize, order_keys
 from foldin.model.shopping import Shopping
 from foldin.ranking import answers
 from foldin.retrieval.indexes import ItemIndexes
@@ -26,8 +26,8 @@ def interactions(events, start=1_700_000_000, step=1):
     types = [event[2] if len(event) > 2 else "view" for event in events]
     return NewInteractions(
         USERS.keys(event[0] for event in events),
-        *factorised([event[1] for event in events]),
-        *factorised(types),
+        *factorize([event[1] for event in events]),
+        *factorize(types),
         np.array([USUAL_WEIGHTS[name] for name in types], np.float32),
         start + step * np.arange(len(events), dtype=np.float64),
     )
@@ -39,7 +39,7 @@ def orders(baskets, type="purchase"):
     change = interactions([(user or "", item, type) for _, user, _, item in lines])
     change.times = np.array([time for _, _, time, _ in lines], np.float64)
     if type == "purchase":
-        change.order_keys = order_keys(*factorised([f"{time}/{k}" for k, _, time, _ in lines]))
+        change.order_keys = order_keys(*factorize([f"{time}/{k}" for k, _, time, _ in lines]))
         guests = np.array([user is None for _, user, _, _ in lines])
         change.user_keys[guests] = change.order_keys[guests]
     return change

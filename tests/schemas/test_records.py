@@ -7,7 +7,7 @@ import pytest
 from foldin import limits
 from foldin.errors import InvalidInput
 from foldin.schemas import records
-from foldin.schemas.records import INTERACTION, ITEM, validated
+from foldin.schemas.records import INTERACTION, ITEM, validate_record
 from foldin.schemas.weights import Weights
 from foldin.settings import load_settings
 
@@ -20,18 +20,22 @@ MARCH_FIRST = 1_772_323_200
     ["2026-03-01", "2026-03-01T00:00:00", "2026-03-01t00:00:00z", "2026-03-01 02:00+02:00", "20260301"],
 )
 def test_every_iso_spelling_gives_one_time(spelling):
-    assert validated(INTERACTION, CLICK | {"timestamp": spelling})["timestamp"] == MARCH_FIRST
+    assert validate_record(INTERACTION, CLICK | {"timestamp": spelling})["timestamp"] == MARCH_FIRST
 
 
 @pytest.mark.parametrize(
     "epoch", [spell(MARCH_FIRST * 1000**k) for k in range(4) for spell in (int, float, str, "{}.0".format)]
 )
 def test_every_unit_of_epoch_time_gives_one_time(epoch):
-    assert validated(INTERACTION, CLICK | {"timestamp": epoch})["timestamp"] == MARCH_FIRST
+    assert validate_record(INTERACTION, CLICK | {"timestamp": epoch})["timestamp"] == MARCH_FIRST
 
 
 def test_an_integer_id_means_its_digits_and_text_stays_as_it_is():
-    assert [validated(ITEM, {"id": id})["id"] for id in (7, "007", " A/B 1:é")] == ["7", "007", " A/B 1:é"]
+    assert [validate_record(ITEM, {"id": id})["id"] for id in (7, "007", " A/B 1:é")] == [
+        "7",
+        "007",
+        " A/B 1:é",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -69,23 +73,23 @@ def test_an_integer_id_means_its_digits_and_text_stays_as_it_is():
 )
 def test_bad_input_is_refused_by_field(adapter, record, field):
     with pytest.raises(InvalidInput) as refusal:
-        validated(adapter, record)
+        validate_record(adapter, record)
 
     assert refusal.value.field == field
 
 
 def test_a_name_is_a_feature_or_an_attribute():
     with pytest.raises(InvalidInput, match="'brand' is in both"):
-        validated(ITEM, {"id": "a", "features": {"brand": "x"}, "attributes": {"brand": "y"}})
+        validate_record(ITEM, {"id": "a", "features": {"brand": "x"}, "attributes": {"brand": "y"}})
 
 
 def test_a_patch_merges_objects_removes_nulls_and_keeps_the_id():
     item = {"id": "a", "features": {"brand": "x", "tags": ["old"]}, "text": "gone"}
     patch = {"features": {"tags": ["new"]}, "text": None}
 
-    assert records.patched(ITEM, item, patch) == {"id": "a", "features": {"brand": "x", "tags": ["new"]}}
+    assert records.apply_patch(ITEM, item, patch) == {"id": "a", "features": {"brand": "x", "tags": ["new"]}}
     with pytest.raises(InvalidInput, match="cannot be changed"):
-        records.patched(ITEM, item, {"id": "b"})
+        records.apply_patch(ITEM, item, {"id": "b"})
 
 
 def test_a_weight_beats_a_rating_which_beats_a_type():

@@ -1,8 +1,9 @@
 import pytest
 
 from foldin.errors import Unavailable
-from foldin.store import connect, consistent_view, items, transaction
+from foldin.store import connect, consistent_view, transaction
 from foldin.store.database import one, run, stream
+from foldin.store.facts import items
 from tests.store.writing import sql, write
 from tests.waiting import wait_for
 
@@ -14,7 +15,7 @@ def test_an_abandoned_stream_leaves_the_next_transaction_of_its_connection_alone
         assert next(numbers) == [(1,), (2,)]
 
     with transaction(engine) as conn:
-        items.put_items(conn, [{"id": "a"}])
+        items.write_items(conn, [{"id": "a"}])
         numbers.close()
 
     assert write(engine, items.count_items) == 1

@@ -7,9 +7,10 @@ from foldin.errors import InvalidInput, NotFound
 from foldin.ranking.answers import rank
 from foldin.replica import load_snapshot
 from foldin.schemas.queries import PopularQuery, RecommendQuery
-from foldin.store import history as stored_history
-from foldin.store import imports, log, users
-from foldin.store.deletion import Selection, count_selected, delete_interactions
+from foldin.store import log
+from foldin.store.facts import history as stored_history
+from foldin.store.facts import imports, users
+from foldin.store.facts.deletion import Selection, count_selected, delete_interactions
 from foldin.store.training import read_training
 from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import eligible, history, record, replayed, sql, write

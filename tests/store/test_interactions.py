@@ -6,10 +6,11 @@ import pytest
 from foldin.arrays.keys import USERS
 from foldin.data.changes import Position
 from foldin.errors import Conflict, InvalidInput
-from foldin.schemas.records import INTERACTION, INTERACTION_FIELDS, epoch_seconds, validated
+from foldin.schemas.records import INTERACTION, INTERACTION_FIELDS, epoch_seconds, validate_record
 from foldin.schemas.weights import Weights
-from foldin.store import clock, history, log, transaction, users
-from foldin.store.interactions import record_interactions
+from foldin.store import log, transaction
+from foldin.store.facts import clock, history, users
+from foldin.store.facts.interactions import record_interactions
 from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import replayed, sql, write
 
@@ -166,5 +167,5 @@ def test_a_guests_order_is_kept_but_is_no_user(engine):
 
 def test_an_interaction_needs_a_user_or_an_order():
     with pytest.raises(InvalidInput, match="unless there is an order_id") as raised:
-        validated(INTERACTION, {"item_id": "hat", "user_id": None})
+        validate_record(INTERACTION, {"item_id": "hat", "user_id": None})
     assert raised.value.field == "user_id"

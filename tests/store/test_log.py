@@ -6,7 +6,8 @@ import pytest
 
 from foldin.data.changes import DeleteItems, Position
 from foldin.errors import Unavailable, UnreadableFormat
-from foldin.store import items, log, transaction
+from foldin.store import log, transaction
+from foldin.store.facts import items
 from tests.store.writing import logged, record, sql, write
 
 
@@ -36,7 +37,7 @@ def test_a_reader_misses_nothing_when_writers_commit_out_of_order(engine):
 
 def test_a_large_write_is_logged_in_small_entries_with_exact_totals(engine):
     record(engine, [{"user_id": f"u{k}", "item_id": f"i{k % 7}"} for k in range(4_500)])
-    write(engine, items.put_items, [{"id": f"i{k}"} for k in range(150)])
+    write(engine, items.write_items, [{"id": f"i{k}"} for k in range(150)])
 
     totals = write(engine, log.head)[1]
     assert (totals.stored, totals.edits) == (4_500, 150)
@@ -44,11 +45,11 @@ def test_a_large_write_is_logged_in_small_entries_with_exact_totals(engine):
 
 
 def test_a_reader_notices_a_log_that_was_rewound_and_written_again(engine):
-    write(engine, items.put_items, [{"id": "before"}])
+    write(engine, items.write_items, [{"id": "before"}])
     position = write(engine, log.head)[0]
     sql(engine, "DELETE FROM foldin.changes WHERE seq > 0")
     for name in "ab":
-        write(engine, items.put_items, [{"id": name}])
+        write(engine, items.write_items, [{"id": name}])
 
     with pytest.raises(log.LostPosition):
         write(engine, log.read, position)
@@ -58,7 +59,7 @@ def test_a_reader_notices_a_log_that_was_rewound_and_written_again(engine):
     ("change", "cause"), [("kind = 'poke'", 'unknown kind "poke"'), ("format = 99", "has format 99")]
 )
 def test_an_entry_from_a_later_version_is_refused_by_name(engine, change, cause):
-    write(engine, items.put_items, [{"id": "a"}])
+    write(engine, items.write_items, [{"id": "a"}])
     sql(engine, f"UPDATE foldin.changes SET {change} WHERE seq = 1")
 
     with pytest.raises(UnreadableFormat, match=f"entry 1 .*{cause}.*upgrade foldin"):
@@ -69,13 +70,13 @@ def test_nothing_is_written_once_a_later_version_has_upgraded_the_database(engin
     sql(engine, "UPDATE foldin.changes SET format = format + 1")
 
     with pytest.raises(Unavailable, match="another version"):
-        write(engine, items.put_items, [{"id": "a"}])
+        write(engine, items.write_items, [{"id": "a"}])
     assert sql(engine, "SELECT * FROM foldin.items") == []
 
 
 def test_pruning_spares_what_is_needed_or_recent(engine):
     for name in "abcd":
-        write(engine, items.put_items, [{"id": name}])
+        write(engine, items.write_items, [{"id": name}])
 
     write(engine, log.prune, needed=3, grace_seconds=60)
     assert len(logged(engine)) == 4

@@ -9,9 +9,10 @@ from foldin.arrays.keys import USERS
 from foldin.data.changes import PutItems
 from foldin.data.corpus import Corpus
 from foldin.errors import Conflict, InvalidInput, NotFound
-from foldin.store import history as stored_history
-from foldin.store import items, log, transaction, users
-from foldin.store.documents import Written
+from foldin.store import log, transaction
+from foldin.store.facts import history as stored_history
+from foldin.store.facts import items, users
+from foldin.store.facts.documents import Written
 from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import eligible, history, logged, record, replayed, sql, write
 from tests.waiting import wait_for

@@ -3,11 +3,11 @@
 import numpy as np
 
 from foldin.data.corpus import Corpus
-from foldin.schemas.records import INTERACTION, validated
+from foldin.schemas.records import INTERACTION, validate_record
 from foldin.schemas.weights import Weights
 from foldin.store import log, transaction
 from foldin.store.database import run
-from foldin.store.interactions import record_interactions
+from foldin.store.facts.interactions import record_interactions
 
 
 def write(engine, function, *arguments, **options):
@@ -17,7 +17,7 @@ def write(engine, function, *arguments, **options):
 
 def record(engine, interactions):
     return write(
-        engine, record_interactions, [validated(INTERACTION, i) for i in interactions], Weights({}, 4)
+        engine, record_interactions, [validate_record(INTERACTION, i) for i in interactions], Weights({}, 4)
     )
 
 

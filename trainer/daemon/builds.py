@@ -17,7 +17,8 @@ from foldin.progress import Progress
 from foldin.retrieval.indexes import ItemIndexes
 from foldin.settings import Settings
 from foldin.snapshot import Snapshot
-from foldin.store import connect, consistent_view, history, log, snapshots, training
+from foldin.store import connect, consistent_view, log, snapshots, training
+from foldin.store.facts import history
 from foldin.store.schedule import Watermark
 from foldin.store.training import Training
 from foldin.trainer.daemon import checkpoints, online, sources

@@ -5,7 +5,8 @@ import time
 
 from foldin.progress import Progress
 from foldin.settings import Settings
-from foldin.store import generations, history, log, snapshots, training, transaction
+from foldin.store import generations, log, snapshots, training, transaction
+from foldin.store.facts import history
 from foldin.store.placements import served
 from foldin.store.schedule import DAY, HOUR
 from foldin.system.memory import release_memory

@@ -9,7 +9,8 @@ from foldin.data.changes import Change, NewInteractions, PutItems, PutUsers
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.progress import Progress, quiet
-from foldin.store import consistent_view, history, items, log, users
+from foldin.store import consistent_view, log
+from foldin.store.facts import history, items, users
 
 ENCODER_SAMPLE = 20_000
 
@@ -17,8 +18,8 @@ ENCODER_SAMPLE = 20_000
 def fresh_corpus(conn: Connection) -> Corpus:
     """An empty corpus whose buckets suit the stored records."""
     return Corpus(
-        Encoder.fitted(items.sample_items(conn, ENCODER_SAMPLE)),
-        Encoder.fitted(users.sample_users(conn, ENCODER_SAMPLE), personal=True),
+        Encoder.fit(items.sample_items(conn, ENCODER_SAMPLE)),
+        Encoder.fit(users.sample_users(conn, ENCODER_SAMPLE), personal=True),
     )
 
 

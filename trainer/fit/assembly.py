@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsqr
 
-from foldin.arrays import Array, grown
+from foldin.arrays import Array, grow_to
 from foldin.arrays.csr import Csr, bounds_of, counting_sort
 from foldin.data.corpus import Corpus
 from foldin.data.histories import Histories
@@ -87,7 +87,7 @@ def assemble(corpus: Corpus, config: ModelConfig, parameters: Parameters, thread
         order_weights,
     )
     scorer.grow(corpus)
-    scorer.weights.users = grown(
+    scorer.weights.users = grow_to(
         scorer.weights.users, len(objective_of(loss).users_with_ids(corpus.users.keys))
     )
     for name, (weights, _) in scorer.encoders.items():

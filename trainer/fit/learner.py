@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from foldin.arrays import Array, grown
+from foldin.arrays import Array, grow_to
 from foldin.arrays.jit import kernel
 from foldin.arrays.keys import USERS
 from foldin.arrays.keytable import MISSING
@@ -83,7 +83,7 @@ class Learner:
 
     def learn(self, user_rows: Array, item_rows: Array, weights: Array, seed: int) -> None:
         """Fold in interactions that the corpus already holds."""
-        self._idf = grown(self._idf, len(self.corpus.features), self.config.weighting.unseen)
+        self._idf = grow_to(self._idf, len(self.corpus.features), self.config.weighting.unseen)
         step = OnlineStep(self.corpus, self.config, self._idf, self.parameters, np.random.default_rng(seed))
         step.run(user_rows, item_rows, weights)
         self._recounted.append(item_rows[weights != 0])

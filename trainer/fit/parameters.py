@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grown
+from foldin.arrays import Array, empty, grow_to
 from foldin.arrays.csr import bounds_of
 from foldin.arrays.keys import Namespace
 from foldin.arrays.keytable import MISSING, KeyTable
@@ -40,8 +40,8 @@ class Parameters:
     def slots(self, keys: Array) -> Array:
         """Each key's slot. A new key gets a row of zeros, and `table` may then be a new array."""
         slots, _ = self.keys.add(keys)
-        self.table = grown(self.table, len(self.keys))
-        self.update_counts = grown(self.update_counts, len(self.keys))
+        self.table = grow_to(self.table, len(self.keys))
+        self.update_counts = grow_to(self.update_counts, len(self.keys))
         return slots
 
     def values(self, keys: Array) -> Array:

@@ -11,8 +11,25 @@ import numpy as np
 from foldin.arrays import Array
 from foldin.arrays.jit import bare_helper, kernel
 from foldin.model.encoders.order import DECAYS, HIDDEN, OrderNetwork, advance
-from foldin.model.encoders.sums import ONE, TINY, ZERO, add_row, dot, normalize, normalize_gradient, scale, single
-from foldin.trainer.kernels.item_updates import ItemBatch, ItemData, add_column, clear, encode_items, update_items
+from foldin.model.encoders.sums import (
+    ONE,
+    TINY,
+    ZERO,
+    add_row,
+    dot,
+    normalize,
+    normalize_gradient,
+    scale,
+    single,
+)
+from foldin.trainer.kernels.item_updates import (
+    ItemBatch,
+    ItemData,
+    add_column,
+    clear,
+    encode_items,
+    update_items,
+)
 from foldin.trainer.kernels.softmax import fast_exp
 
 # These were tuned on MovieLens 1M and checked on Amazon Beauty and Diginetica.
@@ -38,7 +55,13 @@ def _copy(target: Array, source: Array) -> None:
 
 @kernel
 def _encode(
-    table: Array, data: OrderData, batch: ItemBatch, windows: Array, negatives: Array, dropout: float, seed: int
+    table: Array,
+    data: OrderData,
+    batch: ItemBatch,
+    windows: Array,
+    negatives: Array,
+    dropout: float,
+    seed: int,
 ) -> tuple[int, Array, Array]:
     """Give the negatives the first columns. Returns the columns' number, and each target's normalized sums
     with the inverse lengths that they had.
@@ -52,7 +75,10 @@ def _encode(
         for at in range(start, stop):
             count = add_column(batch, data.items[at], count)
     encode_items(table, data.catalogue, batch, count, dropout)
-    sums, inverses = np.empty((targets, DECAYS.size, dim), np.float32), np.empty((targets, DECAYS.size), np.float32)
+    sums, inverses = (
+        np.empty((targets, DECAYS.size, dim), np.float32),
+        np.empty((targets, DECAYS.size), np.float32),
+    )
     state, before = np.empty((DECAYS.size, dim), np.float32), np.empty((DECAYS.size, dim), np.float32)
     target, columns, vectors, items, begins = 0, batch.columns, batch.vectors, data.items, data.begins
     for _, start, first, stop in windows:
@@ -118,7 +144,13 @@ def _normalize_gradients(gradients: Array, queries: Array, inverses: Array) -> N
 
 @kernel
 def _pass_back(
-    table: Array, data: OrderData, batch: ItemBatch, windows: Array, sums: tuple[Array, Array, Array], count: int, rate: float
+    table: Array,
+    data: OrderData,
+    batch: ItemBatch,
+    windows: Array,
+    sums: tuple[Array, Array, Array],
+    count: int,
+    rate: float,
 ) -> None:
     """Run the decayed sums backwards, from their gradients to the items', and update the items."""
     normalized, inverses, gradients = sums
@@ -133,7 +165,9 @@ def _pass_back(
             for k in range(DECAYS.size):
                 add_row(item_gradients[columns[items[at]]], ONE, state, k, dim)
                 if at >= first:
-                    normalize_gradient(gradients[target, k], normalized[target, k], ONE, inverses[target, k], dim)
+                    normalize_gradient(
+                        gradients[target, k], normalized[target, k], ONE, inverses[target, k], dim
+                    )
                     add_row(before[k], ONE, gradients[target], k, dim)
                 if begins[at]:
                     scale(state[k], DECAYS[k], dim)
@@ -166,7 +200,13 @@ class OrderStepper:
     """One thread's steps. With no optimiser for it, the network stays as it is."""
 
     def __init__(
-        self, table: Array, data: OrderData, batch: ItemBatch, network: OrderNetwork, adam: Adam | None, seed: int
+        self,
+        table: Array,
+        data: OrderData,
+        batch: ItemBatch,
+        network: OrderNetwork,
+        adam: Adam | None,
+        seed: int,
     ) -> None:
         self.table, self.data, self.batch, self.network, self.adam = table, data, batch, network, adam
         self.random = np.random.default_rng(seed)
@@ -186,7 +226,9 @@ class OrderStepper:
         seed, dropout = int(self.random.integers(2**32)), ID_DROPOUT if rate else ZERO
         count, sums, inverses = _encode(table, data, batch, windows, negatives, dropout, seed)
         inputs, others = sums.reshape(len(sums), -1), batch.vectors[: len(negatives), :-1]
-        mixed, gates, hidden, queries = network.forward(inputs, self._dropout(len(sums)) if rate and self.adam else ONE)
+        mixed, gates, hidden, queries = network.forward(
+            inputs, self._dropout(len(sums)) if rate and self.adam else ONE
+        )
         query_inverses = _normalize_rows(queries)
         logits, batch.gradients[:count] = queries @ others.T, 0
         loss, gradients = _differentiate(data.items, batch, windows, corrections, queries, logits)

@@ -13,7 +13,7 @@ Matrix = Any  # SciPy has no common type for its sparse formats
 MAX_SIDE = np.iinfo(np.int32).max
 
 
-def checked(matrix: Matrix, name: str) -> Matrix:
+def as_csr(matrix: Matrix, name: str) -> Matrix:
     """As float32 CSR with finite values, sorted, with repeats summed and zeros dropped."""
     if not sparse.issparse(matrix) or matrix.ndim != 2:
         raise InvalidInput(f"{name} must be a 2-D SciPy sparse matrix; try scipy.sparse.csr_array({name})")
@@ -57,11 +57,11 @@ def _floats(values: Array) -> Array:
     return values.astype(np.float32, copy=False)
 
 
-def checked_features(matrix: Matrix | None, name: str, rows: int = 0) -> Matrix | None:
+def as_features(matrix: Matrix | None, name: str, rows: int = 0) -> Matrix | None:
     """A feature matrix with at least `rows` rows, or None."""
     if matrix is None:
         return None
-    matrix = checked(matrix, name)
+    matrix = as_csr(matrix, name)
     if matrix.shape[0] < rows:
         raise InvalidInput(f"{name} has {matrix.shape[0]} rows, but the interactions need {rows}")
     largest = np.abs(matrix.data).max(initial=0)
@@ -70,16 +70,16 @@ def checked_features(matrix: Matrix | None, name: str, rows: int = 0) -> Matrix 
     return matrix
 
 
-def fitted_to(matrix: Matrix, name: str, users: int, items: int) -> Matrix:
+def pad_to(matrix: Matrix, name: str, users: int, items: int) -> Matrix:
     """A matrix of users by items, padded with empty rows and columns for those that are newer than it."""
-    matrix = checked(matrix, name)
+    matrix = as_csr(matrix, name)
     if matrix.shape[0] > users or matrix.shape[1] > items:
         raise InvalidInput(f"{name} has shape {matrix.shape}, but there are {users} users and {items} items")
     indptr = np.pad(matrix.indptr, (0, users - matrix.shape[0]), "edge")
     return sparse.csr_array((matrix.data, matrix.indices, indptr), shape=(users, items))
 
 
-def checked_rows(rows: Any, name: str, count: int) -> Array:
+def as_positions(rows: Any, name: str, count: int) -> Array:
     """Positions below `count`, in the shape that they came in."""
     positions = np.asarray(rows)
     if not positions.size:

@@ -8,7 +8,7 @@ import numpy as np
 from foldin.arrays import Array
 from foldin.errors import InvalidInput
 from foldin.trainer.kernels.descent import Features, Side
-from foldin.trainer.matrix.checks import Matrix, checked_rows
+from foldin.trainer.matrix.checks import Matrix, as_positions
 
 
 @dataclass
@@ -34,7 +34,7 @@ class FeatureTable:
 
     def known_rows(self, rows: Any, features: Matrix | None) -> Array:
         self.check(features)
-        return checked_rows(rows, f"{self.noun}_rows", self.count(features))
+        return as_positions(rows, f"{self.noun}_rows", self.count(features))
 
     def width(self, features: Matrix | None, rows: int) -> int:
         """How many features there are once training resumes with these."""

@@ -63,13 +63,20 @@ def _check_flags(kind: str, values: dict[str, Any]) -> None:
 
 
 def _computed(
-    engine: Engine, settings: Settings, kind: str, params: dict[str, Any], scheduler: str | None, placement: str | None, progress: Progress
+    engine: Engine,
+    settings: Settings,
+    kind: str,
+    params: dict[str, Any],
+    scheduler: str | None,
+    placement: str | None,
+    progress: Progress,
 ) -> Iterable[dict[str, Any]]:
     """Return batches of the columns that the model computes for this kind."""
     from foldin.batch import exports
     from foldin.placements import export as by_placement
     from foldin.replica import load_snapshot
-    from foldin.store import consistent_view, users
+    from foldin.store import consistent_view
+    from foldin.store.facts import users
 
     snapshot = load_snapshot(engine, settings.snapshot_dir)
     if kind == "embeddings":
@@ -77,7 +84,9 @@ def _computed(
     if not snapshot.scorer.trained and kind not in ("popular", "trending"):
         print("Note: no model is trained yet; run `foldin train --once` first.", file=sys.stderr)
     if placement is not None:
-        return by_placement.recommendations(engine, snapshot, placement, params.get("n"), params.get("filter"), progress)
+        return by_placement.recommendations(
+            engine, snapshot, placement, params.get("n"), params.get("filter"), progress
+        )
     user_ids = []
     if exports.ID_COLUMNS[RANKINGS[kind]][0] == "user_id":
         with consistent_view(engine) as conn:  # It is not kept open while ranking, which may take hours.
@@ -103,12 +112,19 @@ def export_file(
     days: Annotated[float | None, typer.Option(help="The window of popular or trending.")] = None,
     types: Annotated[
         list[str] | None,
-        typer.Option("--type", metavar="TYPE", help="For popular and again, count only this type; repeat for more."),
+        typer.Option(
+            "--type", metavar="TYPE", help="For popular and again, count only this type; repeat for more."
+        ),
     ] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Score every item, even in a large catalogue.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Score every item, even in a large catalogue.")
+    ] = False,
     placement: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Rank by this placement, rotated and attributed; with served, only its answers."),
+        typer.Option(
+            metavar="NAME",
+            help="Rank by this placement, rotated and attributed; with served, only its answers.",
+        ),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Rank on this Dask cluster.")
@@ -138,10 +154,22 @@ def export_file(
     from foldin.store.placements import served
 
     format = format or writing.format_of(file)
-    flags: dict[str, Any] = {"-n": n, "--filter": filter, "--diversity": diversity, "--exact": exact, "--days": days}
+    flags: dict[str, Any] = {
+        "-n": n,
+        "--filter": filter,
+        "--diversity": diversity,
+        "--exact": exact,
+        "--days": days,
+    }
     flags |= {"--type": types, "--include-seen": include_seen, "--placement": placement}
     _check_flags(kind, flags | {"--scheduler": scheduler})
-    params: dict[str, Any] = {"n": n, "filter": _filter(filter), "diversity": diversity, "days": days, "types": types}
+    params: dict[str, Any] = {
+        "n": n,
+        "filter": _filter(filter),
+        "diversity": diversity,
+        "days": days,
+        "types": types,
+    }
     params |= {"exact": exact or None, "exclude_seen": False if include_seen else None}
     params = {name: value for name, value in params.items() if value is not None}
     unwind_when_terminated()

@@ -77,7 +77,10 @@ def _print_import(report: Report, kind: str, dry_run: bool, database: str) -> No
         print(f"The database is {database}.")
     else:
         undo = f" To take it back: foldin delete interactions --import {report.number}"
-        print(f"This is import {report.number}, into {database}.{undo * (kind == 'interactions' and report.new > 0)}")
+        print(
+            f"This is import {report.number}, into {database}."
+            + (undo if kind == "interactions" and report.new else "")
+        )
     if report.merged and not dry_run:
         print("Merges cannot be taken back: the visitors stay merged if the import is deleted.")
     print(_summary(report, kind, dry_run))
@@ -115,7 +118,8 @@ def import_files(
         ),
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace whole records, dropping the fields that the files lack.")
+        bool,
+        typer.Option("--overwrite", help="Replace whole records, dropping the fields that the files lack."),
     ] = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="Delete the items that the files do not list.")
@@ -124,7 +128,8 @@ def import_files(
         bool,
         typer.Option(
             "--force",
-            help="Let --replace delete over a quarter of the items, or store interactions that seem to be stored already.",
+            help="Let --replace delete over a quarter of the items, or store interactions that seem to be "
+            "stored already.",
         ),
     ] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Import the other rows.")] = False,
@@ -138,7 +143,9 @@ def import_files(
     separator: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What is between cells, if not , ; | :: or a tab.")
     ] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook to read.")] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sheet of a workbook to read.")
+    ] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None, typer.Option(help="The decimal mark, if the file does not show it.")
     ] = None,
@@ -148,7 +155,9 @@ def import_files(
     trim_ids: Annotated[
         bool, typer.Option("--trim-ids", help="Read the id 17850.0 as 17850, even if only some ids end so.")
     ] = False,
-    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="Keep ids such as 17850.0 and NULL as written.")] = False,
+    keep_ids: Annotated[
+        bool, typer.Option("--keep-ids", help="Keep ids such as 17850.0 and NULL as written.")
+    ] = False,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
     data_dir: DataDir = None,

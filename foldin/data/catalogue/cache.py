@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foldin.arrays import Array, appended
+from foldin.arrays import Array, append_rows
 
 LEAST_BYTES = 64 * 2**20
 BYTES_PER_ITEM = 32
@@ -52,7 +52,7 @@ class DerivedCache:
         """Record that these fields changed, in these rows alone."""
         self.position += len(rows)
         self._changed_at.update(dict.fromkeys(field_keys, self.position))
-        self._edits = appended(self._edits, rows)
+        self._edits = append_rows(self._edits, rows)
         if len(self._edits) > max(items, 2**16):
             self.clear()
 

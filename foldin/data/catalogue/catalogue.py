@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from foldin import deadline, limits
-from foldin.arrays import Array, empty, grown
+from foldin.arrays import Array, empty, grow_to
 from foldin.arrays.jit import kernel
 from foldin.arrays.keys import ITEMS
 from foldin.arrays.keytable import MISSING
@@ -79,7 +79,7 @@ class Catalogue:
         if count > known:
             self.item_values.grow(count)
             self.documents.grow(count)
-            self.eligible = grown(self.eligible, count)
+            self.eligible = grow_to(self.eligible, count)
             self.eligible[known:] = corpus.eligible[known:]
             self.cache.note(np.arange(known, count, dtype=np.int32), [ELIGIBILITY], count)
         if corpus.listed != self.listed:
@@ -119,7 +119,7 @@ class Catalogue:
     def _put_values(self, rows: Array, lengths: Array, codes: Array) -> None:
         held, fields = self.item_values, self.values.fields
         former = held.indices[held.positions(rows)]
-        self.field_counts = grown(self.field_counts, len(self.values.field_table))
+        self.field_counts = grow_to(self.field_counts, len(self.values.field_table))
         np.subtract.at(self.field_counts, (fields[former], self.values.kinds[former]), 1)
         np.add.at(self.field_counts, (fields[codes], self.values.kinds[codes]), 1)
         if self.cache.bytes:

@@ -7,7 +7,7 @@ from threading import Lock
 import numpy as np
 
 from foldin import deadline
-from foldin.arrays import Array, grown, spans
+from foldin.arrays import Array, grow_to, spans
 from foldin.arrays.keys import ITEMS
 from foldin.arrays.keytable import MISSING
 from foldin.data.catalogue.cache import ELIGIBILITY
@@ -146,7 +146,7 @@ class Selection(RowSet):
     def catch_up(self, corpus: Corpus, catalogue: Catalogue) -> None:
         with self._lock:
             if len(self.mask) < len(catalogue):
-                self.mask, self.version = grown(self.mask, len(catalogue)), next(_versions)
+                self.mask, self.version = grow_to(self.mask, len(catalogue)), next(_versions)
             if len(edited := self.edits(catalogue)):
                 if len(edited) > max(64, REBUILT_SHARE * len(catalogue)):
                     self._build(corpus, catalogue)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from foldin import limits
-from foldin.arrays import Array, appended, empty
+from foldin.arrays import Array, append_rows, empty
 from foldin.arrays.jit import kernel
 from foldin.arrays.keys import Namespace
 from foldin.arrays.keytable import MISSING, KeyTable
 from foldin.arrays.ragged import Texts
 from foldin.data.catalogue.language import COMPARISONS, Clause, Moment, Value, date_seconds, spelling
-from foldin.data.changes import factorised
+from foldin.data.changes import factorize
 from foldin.schemas.records import FIRST_MICROSECONDS, FIRST_MILLISECONDS, FIRST_NANOSECONDS, Record
 
 FIELDS = Namespace("field")
@@ -129,7 +129,7 @@ class ValueTable:
         """Each pair's code, made if need be."""
         # No name holds a NUL. Most values are strings, which are spelt here to save a call.
         spelt = [f'{name}\0"{v}' if type(v) is str else f"{name}\0{spelling(v)}" for name, v in pairs]
-        distinct, places = factorised(spelt)
+        distinct, places = factorize(spelt)
         codes, firsts = self.table.add(VALUES.keys(distinct))
         if len(firsts):
             examples = np.empty(len(distinct), np.int64)
@@ -139,13 +139,13 @@ class ValueTable:
         return found
 
     def _describe(self, pairs: list[Pair]) -> None:
-        names, places = factorised([name for name, _ in pairs])
-        self.fields = appended(self.fields, self.field_table.add(FIELDS.keys(names))[0][places])
+        names, places = factorize([name for name, _ in pairs])
+        self.fields = append_rows(self.fields, self.field_table.add(FIELDS.keys(names))[0][places])
         self.texts.extend([value if isinstance(value, str) else "" for _, value in pairs])
         kinds, numbers, remainders = np.array([_classify(value) for _, value in pairs]).T
-        self.kinds = appended(self.kinds, kinds)
-        self.numbers = appended(self.numbers, numbers)
-        self.remainders = appended(self.remainders, remainders)
+        self.kinds = append_rows(self.kinds, kinds)
+        self.numbers = append_rows(self.numbers, numbers)
+        self.remainders = append_rows(self.remainders, remainders)
 
     def listed(self, clause: Clause) -> Array:
         """The codes of the values that an `$in` lists. Values that no item has ever had are left out."""

@@ -15,7 +15,8 @@ from foldin.files.load.interaction_rows import SCHEMA, frame_of
 from foldin.files.options import Kind
 from foldin.progress import Progress, quiet
 from foldin.schemas.records import Record
-from foldin.store import consistent_view, items, log, transfer, users
+from foldin.store import consistent_view, log
+from foldin.store.facts import items, transfer, users
 
 # Features and attributes differ in name and type from record to record, so in a table they are JSON.
 AS_JSON = ("features", "attributes")

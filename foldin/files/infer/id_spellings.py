@@ -5,7 +5,8 @@ from sqlalchemy import Engine
 
 from foldin.errors import InvalidInput
 from foldin.files.report import quoted
-from foldin.store import transaction, transfer
+from foldin.store import transaction
+from foldin.store.facts import transfer
 
 NULL_IDS = ["NULL", "null", "\\N", "NaN", "nan", "None", "NA", "N/A", "n/a", "#N/A", "<NA>"]
 NULL_IDS += ["undefined", "(not set)"]

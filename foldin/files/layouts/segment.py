@@ -10,7 +10,8 @@ from foldin.files.layouts.layout import Layout, Shop
 from foldin.files.read.table import Cells, Chunk, DerivedTable, Table, as_list
 from foldin.schemas.records import INTERACTION_FIELDS
 from foldin.schemas.segment import Message, translate
-from foldin.store import tracking, transaction
+from foldin.store import transaction
+from foldin.store.facts import tracking
 
 
 def _resolve(shop: Shop, messages: list[Message]) -> None:

@@ -9,7 +9,8 @@ from foldin.files.infer.availability import FOR_SALE, NO_OVERSELLING, POLICY, ST
 from foldin.files.layouts.layout import Layout, Shop
 from foldin.files.layouts.whole_table import PRODUCT_FIELDS, WholeTable
 from foldin.files.read.table import Table
-from foldin.store import items, transaction
+from foldin.store import transaction
+from foldin.store.facts import items
 
 HANDLE = "(?:url)?handle"
 SKU = "(?:variant)?sku"

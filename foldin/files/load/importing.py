@@ -19,7 +19,7 @@ from foldin.files.options import Kind, Options
 from foldin.files.report import Report
 from foldin.files.source import ImportJob
 from foldin.progress import Progress, quiet
-from foldin.schemas.records import Type, validated
+from foldin.schemas.records import Type, validate_record
 from foldin.schemas.weights import Weights
 from foldin.settings import Settings
 
@@ -54,7 +54,7 @@ def validate_options(kind: Kind, options: Options) -> Options:
         raise InvalidInput("--rating-threshold must be a finite number")
     if options.type is not None:
         try:
-            validated(TypeAdapter(Type), options.type)
+            validate_record(TypeAdapter(Type), options.type)
         except InvalidInput as error:
             raise InvalidInput(f"--type {error}") from None
     return replace(options, map=mapped)

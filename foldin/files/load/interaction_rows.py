@@ -19,7 +19,7 @@ from foldin.files.read.table import Cells, Chunk, as_text
 from foldin.files.source import Source
 from foldin.schemas.records import INTERACTION_FIELDS
 from foldin.schemas.weights import Action, action_of
-from foldin.store.interactions import NUMBER_FIELDS
+from foldin.store.facts.interactions import NUMBER_FIELDS
 
 # `timestamp` is in microseconds. A frame of rows also has `line` and `counts_as`.
 COLUMN_TYPES = {"text": pl.String, "number": pl.Float64, "time": pl.Int64}

@@ -20,11 +20,12 @@ from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored
 from foldin.files.load.threads import in_threads
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
-from foldin.store import items, transaction, transfer
-from foldin.store.clock import CLOCK, NO_TIME
+from foldin.store import transaction
 from foldin.store.database import Lock, lock
-from foldin.store.imports import begin_import
-from foldin.store.interactions import (
+from foldin.store.facts import items, transfer
+from foldin.store.facts.clock import CLOCK, NO_TIME
+from foldin.store.facts.imports import begin_import
+from foldin.store.facts.interactions import (
     NUMBER_FIELDS,
     TEXT_FIELDS,
     Coded,

@@ -4,8 +4,9 @@ from pydantic import ValidationError
 
 from foldin.files.load.checks import IDS
 from foldin.files.source import ImportJob
-from foldin.store import transaction, transfer, users
+from foldin.store import transaction
 from foldin.store.database import Lock, lock
+from foldin.store.facts import transfer, users
 
 MERGES_PER_TRANSACTION = 200  # Each takes a few queries, and other writes of users wait meanwhile.
 

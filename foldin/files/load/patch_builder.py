@@ -174,8 +174,8 @@ class PatchBuilder:
         extra = {key: patch.pop(key) for key in (*PATCH_KEYS, *INSTRUCTIONS) if key in patch}
         for key in extra.keys() & INSTRUCTIONS:
             try:
-                extra[key] = records.validated(INSTRUCTIONS[key], extra[key])
+                extra[key] = records.validate_record(INSTRUCTIONS[key], extra[key])
             except InvalidInput as error:
                 raise InvalidInput(f"{key}: {error}") from None
-        checked: Record = records.validated(self._adapter, patch)
+        checked: Record = records.validate_record(self._adapter, patch)
         return checked | extra

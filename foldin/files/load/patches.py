@@ -102,6 +102,6 @@ def _check_size(record: Record) -> None:
     """The stored record and the patch are each valid, but together they may be past a limit."""
     if len(orjson.dumps(record)) > 4 * limits.FIELDS_PER_RECORD:  # A shorter record is within every limit.
         try:
-            records.validated(records.ITEM, record)
+            records.validate_record(records.ITEM, record)
         except InvalidInput as error:
             raise InvalidInput(f"{record['id']!r} with its stored fields: {error}; see --overwrite") from None

@@ -21,7 +21,8 @@ from foldin.files.load.spool import Spool, hash_key
 from foldin.files.read.table import Chunk, as_list
 from foldin.files.source import Source
 from foldin.schemas.records import Record
-from foldin.store import transaction, transfer
+from foldin.store import transaction
+from foldin.store.facts import transfer
 
 ROWS_PER_ID_IN_A_LOG = 5
 ROWS_AT_ONCE = 10_000

@@ -17,9 +17,10 @@ from foldin.files.load.threads import in_threads
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.schemas.records import Record
-from foldin.store import items, transaction, transfer, users
-from foldin.store.documents import Written
-from foldin.store.imports import begin_import
+from foldin.store import transaction
+from foldin.store.facts import items, transfer, users
+from foldin.store.facts.documents import Written
+from foldin.store.facts.imports import begin_import
 
 RECORDS_PER_TRANSACTION = 5_000
 PATCHES = pl.Schema({"line": pl.Int64, "id": pl.String, "patch": pl.Binary})

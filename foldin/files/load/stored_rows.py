@@ -14,8 +14,9 @@ from foldin.arrays import Array
 from foldin.files.load.interaction_rows import SCHEMA, frame_of
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob
-from foldin.store import transaction, transfer
-from foldin.store.clock import NO_TIME
+from foldin.store import transaction
+from foldin.store.facts import transfer
+from foldin.store.facts.clock import NO_TIME
 
 CONTENT = [field for field in SCHEMA if field != "id"]
 # A row that was stored with none of these details is the same as a row that adds them.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from foldin.arrays import NO_ROWS, Array, empty, grown
+from foldin.arrays import NO_ROWS, Array, empty, grow_to
 from foldin.arrays.csr import Csr, bounds_of, counting_sort, paired
 from foldin.arrays.jit import bare_kernel
 from foldin.arrays.keytable import MISSING
@@ -207,10 +207,10 @@ class BasketCounts:
 
     def _grow(self, corpus: Corpus) -> None:
         if len(self.items) < (count := len(corpus.items)):
-            self.items, self.leading = grown(self.items, count), grown(self.leading, count, MISSING)
-            self.new_lines = self.new_lines._replace(latest=grown(self.new_lines.latest, count, MISSING))
+            self.items, self.leading = grow_to(self.items, count), grow_to(self.leading, count, MISSING)
+            self.new_lines = self.new_lines._replace(latest=grow_to(self.new_lines.latest, count, MISSING))
         if (known := len(self.features)) < len(corpus.features):
-            self.features = grown(self.features, len(corpus.features))
+            self.features = grow_to(self.features, len(corpus.features))
             self.features[known:, IDF] = self.unseen_idf
 
     def _describe(self, corpus: Corpus, rows: Array) -> None:
@@ -230,7 +230,7 @@ class BasketCounts:
             self.by_orders = bool((events.actions == PURCHASE).any())
         room = self.new_count + len(users)
         self.new_lines = NewLines._make(
-            [*(grown(a, room) for a in self.new_lines[:-1]), self.new_lines.latest]
+            [*(grow_to(a, room) for a in self.new_lines[:-1]), self.new_lines.latest]
         )
         self.growth[:] = np.exp2(np.minimum(self.new_count / self._half_lives(), LARGEST_GROWTH))
         self.new_count = _add_lines(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array, grown, heap
+from foldin.arrays import NO_ROWS, Array, grow_to, heap
 from foldin.arrays.csr import Csr
 from foldin.arrays.jit import bare_helper, bare_kernel
 from foldin.arrays.keytable import MISSING
@@ -112,8 +112,8 @@ _scratch = _Scratch()
 def scratch_for(counts: BasketCounts) -> Scratch:
     arrays, items, features = _scratch.arrays, len(counts.items) + 1, len(counts.features)
     if len(arrays.slots) < items or len(arrays.profiles) < features:
-        by_item = {name: grown(getattr(arrays, name), items) for name in ("votes", "voted", "slots")}
-        arrays = _scratch.arrays = arrays._replace(**by_item, profiles=grown(arrays.profiles, features))
+        by_item = {name: grow_to(getattr(arrays, name), items) for name in ("votes", "voted", "slots")}
+        arrays = _scratch.arrays = arrays._replace(**by_item, profiles=grow_to(arrays.profiles, features))
     return arrays
 
 

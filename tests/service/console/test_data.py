@@ -5,7 +5,7 @@ import pytest
 
 from foldin.service.console import routes
 from foldin.service.console.timeline import timeline
-from foldin.store import samples
+from foldin.store.facts import samples
 
 
 def found(served, q, **more):

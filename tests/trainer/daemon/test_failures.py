@@ -8,7 +8,8 @@ import pytest
 
 from foldin.errors import RejectedModel
 from foldin.replica import load_snapshot
-from foldin.store import items, training
+from foldin.store import training
+from foldin.store.facts import items
 from foldin.system.worker import ChildWorker
 from foldin.trainer.daemon import housekeeping
 from foldin.trainer.daemon.lease import Lease
@@ -102,7 +103,7 @@ def test_if_no_first_model_can_be_trained_the_data_is_published_without_one(
         raise error
 
     monkeypatch.setattr(Learner, "fit", fail)
-    write(engine, items.put_items, shop_items())
+    write(engine, items.write_items, shop_items())
     record(engine, shop_interactions())
 
     with pytest.raises(RejectedModel):

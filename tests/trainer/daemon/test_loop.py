@@ -9,8 +9,9 @@ import pytest
 from foldin.arrays.keys import ITEM_FEATURES, ITEMS, USERS
 from foldin.errors import Conflict, FoldinError, RejectedModel
 from foldin.replica import load_snapshot
-from foldin.store import connect, items, training, users
+from foldin.store import connect, training
 from foldin.store.database import table_names
+from foldin.store.facts import items, users
 from foldin.store.log import LostPosition
 from foldin.store.placements import served
 from foldin.system.locks import exclusively
@@ -60,7 +61,7 @@ def test_a_restart_between_steps_changes_no_bit_of_the_weights_or_accumulators(n
         trained, lease = stored_rows(engine), Lease(engine, write(engine, training.take_lease))
         online = OnlineModel.load(engine, own.snapshot_dir)
         for day in 1, 2, 3:
-            write(engine, items.put_items, [{"id": f"new{day}", "features": {"brand": f"brand{day % 2}"}}])
+            write(engine, items.write_items, [{"id": f"new{day}", "features": {"brand": f"brand{day % 2}"}}])
             clicks = [{"user_id": user, "item_id": f"new{day}"} for user in ("ua1", "ua2", f"stranger{day}")]
             record(engine, dated(clicks + shop_interactions(users=2, likes=3, seed=day), day))
             if restart:
@@ -75,7 +76,7 @@ def test_a_restart_between_steps_changes_no_bit_of_the_weights_or_accumulators(n
 
 
 def test_a_few_clicks_rewrite_few_rows_and_build_nothing(engine, settings):
-    write(engine, items.put_items, shop_items(3_000))
+    write(engine, items.write_items, shop_items(3_000))
     record(engine, dated(shop_interactions(users=600, items=3_000, likes=10)))
     before, rows = train(engine, settings), stored_rows(engine)
 
@@ -255,7 +256,7 @@ def test_a_deposed_leader_cannot_write(engine):
     assert write(engine, training.take_lease) == old.fencing_token + 1
 
     with pytest.raises(training.Deposed), old.write() as conn:
-        items.put_items(conn, [{"id": "a"}])
+        items.write_items(conn, [{"id": "a"}])
 
     assert write(engine, items.count_items) == 0
 

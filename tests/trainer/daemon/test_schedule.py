@@ -9,7 +9,8 @@ from foldin.model.shopping import ShoppingNetworks
 from foldin.model.shopping.network import repeats_prior
 from foldin.progress import quiet
 from foldin.replica import load_snapshot
-from foldin.store import items, schedule, training, users
+from foldin.store import schedule, training
+from foldin.store.facts import items, users
 from foldin.store.log import Totals
 from foldin.trainer.daemon import builds, housekeeping
 from foldin.trainer.daemon.lease import Lease
@@ -24,14 +25,14 @@ def roll_back(engine, settings):
 
 
 def rebrand(engine, brand):
-    write(engine, items.put_items, [item | {"features": {"brand": brand}} for item in shop_items()])
+    write(engine, items.write_items, [item | {"features": {"brand": brand}} for item in shop_items()])
 
 
 def test_only_edits_that_can_be_learned_from_bring_a_retrain(engine, settings):
     open_shop(engine, settings)
 
     for stock in range(3):
-        write(engine, items.put_items, [item | {"attributes": {"stock": stock}} for item in shop_items()])
+        write(engine, items.write_items, [item | {"attributes": {"stock": stock}} for item in shop_items()])
     write(engine, users.put_merges, [(f"visitor{k}", "ua1") for k in range(60)])
     assert not status(engine).generation_due
 
@@ -60,7 +61,7 @@ def test_the_older_model_learns_what_came_since_it_was_replaced(engine, settings
     monkeypatch.setattr(housekeeping, "LOG_GRACE_SECONDS", 0)
     first, rows = open_shop(engine, settings), stored_rows(engine)
     train(engine, settings, from_scratch=True)
-    write(engine, items.put_items, [{"id": "late"}])
+    write(engine, items.write_items, [{"id": "late"}])
     record(engine, dated([{"user_id": f"ua{k}", "item_id": "late"} for k in range(15)], day))
     train(engine, settings)
 
@@ -75,7 +76,7 @@ def test_the_older_model_learns_what_came_since_it_was_replaced(engine, settings
 
 def test_the_first_vectors_bring_a_generation_even_if_a_snapshot_reads_them_first(engine, settings):
     first = open_shop(engine, settings)
-    write(engine, items.put_items, [item | {"vector": [1.0, 0.0]} for item in shop_items(4)])
+    write(engine, items.write_items, [item | {"vector": [1.0, 0.0]} for item in shop_items(4)])
 
     lease = Lease(engine, write(engine, training.take_lease))
     with lease.keep_alive():

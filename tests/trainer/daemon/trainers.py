@@ -3,7 +3,8 @@
 import threading
 from contextlib import contextmanager
 
-from foldin.store import items, training
+from foldin.store import training
+from foldin.store.facts import items
 from foldin.trainer.daemon.loop import run_trainer
 from tests.shop import shop_interactions, shop_items
 from tests.store.writing import record, sql, write
@@ -24,7 +25,7 @@ def status(engine):
 
 
 def open_shop(engine, settings):
-    write(engine, items.put_items, shop_items())
+    write(engine, items.write_items, shop_items())
     record(engine, dated(shop_interactions()))
     return train(engine, settings)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
-from foldin.data.changes import NewInteractions, PutItems, factorised
+from foldin.data.changes import NewInteractions, PutItems, factorize
 from foldin.data.corpus import Corpus
 from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.learner import Learner
@@ -15,7 +15,7 @@ DAY = 86_400
 
 def interactions(records, start=1e9):
     """Unless a record has a timestamp, they arrive a microsecond apart."""
-    ids, codes = factorised([record["item_id"] for record in records])
+    ids, codes = factorize([record["item_id"] for record in records])
     return NewInteractions(
         USERS.keys(record["user_id"] for record in records),
         ids,

@@ -196,8 +196,8 @@ def test_an_empty_corpus_trains():
 
 
 def test_a_number_that_is_mostly_zero_keeps_zero_apart():
-    flags = Encoder.fitted({"features": {"x": int(k == 0)}} for k in range(100))
-    discounts = Encoder.fitted({"features": {"x": max(k - 950, 0)}} for k in range(1_000))
+    flags = Encoder.fit({"features": {"x": int(k == 0)}} for k in range(100))
+    discounts = Encoder.fit({"features": {"x": max(k - 950, 0)}} for k in range(1_000))
 
     assert flags.bucket("x", 0) != flags.bucket("x", 1)
     assert discounts.bucket("x", 0) != discounts.bucket("x", 1)

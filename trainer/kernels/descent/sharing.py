@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from foldin.arrays import Array, grown, spans
+from foldin.arrays import Array, grow_to, spans
 from foldin.arrays.jit import helper
 from foldin.trainer.kernels.descent.lanes import (
     LANES,
@@ -47,7 +47,7 @@ class ThreadView:
 
     def __init__(self, side: Side, hot: Array) -> None:
         starts, stops, indices, weights = side.features or (None,) * 4
-        self._copies = grown(np.zeros((0, side.table.shape[1]), np.float32), 2 * len(hot))
+        self._copies = grow_to(np.zeros((0, side.table.shape[1]), np.float32), 2 * len(hot))
         addresses = _addresses(side.table if len(hot) else side.table[:0])
         # For each hot feature: its shared row, its copy, and the copy as it was last merged.
         self.merges = np.column_stack([addresses[hot], *_addresses(self._copies).reshape(2, -1)])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, grown
+from foldin.arrays import Array, grow_to
 from foldin.trainer.kernels.descent.lanes import LANES, Shape
 
 # What follows the embedding, which is padded to whole lanes. Accumulators start at 1, so 0 marks a fresh row.
@@ -52,8 +52,8 @@ def row_width(dim: int) -> int:
 
 
 def new_table(features: int, dim: int) -> Array:
-    """Fresh rows, aligned to cache lines. `foldin.arrays.grown` appends more."""
-    return grown(np.zeros((0, row_width(dim)), np.float32), features)
+    """Fresh rows, aligned to cache lines. `foldin.arrays.grow_to` appends more."""
+    return grow_to(np.zeros((0, row_width(dim)), np.float32), features)
 
 
 def vectors(table: Array, dim: int) -> tuple[Array, Array]:

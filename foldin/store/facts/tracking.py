@@ -15,9 +15,9 @@ from foldin.errors import Conflict, NotFound
 from foldin.schemas.records import Record
 from foldin.schemas.segment import Message
 from foldin.schemas.weights import Action, Weights, action_of
-from foldin.store import users
 from foldin.store.database import array_text, run
-from foldin.store.interactions import record_interactions
+from foldin.store.facts import users
+from foldin.store.facts.interactions import record_interactions
 
 LINE_FIELDS = ("user_id", "item_id", "type", "quantity", "price", "id")
 

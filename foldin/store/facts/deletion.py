@@ -9,8 +9,9 @@ from foldin.data.changes import DeleteInteractions
 from foldin.errors import InvalidInput, NotFound
 from foldin.progress import Progress, quiet
 from foldin.schemas.weights import type_name
-from foldin.store import history, imports, log, training
+from foldin.store import log, training
 from foldin.store.database import Lock, lock, one, run, transaction
+from foldin.store.facts import history, imports
 
 IMPORTS_NAMED = 5
 

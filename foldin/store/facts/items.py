@@ -14,7 +14,14 @@ from foldin.schemas import records
 from foldin.schemas.records import Record
 from foldin.store import copying, log, training
 from foldin.store.database import one, run, stream
-from foldin.store.documents import RECORDS_PER_READ, Merge, Written, changed_texts, json_array, parsed
+from foldin.store.facts.documents import (
+    RECORDS_PER_READ,
+    Merge,
+    Written,
+    changed_texts,
+    json_array,
+    parse_records,
+)
 
 FEWEST_COPIED = 1_000  # new items in a batch; for fewer, COPY is not worth its extra round trips
 
@@ -109,12 +116,6 @@ def write_items(
     return counts
 
 
-def put_items(conn: Connection, items: Sequence[Record]) -> int:
-    """Replace validated records by id, and return how many were written."""
-    written = write_items(conn, items)
-    return sum(written) - written.unchanged
-
-
 def _check_vector_lengths(conn: Connection) -> None:
     ((shortest, longest),) = run(conn, "SELECT min(vector_length), max(vector_length) FROM foldin.items")
     if shortest != longest:
@@ -143,7 +144,7 @@ def patch_items(conn: Connection, patches: Sequence[Record]) -> Written:
     def merge(stored: Record | None, patch: Record) -> Record:
         if stored is None:
             raise _unknown(patch["id"])
-        return records.patched(records.ITEM, stored, patch)
+        return records.apply_patch(records.ITEM, stored, patch)
 
     return write_items(conn, patches, merge)
 
@@ -151,7 +152,7 @@ def patch_items(conn: Connection, patches: Sequence[Record]) -> Written:
 def patch_item(conn: Connection, item_id: str, patch: object) -> Record:
     """Apply a JSON merge patch, and return the new record."""
     run(conn, "SELECT FROM foldin.items WHERE id = %(id)s FOR UPDATE", id=item_id)
-    item = records.patched(records.ITEM, get_item(conn, item_id), patch)
+    item = records.apply_patch(records.ITEM, get_item(conn, item_id), patch)
     write_items(conn, [item])
     return item
 
@@ -176,7 +177,7 @@ def delete_items(conn: Connection, ids: Sequence[str]) -> int:
 
 def read_items(conn: Connection) -> Iterator[list[Record]]:
     query = "SELECT record::text FROM foldin.items WHERE record IS NOT NULL"
-    return map(parsed, stream(conn, query, RECORDS_PER_READ))
+    return map(parse_records, stream(conn, query, RECORDS_PER_READ))
 
 
 def read_item_ids(conn: Connection, *, deleted: bool = False) -> Iterator[list[str]]:
@@ -188,7 +189,7 @@ def sample_items(conn: Connection, count: int) -> list[Record]:
     """A sample that is spread evenly over the catalogue, and is the same each time."""
     query = """SELECT record::text FROM foldin.items WHERE record IS NOT NULL
                ORDER BY hashtextextended(id, 0) LIMIT %(count)s"""
-    return parsed(run(conn, query, count=count))
+    return parse_records(run(conn, query, count=count))
 
 
 def count_items(conn: Connection) -> int:

@@ -8,13 +8,13 @@ import numpy as np
 from sqlalchemy import Connection
 
 from foldin.arrays.keys import ITEMS
-from foldin.data.changes import DeleteItems, Expired, NewInteractions, factorised, order_keys
+from foldin.data.changes import DeleteItems, Expired, NewInteractions, factorize, order_keys
 from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.store import log
-from foldin.store.clock import POSTGRES_EPOCH, SLACK, database_time
 from foldin.store.database import one, run, stream
-from foldin.store.documents import RECORDS_PER_READ
-from foldin.store.users import keys_of
+from foldin.store.facts.clock import POSTGRES_EPOCH, SLACK, database_time
+from foldin.store.facts.documents import RECORDS_PER_READ
+from foldin.store.facts.users import keys_of
 
 PAGES_PER_READ = 4_096  # some 300,000 interactions
 FEWEST_REMEMBERED = 1_000  # deleted items; see `read_for_training`
@@ -49,15 +49,15 @@ def _unpack(row: tuple[Any, ...]) -> NewInteractions:
     users, item_ids, types, weights, times, quantities, order_ids, any_quantity, any_order = row
     interactions = NewInteractions(
         np.frombuffer(users, ">i8").astype(np.int64),
-        *factorised(item_ids.decode().split("\0")),
-        *factorised(types.decode().split("\0")),
+        *factorize(item_ids.decode().split("\0")),
+        *factorize(types.decode().split("\0")),
         np.frombuffer(weights, ">f4").astype(np.float32),
         (np.frombuffer(times, ">i8") + POSTGRES_EPOCH * 10**6) / 1e6,
     )
     if any_quantity:
         interactions.quantities = np.frombuffer(quantities, ">f8").astype(np.float32)
     if any_order:
-        interactions.order_keys = order_keys(*factorised(order_ids.decode().split("\0")))
+        interactions.order_keys = order_keys(*factorize(order_ids.decode().split("\0")))
     return interactions
 
 

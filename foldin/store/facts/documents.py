@@ -56,5 +56,5 @@ def changed_texts(
     return {id: text for id, record in latest.items() if (text := canonical_text(record)) != stored.get(id)}
 
 
-def parsed(rows: Iterable[tuple[str]]) -> list[Record]:
+def parse_records(rows: Iterable[tuple[str]]) -> list[Record]:
     return [orjson.loads(text) for (text,) in rows]

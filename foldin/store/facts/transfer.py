@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
 from foldin.schemas.records import FIRST_SECOND, LAST_SECOND, Record
-from foldin.store.clock import NO_TIME, microseconds
 from foldin.store.database import array_text, one, run, stream
-from foldin.store.documents import parsed
-from foldin.store.history import IN_PAGES, RECORD_COLUMNS, page_ranges
+from foldin.store.facts.clock import NO_TIME, microseconds
+from foldin.store.facts.documents import parse_records
+from foldin.store.facts.history import IN_PAGES, RECORD_COLUMNS, page_ranges
 
 ROWS_PER_READ = 50_000
 INTERACTION = ", ".join(microseconds(name) if name == "happened_at" else name for name in RECORD_COLUMNS)
@@ -100,7 +100,7 @@ def sample_records(conn: Connection, table: str, ids: list[str], others: int) ->
     wanted = "id = ANY(%(ids)s)" if table == "items" else "key = ANY(%(keys)s::bigint[])"
     select = f"SELECT record::text FROM foldin.{table} WHERE record IS NOT NULL"
     query = f"{select} AND {wanted} UNION ALL ({select} LIMIT %(others)s)"
-    return parsed(run(conn, query, ids=ids, keys=array_text(USERS.keys(ids)), others=others))
+    return parse_records(run(conn, query, ids=ids, keys=array_text(USERS.keys(ids)), others=others))
 
 
 def count_undeleted(conn: Connection, ids: Sequence[str]) -> int:

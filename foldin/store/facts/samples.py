@@ -6,9 +6,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
-from foldin.store.clock import POSTGRES_EPOCH
 from foldin.store.database import one, run
-from foldin.store.history import count_pages
+from foldin.store.facts.clock import POSTGRES_EPOCH
+from foldin.store.facts.history import count_pages
 
 TIMED_PAGES = 8_192  # some 600,000 interactions
 USER_PAGES = 512

@@ -13,14 +13,14 @@ from foldin.schemas import records
 from foldin.schemas.records import Record
 from foldin.store import generations, log
 from foldin.store.database import Lock, array_text, lock, one, run, stream
-from foldin.store.documents import (
+from foldin.store.facts.documents import (
     RECORDS_PER_READ,
     Merge,
     Written,
     canonical_text,
     changed_texts,
     json_array,
-    parsed,
+    parse_records,
 )
 from foldin.store.placements import people
 
@@ -71,12 +71,6 @@ def write_users(
     return Written.counted(len(ids), texts, stored)
 
 
-def put_users(conn: Connection, users: Sequence[Record]) -> int:
-    """Replace validated records by id, and return how many were written."""
-    written = write_users(conn, users)
-    return sum(written) - written.unchanged
-
-
 def owner(conn: Connection, user_id: str) -> str:
     """The id that this one was merged into, or else itself."""
     return (
@@ -97,7 +91,7 @@ def keys_of(conn: Connection, user_id: str) -> list[int]:
 
 
 def _record(conn: Connection, user_id: str) -> Record | None:
-    found = parsed(
+    found = parse_records(
         run(conn, "SELECT record::text FROM foldin.users WHERE key = %(key)s", key=USERS.key(user_id))
     )
     return found[0] if found else None
@@ -119,7 +113,7 @@ def patch_users(conn: Connection, patches: Sequence[Record], *, create: bool = F
 
     def merge(stored: Record | None, patch: Record) -> Record:
         stored = stored or ({"id": patch["id"]} if create else get_user(conn, patch["id"]))
-        return records.patched(records.USER, stored, patch)
+        return records.apply_patch(records.USER, stored, patch)
 
     return write_users(conn, patches, merge)
 
@@ -130,7 +124,7 @@ def patch_user(conn: Connection, user_id: str, patch: object) -> Record:
     stored = get_user(conn, user_id)
     if isinstance(patch, dict) and patch.get("id") == user_id:
         patch = patch | {"id": stored["id"]}
-    user = records.patched(records.USER, stored, patch)
+    user = records.apply_patch(records.USER, stored, patch)
     write_users(conn, [user])
     return user
 
@@ -208,13 +202,13 @@ def delete_user(conn: Connection, user_id: str) -> None:
 
 def read_users(conn: Connection) -> Iterator[list[Record]]:
     query = f"SELECT record::text FROM foldin.users WHERE {NOT_MERGED}"
-    return map(parsed, stream(conn, query, RECORDS_PER_READ))
+    return map(parse_records, stream(conn, query, RECORDS_PER_READ))
 
 
 def sample_users(conn: Connection, count: int) -> list[Record]:
     """An even sample of the records. Keys are hashes, so the lowest ones are as good as random."""
     query = f"SELECT record::text FROM foldin.users WHERE {NOT_MERGED} ORDER BY key LIMIT %(count)s"
-    return parsed(run(conn, query, count=count))
+    return parse_records(run(conn, query, count=count))
 
 
 def read_merges(conn: Connection) -> Iterator[MergeUsers]:

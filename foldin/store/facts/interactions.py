@@ -13,13 +13,13 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
-from foldin.data.changes import NewInteractions, factorised, order_keys
+from foldin.data.changes import NewInteractions, factorize, order_keys
 from foldin.errors import Conflict, InvalidInput
 from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.schemas.weights import Weights
 from foldin.store import copying, log
-from foldin.store.clock import CLOCK, NO_TIME, POSTGRES_EPOCH, microseconds
 from foldin.store.database import run
+from foldin.store.facts.clock import CLOCK, NO_TIME, POSTGRES_EPOCH, microseconds
 
 TABLE = "foldin.interactions"
 TEXT_FIELDS = [name for name, kind in INTERACTION_FIELDS.items() if kind == "text"]
@@ -203,7 +203,7 @@ def _batch_of(conn: Connection, records: Sequence[Record], weights: Weights) -> 
 
     present = set().union(*records)
     texts = {
-        name: Coded(*factorised([record.get(name) or "" for record in records]))
+        name: Coded(*factorize([record.get(name) or "" for record in records]))
         for name in TEXT_FIELDS
         if name in present
     }

@@ -1,0 +1,1 @@
+"""The facts that users stored: records, interactions, merges and deletions."""
