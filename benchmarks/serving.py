@@ -21,6 +21,7 @@ from foldin.postgres import embedded
 from foldin.store import connect
 
 PATHS = ("/recommend", "/similar")
+OTHER_PATHS = ("/together", "/again", "/popular", "/trending")
 PEER_DIM = 64
 
 
@@ -40,6 +41,7 @@ def rates(shop: Traffic, seconds: int, rounds: int = 3) -> list[Row]:
     one_core = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # the other core is wrk's
     with started(*peer_command, probe="/nothing", environment=one_core) as peers:
         cases = [(path, filtered) for filtered in (False, True) for path in PATHS]
+        cases += [(path, False) for path in OTHER_PATHS]
         loads = [(peers, [wrk.get("/nothing", {})]), *((shop.url, shop.rankings(*case)) for case in cases)]
         measured = [[wrk.run(*load, seconds).rate for load in loads] for _ in range(rounds)]
         lightfm = {path: wrk.run(peers, shop.rankings(path), seconds).rate for path in PATHS}
@@ -49,7 +51,9 @@ def rates(shop: Traffic, seconds: int, rounds: int = 3) -> list[Row]:
             "route": f"{path} with a filter" if filtered else path,
             "requests/s": rate,
             "of an empty route": rate / nothing,
-            f"times LightFM ({PEER_DIM} dimensions)": None if filtered else rate / lightfm[path],
+            f"times LightFM ({PEER_DIM} dimensions)": None
+            if filtered or path not in PATHS
+            else rate / lightfm[path],
             "recall@10": traffic.recall(shop, path, filtered),
         }
         for (path, filtered), rate in zip(cases, ours, strict=True)
@@ -68,6 +72,8 @@ def measure(folder: Path, seconds: int, load: float) -> dict[str, list[Row]]:
         client.wait_until_idle()
         shop = demo_traffic(url)
         throughput = rates(shop, seconds)
+        if not load:
+            return {"Rankings, one worker": throughput}
         rate = load * mean_rate(throughput[:2])
         latencies = [traffic.quiet_latency(shop, rate, 5 * seconds)]
         for batch in (100, 1):
@@ -94,7 +100,9 @@ def mean_rate(rows: list[Row]) -> float:
 def main() -> None:
     parser = report.options(__doc__, data=False)
     parser.add_argument("--seconds", type=int, default=2, help="of each run of wrk")
-    parser.add_argument("--load", type=float, default=0.5, help="share of the top rate, for latency")
+    parser.add_argument(
+        "--load", type=float, default=0.5, help="share of the top rate, for latency; 0 stops after the rates"
+    )
     parser.add_argument("--data-dir", type=Path, help="a demo's folder to use, and fill with random events")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="foldin-serving-") as folder:

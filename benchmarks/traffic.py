@@ -35,10 +35,14 @@ class Traffic:
     rng: Random = field(default_factory=lambda: Random(0))
 
     def queries(self, path: str, filtered: bool = False, count: int = QUERIES) -> list[dict[str, Any]]:
-        name, ids = ("user_id", self.user_ids) if path == "/recommend" else ("item_id", self.item_ids)
+        def subject() -> dict[str, Any]:
+            if path in ("/recommend", "/again"):
+                return {"user_id": self.rng.choice(self.user_ids)}
+            item = self.rng.choice(self.item_ids)
+            return {"/similar": {"item_id": item}, "/together": {"item_ids": [item]}}.get(path, {})
+
         return [
-            {name: id, **({"filter": self.rng.choice(self.filters)} if filtered else {})}
-            for id in self.rng.choices(ids, k=count)
+            subject() | ({"filter": self.rng.choice(self.filters)} if filtered else {}) for _ in range(count)
         ]
 
     def rankings(self, path: str, filtered: bool = False) -> list[str]:
@@ -59,7 +63,7 @@ def recall(traffic: Traffic, path: str, filtered: bool = False, count: int = 200
     """Recall@10 against `exact`. An item that ties with the last of the exact answer is as good as it."""
     shares = []
     with Client(traffic.url) as client:
-        rank: Callable[..., Any] = client.recommend if path == "/recommend" else client.similar
+        rank: Callable[..., Any] = getattr(client, path.removeprefix("/"))
         for query in traffic.queries(path, filtered, count):
             found, best = (rank(**query, exact=exact)["items"] for exact in (False, True))
             if best:

@@ -24,7 +24,7 @@ from foldin.data.changes import (
 from foldin.data.features import GROUP_FIELD, Encoder, description
 from foldin.data.histories import FIRST_TYPES, Histories
 from foldin.data.item_vectors import ItemVectors
-from foldin.data.sequences import Events, Sequences, match_events
+from foldin.data.sequences import IMPRESSION, Events, Sequences, match_events
 from foldin.schemas.records import Record
 from foldin.schemas.weights import type_name
 
@@ -68,6 +68,7 @@ class Corpus:
     sequences: Sequences = field(default_factory=Sequences)
     histories: Histories = field(default_factory=Histories)
     newest: float = -np.inf  # the time of the latest event
+    has_impressions: bool = False  # whether any was ever taken in; if not, rankings need not look for them
     types: list[str] = field(default_factory=FIRST_TYPES.copy)  # by code
     _type_codes: dict[str, int] = field(default_factory=dict, init=False)
 
@@ -219,7 +220,9 @@ class Corpus:
         users, items = self.rows_of(change)
         if len(change.order_keys):
             self.user_is_guest[users[change.user_keys == change.order_keys]] = True
-        self._add_events(users, self._events(change, items))
+        events = self._events(change, items)
+        self.has_impressions |= bool((events.actions == IMPRESSION).any())
+        self._add_events(users, events)
         self._recount(items, 1)
         self.newest = float(change.times.max(initial=self.newest))
 

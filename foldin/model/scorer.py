@@ -79,15 +79,23 @@ class Scorer(ItemTable):
         )
         return Subject(session=np.array([row], np.int32), content_share=share)
 
-    def _answered(self, corpus: Corpus, subject: Subject) -> Query | None:
-        query = self.query(corpus, subject)
+    def _answered(
+        self, corpus: Corpus, subject: Subject, weights: dict[str, TermWeight] | None = None
+    ) -> Query | None:
+        query = self.query(corpus, subject, weights)
         return query if query.answered else None
 
     def for_user(
-        self, corpus: Corpus, user_row: int = MISSING, session: Array = NO_ROWS, record: Record | None = None
+        self,
+        corpus: Corpus,
+        user_row: int = MISSING,
+        session: Array = NO_ROWS,
+        record: Record | None = None,
+        without: str | None = None,
     ) -> Query | None:
-        """None if nothing that is known about the user could rank items."""
-        return self._answered(corpus, self.user_subject(corpus, user_row, session, record))
+        """None if nothing that is known about the user could rank items. `without` names a term to omit."""
+        weights = without and {name: weight for name, weight in self.blend.terms.items() if name != without}
+        return self._answered(corpus, self.user_subject(corpus, user_row, session, record), weights or None)
 
     def like_item(self, corpus: Corpus, item_row: int) -> Query | None:
         return self._answered(corpus, self.item_subject(item_row))

@@ -12,7 +12,7 @@ from foldin.data.catalogue.catalogue import VARIANTS
 from foldin.data.catalogue.columns import cached_column
 from foldin.data.catalogue.language import clauses
 from foldin.data.catalogue.selections import is_prepared
-from foldin.ranking.rules.parsing import NO_RULES, parse_rules
+from foldin.ranking.rules.parsing import parse_rules
 from foldin.ranking.subjects.windows import window_of
 from foldin.schemas.queries import (
     ITEM_QUERIES,
@@ -54,7 +54,8 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery, filter: Filter 
         return True
     if query.fields and query.n * snapshot.catalogue.longest_document > FEW_BYTES:
         return True
-    if _has_slow_rules(snapshot, query, filter):
+    has_rules = query.filter or filter or query.boost or query.max_per or snapshot.catalogue.variant_count
+    if has_rules and _has_slow_rules(snapshot, query, filter):
         return True
     if kind is PopularQuery or kind is TrendingQuery:
         return not snapshot.windows.is_prepared(corpus, window_of(corpus, cast(PopularQuery, query)))
@@ -71,8 +72,6 @@ def _has_long_history(snapshot: Snapshot, user_id: str) -> bool:
 def _has_slow_rules(snapshot: Snapshot, query: ItemQuery, filter: Filter | None) -> bool:
     catalogue, rules = snapshot.catalogue, parse_rules(query, lambda _: [], filter)
     capped = [*(query.max_per or ()), *([VARIANTS] if catalogue.variant_count else ())]
-    if rules is NO_RULES and not capped:
-        return False
     conditions = [rules.filter, *(condition for condition, _ in rules.boosts)]
     tests = [clause for condition in conditions for clause in clauses(condition)]
     listed = sum(len(clause.operand) for clause in tests if clause.operator == "$in")

@@ -56,7 +56,9 @@ class Ranker:
         self._candidates = subject.only
         if query.candidates is not None:
             self._candidates = _common(self._read_candidates(query.candidates), subject.only)
-        self._penalties = None if subject.user == MISSING else impression_penalties(corpus, subject.user)
+        self._penalties = None
+        if corpus.has_impressions and subject.user != MISSING:
+            self._penalties = impression_penalties(corpus, subject.user)
 
     def _item_values(self, name: str) -> list[Value] | None:
         """What `{"$item": name}` stands for, or None if the ranking is about no item."""

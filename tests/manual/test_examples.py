@@ -113,8 +113,8 @@ def test_the_guide_can_be_followed_from_top_to_bottom(reader):
     assert reader.served.get("/users/visitor-81").status_code == 404
 
 
-def test_the_references_examples_run(served, tmp_path):
-    Reader(served, tmp_path).follow(blocks(*chapters("reference")), errors_expected=True)
+def test_the_references_examples_run(reader, served):
+    reader.follow(blocks(*chapters("reference")), errors_expected=True)
 
     filters = re.findall(r"^\| `(\{.*?\})`", text_of("docs/reference/filters.md"), re.MULTILINE)
     assert filters

@@ -19,6 +19,10 @@ class Shopping:
     def build(cls, corpus: Corpus, networks: ShoppingNetworks) -> "Shopping":
         return cls(BasketCounts.build(corpus, read_baskets(corpus)), networks)
 
+    @property
+    def is_fitted_on_orders(self) -> bool:
+        return self.counts.by_orders and self.networks.repeats.is_fitted
+
     def follow(self, corpus: Corpus, change: Change, described: Array) -> None:
         """Take in a change that `corpus` has taken in, and that described these items anew."""
         self.counts.follow_items(corpus, described)

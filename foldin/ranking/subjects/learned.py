@@ -52,9 +52,12 @@ def recommend(snapshot: Snapshot, query: RecommendQuery, notes: Notes) -> Subjec
     items, user, seen = notes.user_and_items(query)
     record = None if query.user is None else dict(query.user)
     known = user != MISSING or len(items) or record
-    encoded = snapshot.scorer.for_user(snapshot.corpus, user, items, record) if known else None
+    with_repeats = query.exclude_seen is not True and user != MISSING
+    # A network that has learned from orders what completes a cart does better than the cart's look-alikes.
+    without = "intent" if with_repeats and len(items) and snapshot.shopping.is_fitted_on_orders else None
+    encoded = snapshot.scorer.for_user(snapshot.corpus, user, items, record, without) if known else None
     scores = model_scores(snapshot, encoded, snapshot.indexes.dot)
-    if query.exclude_seen is not True and user != MISSING and encoded is not None:
+    if with_repeats and encoded is not None:
         scores = ScoresWithRepeats(snapshot, scores, items, user)
     return Subject(scores, items, user, seen)
 

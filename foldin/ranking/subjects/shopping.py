@@ -176,7 +176,7 @@ class ScoresWithRepeats(Scores):
 
     def __init__(self, snapshot: Snapshot, model: Scores, cart: Array, user: int) -> None:
         corpus, shopping = snapshot.corpus, snapshot.shopping
-        knows_new_items = shopping.counts.by_orders and shopping.networks.repeats.is_fitted
+        knows_new_items = shopping.is_fitted_on_orders
         reference = shopping.counts.best_sellers
         repeats = shopping.networks.repeats.with_prior("looks_now", LOOK_WEIGHT)
         network = NetworkScores(snapshot, repeats, shopper_of(corpus, cart, user), reference, knows_new_items)
