@@ -20,7 +20,7 @@ from foldin.retrieval.sketches import item_points
 from foldin.settings import Settings
 
 SAMPLED_QUERIES = 500  # how many queries tune an index
-TRIED_QUERIES = 256  # how many of those tune its shortlists
+TRIED_USERS = 256  # how many of the sampled users tune the shortlists; all the sampled items do
 STAGE = "building indexes"
 
 
@@ -73,7 +73,7 @@ def _sampled(rows: Array) -> Array:
 def _trials(
     corpus: Corpus, scorer: Scorer, threads: int, rows: Array, band: RowSet, *, of_users: bool
 ) -> Iterator[TuningQuery]:
-    rows, exact = rows[:TRIED_QUERIES], tops_for_users if of_users else tops_for_items
+    rows, exact = (rows[:TRIED_USERS], tops_for_users) if of_users else (rows, tops_for_items)
     tops = exact(corpus, scorer, rows, TUNED_DEPTH, band.mask, threads)
     for row, best in zip(rows.tolist(), tops.rows, strict=True):
         query = scorer.for_user(corpus, row) if of_users else scorer.like_item(corpus, row)

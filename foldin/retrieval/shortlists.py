@@ -15,7 +15,8 @@ from foldin.retrieval.sketches import query_point
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.976  # above the promised 0.95, because a sample is noisy and later items go unmeasured
 WIDTHS = (32, 40, 48, 58, 72, 88, 108, 132, 162, 200, 243, 364, 546, 820, 1_230, 1_845)
-LESSER_EFFORTS = {0.25: 2.3, 0.5: 1.55}  # each with how much longer a list the saved time would pay for
+ITEM_RECALL = 0.97  # Similar items are tuned on twice as many queries, so they need less of a margin.
+ITEM_EFFORTS = (0.125, 0.25, 0.5, 1.0)
 VECTOR_SCALES = (1.0, 1.4, 0.7)
 # The far end of a wider list seldom holds a winner, so it is searched with less and less effort.
 FULL_EFFORT_WIDTH = 128
@@ -84,14 +85,13 @@ class Shortlists:
 
     def tune_for_items(self, trials: Sequence[TuningQuery], band: RowSet) -> None:
         """Reading the index costs far more than scoring a few more rows, so trade width for effort."""
-        self.width = self.least_width(trials, band)
-        for effort, longer in LESSER_EFFORTS.items():
-            width = replace(self, effort=effort).least_width(trials, band)
-            if width <= longer * self.width and width < WIDTHS[-1]:
-                self.width, self.effort = width, effort
-                break
+        tried = [(replace(self, effort=e).least_width(trials, band, ITEM_RECALL), e) for e in ITEM_EFFORTS]
+        # The last width may fall short of the recall. If every effort needs it, the full effort is best.
+        enough = [(width, effort) for width, effort in tried if width < WIDTHS[-1]] or tried[-1:]
+        # On Complete Journey, the time of a search grows with about these powers.
+        self.width, self.effort = min(enough, key=lambda pair: pair[0] ** 0.7 * pair[1] ** 0.6)
 
-    def least_width(self, trials: Iterable[TuningQuery], band: RowSet) -> int:
+    def least_width(self, trials: Iterable[TuningQuery], band: RowSet, recall: float = TUNED_RECALL) -> int:
         """The least of WIDTHS that finds enough of the true best."""
         missed, total = np.zeros(len(WIDTHS)), 0
         for query, banned, best in trials:
@@ -102,5 +102,5 @@ class Shortlists:
                 if rows is None or (found := np.count_nonzero(query.score(rows) >= least)) >= len(best):
                     break
                 missed[step] += len(best) - found
-        enough = np.flatnonzero(missed <= (1 - TUNED_RECALL) * total)
+        enough = np.flatnonzero(missed <= (1 - recall) * total)
         return WIDTHS[enough[0] if len(enough) else -1]

@@ -78,6 +78,8 @@ def test_running_processes_follow_a_restore_to_a_new_cluster_or_in_place(shop, n
     assert "after-the-dump" not in api.recommend(n=100)
     wait_for(lambda: api.try_to_store("/interactions", CLICK))
     assert api.settle()["interactions"] == 481
+    api.store("/interactions", {"user_id": "newcomer", "item_id": "a2"})  # a lone event teaches nothing
+    api.settle()
     assert stored_model(cluster) != model, "training goes on"
 
     assert foldin("restore", "dump", "--force", "--database-url", cluster.url())[0] == 0
