@@ -18,6 +18,7 @@ def _changes() -> list[Change]:
     return [
         PutItems([{"id": name, "features": {"kind": name}, "group": name} for name in "abc"]),
         NewInteractions(users, ["a"], zeros, [""], zeros, np.ones(2, np.float32), np.ones(2)),
+        NewInteractions(users, ["b"], zeros, ["impression"], zeros, np.zeros(2, np.float32), np.ones(2)),
         MergeUsers(users[:1], int(users[1])),
         DeleteItems(["c"]),
     ]
