@@ -260,6 +260,7 @@ class Histories(Segments):
     pool: HistoryEntries = field(default_factory=HistoryEntries.blank)
     item_counts: Array = field(default_factory=empty(np.int32))  # users whose weight for the item is positive
     lone_counts: Array = field(default_factory=empty(np.int32))  # those of them who have no other entry
+    longest: int = 0  # no history has more entries than this
     _slots: Array = field(default_factory=empty(np.int32), init=False)  # scratch for `_update`
 
     def grow(self, users: int, items: int) -> None:
@@ -288,6 +289,7 @@ class Histories(Segments):
             self._slots,
             np.empty(min(counts.max(), item_count), TALLY),
         )
+        self.longest = int((self.stops[users] - self.starts[users]).max(initial=self.longest))
 
     def remove(self, users: Array) -> None:
         """Empty the histories of distinct users."""

@@ -64,7 +64,7 @@ def is_slow(snapshot: Snapshot, query: ItemQuery | FeatureQuery, filter: Filter 
 
 def _has_long_history(snapshot: Snapshot, user_id: str) -> bool:
     corpus = snapshot.corpus
-    if len(corpus.eligible) <= FEW_ROWS or (user := corpus.user_row(user_id)) == MISSING:
+    if corpus.histories.longest <= FEW_ROWS or (user := corpus.user_row(user_id)) == MISSING:
         return False
     return bool(corpus.histories.stops.item(user) - corpus.histories.starts.item(user) > FEW_ROWS)
 
