@@ -47,7 +47,8 @@ def delete(
 ) -> None:
     """Delete the interactions that meet all the conditions given.
 
-    They leave users' histories at once, and a new model is trained without them.
+    They leave users' histories at once, and a new model is trained without them. With --import alone,
+    the merges that the import made are undone too.
 
     \b
     Examples:
@@ -68,12 +69,16 @@ def delete(
         else:
             with progress_bars() as progress:
                 count = deletion.delete_interactions(engine, selection, progress)
+        merges = 0
+        if (number := selection.whole_import) is not None:
+            with transaction(engine) as conn:
+                merges = (deletion.count_merges if dry_run else deletion.undo_merges)(conn, number)
     if as_json:
-        print(json.dumps({"deleted": count, "dry_run": dry_run, "database": database}, indent=2))
+        report = {"deleted": count, "merges_undone": merges, "dry_run": dry_run, "database": database}
+        print(json.dumps(report, indent=2))
         return
     verb = "Would delete" if dry_run else "Deleted"
-    print(f"{verb} {count:,} interaction{'s' * (count != 1)} from {database}.")
-    if count and not dry_run:
+    also = f" and {merges:,} merge{'s' * (merges != 1)}" if merges else ""
+    print(f"{verb} {count:,} interaction{'s' * (count != 1)}{also} from {database}.")
+    if (count or merges) and not dry_run:
         print("The trainer will train a new model without them.")
-        if import_number is not None:
-            print("Any visitors that the import merged into users stay merged.")

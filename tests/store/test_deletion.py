@@ -7,9 +7,10 @@ from foldin.errors import InvalidInput, NotFound
 from foldin.ranking.answers import rank
 from foldin.replica import load_snapshot
 from foldin.schemas.queries import PopularQuery, RecommendQuery
+from foldin.schemas.segment import Message
 from foldin.store import log
 from foldin.store.facts import history as stored_history
-from foldin.store.facts import imports, users
+from foldin.store.facts import imports, tracking, users
 from foldin.store.facts.deletion import Selection, count_selected, delete_interactions
 from foldin.store.training import read_training
 from foldin.trainer.daemon.sources import read_corpus
@@ -76,6 +77,34 @@ def test_the_command_counts_first_on_request_and_says_where_it_deleted(shop, dat
     with pytest.raises(InvalidInput, match="--after must be ISO 8601"):
         delete("--after", "yesterday")
     assert history(read_corpus(shop), "ann") == ["b"]
+
+
+def test_deleting_a_whole_import_undoes_the_merges_that_rest_on_it_alone(shop, database_url):
+    def delete(*flags):
+        words = ["delete", "interactions", "--import", "1", *flags, "--json", "--database-url", database_url]
+        return orjson.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)["merges_undone"]
+
+    write(shop, users.merge_users, "tablet", "phone")
+    write(shop, users.merge_users, "phone", "u1")
+    write(shop, users.put_merges, [("u1", "u2"), ("u2", "bob"), ("u3", "bob"), ("u4", "bob")], 1)
+    write(shop, users.merge_users, "u3", "bob")
+    identified = write(shop, tracking.new_merges, [Message(merge=("u4", "bob"))])
+    write(shop, users.put_merges, list(identified.items()))
+    write(shop, users.merge_users, "bob", "robert")
+
+    assert [delete("--type", "view"), delete("--dry-run"), delete(), delete()] == [0, 2, 2, 0]
+
+    assert dict(sql(shop, "SELECT id, into_id FROM foldin.aliases")) == {
+        "v": "ann",
+        "tablet": "u1",
+        "phone": "u1",
+        "u3": "robert",
+        "u4": "robert",
+        "bob": "robert",
+    }
+    corpus = read_corpus(shop)
+    assert corpus.user_row("tablet") == corpus.user_row("u1") != corpus.user_row("robert")
+    assert history(corpus, "u2") == ["a", "b"]
 
 
 @pytest.mark.parametrize("ranking", [PopularQuery(), RecommendQuery()])

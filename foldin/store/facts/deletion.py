@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine
 
-from foldin.data.changes import DeleteInteractions
+from foldin.data.changes import DeleteInteractions, Expired
 from foldin.errors import InvalidInput, NotFound
 from foldin.progress import Progress, quiet
 from foldin.schemas.weights import type_name
@@ -25,6 +25,11 @@ class Selection:
     item_ids: list[str] | None = None
     before: float | None = None
     after: float | None = None  # inclusive, so that `before` and `after` one time leave nothing out
+
+    @property
+    def whole_import(self) -> int | None:
+        """The import's number, if that is the only condition."""
+        return self.import_number if self == Selection(self.import_number) else None
 
 
 def _check_import(conn: Connection, number: int) -> None:
@@ -82,4 +87,34 @@ def delete_interactions(engine: Engine, selection: Selection, progress: Progress
                 training.request_retrain(conn)
                 count += len(deleted)
         progress("deleting interactions", done, len(slices))
+    return count
+
+
+def count_merges(conn: Connection, import_number: int) -> int:
+    return int(one(conn, "SELECT count(*) FROM foldin.aliases WHERE import_number = %(n)s", n=import_number))
+
+
+def undo_merges(conn: Connection, import_number: int) -> int:
+    """Part the visitors that an import merged from their users, and return how many there were.
+
+    Each takes along the ids that had been merged into them before.
+    """
+    lock(conn, Lock.PEOPLE, idle_seconds=60)
+    run(
+        conn,
+        """WITH RECURSIVE parted (key, owner_key, owner_id) AS (
+               SELECT key, key, id FROM foldin.aliases WHERE import_number = %(n)s
+               UNION ALL
+               SELECT aliases.key, owner_key, owner_id
+               FROM foldin.aliases JOIN parted ON first_into_key = parted.key
+               WHERE import_number IS DISTINCT FROM %(n)s)
+           UPDATE foldin.aliases SET into_key = owner_key, into_id = owner_id
+           FROM parted WHERE aliases.key = parted.key AND parted.key <> owner_key""",
+        n=import_number,
+    )
+    if count := run(conn, "DELETE FROM foldin.aliases WHERE import_number = %(n)s", n=import_number).rowcount:
+        # Merged histories cannot be parted in memory, so the tables are read again. That needs a new entry.
+        log.append(conn, Expired(0))
+        training.request_snapshot(conn)
+        training.request_retrain(conn)
     return count

@@ -162,13 +162,18 @@ def resolve(conn: Connection, messages: Sequence[Message]) -> None:
 
 
 def new_merges(conn: Connection, messages: Sequence[Message]) -> dict[str, str]:
-    """Each visitor who is not merged yet, with their user. On a shared device the first user keeps them."""
+    """Each visitor who is not merged yet, or only by an import, with their user.
+
+    On a shared device the first user keeps the visitor.
+    """
     merges: dict[str, str] = {}
+    query = "SELECT into_id, import_number FROM foldin.aliases WHERE key = %(key)s"
     for message in messages:
         if message.merge:
             visitor, user = message.merge
-            owner = merges.get(visitor) or users.owner(conn, visitor)
-            if owner == visitor:
+            owner, import_number = run(conn, query, key=USERS.key(visitor)).fetchone() or (visitor, None)
+            owner = merges.get(visitor, owner)
+            if owner == visitor or (owner == user and import_number is not None):
                 merges[visitor] = user
             elif owner != user and owner != users.owner(conn, user):
                 message.merge = None

@@ -129,10 +129,14 @@ def patch_user(conn: Connection, user_id: str, patch: object) -> Record:
     return user
 
 
-def _merge(conn: Connection, visitor_id: str, into_id: str) -> list[Change]:
+def _merge(conn: Connection, visitor_id: str, into_id: str, import_number: int | None) -> list[Change]:
     """Make the visitor an alias, and return what is to be logged. The caller holds the PEOPLE lock."""
     into_id, current = owner(conn, into_id), owner(conn, visitor_id)
     if current == into_id:
+        if import_number is None:  # The merge no longer rests on an import alone.
+            query = """UPDATE foldin.aliases SET import_number = NULL
+                       WHERE key = %(key)s AND import_number IS NOT NULL"""
+            run(conn, query, key=USERS.key(visitor_id))
         return []
     if current != visitor_id:
         raise Conflict(
@@ -143,13 +147,15 @@ def _merge(conn: Connection, visitor_id: str, into_id: str) -> list[Change]:
     run(
         conn,
         """WITH moved AS (
-               UPDATE foldin.aliases SET into_key = %(into_key)s, into_id = %(into_id)s
+               UPDATE foldin.aliases SET into_key = %(into_key)s, into_id = %(into_id)s,
+                   first_into_key = coalesce(first_into_key, into_key)
                WHERE into_key = %(key)s)
-           INSERT INTO foldin.aliases VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s)""",
+           INSERT INTO foldin.aliases VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s, %(number)s)""",
         key=keys[0],
         id=visitor_id,
         into_key=into_key,
         into_id=into_id,
+        number=import_number,
     )
     inherited = None if _record(conn, into_id) else _record(conn, visitor_id)
     written = [_write(conn, {into_id: canonical_text(inherited | {"id": into_id})})] if inherited else []
@@ -165,10 +171,10 @@ def merge_users(conn: Connection, visitor_id: str, into_id: str) -> str:
     return owner(conn, into_id)
 
 
-def put_merges(conn: Connection, pairs: Sequence[tuple[str, str]]) -> int:
+def put_merges(conn: Connection, pairs: Sequence[tuple[str, str]], import_number: int | None = None) -> int:
     """Merge each pair's first id into its second, and return how many were not merged already."""
     lock(conn, Lock.PEOPLE)
-    changes = [change for pair in pairs for change in _merge(conn, *pair)]
+    changes = [change for pair in pairs for change in _merge(conn, *pair, import_number)]
     if merges := [change for change in changes if isinstance(change, MergeUsers)]:
         people.note_merges(conn, merges)
         log.append(conn, *changes)
