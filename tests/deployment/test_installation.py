@@ -60,6 +60,20 @@ def test_an_installed_foldin_serves_with_its_console_and_migrations(machine, clo
     assert_it_does_its_job(machine, environment, "up")
 
 
+def test_uv_installs_the_test_tools_only_when_the_tests_are_run(clone):
+    def run(*command):
+        variables = {"UV_PROJECT_ENVIRONMENT": str(clone / ".venv"), "UV_COMPILE_BYTECODE": "0"}
+        options = {"cwd": clone, "env": os.environ | variables, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.run(["uv", "run", "--locked", *command], check=True, **options).stdout
+
+    run("python", "-c", "from foldin.cli import demo_data; demo_data.data_folder()")
+    installed = {path.name for path in clone.glob(".venv/lib/python*/site-packages/*")}
+
+    assert "numba" in installed
+    assert not installed & {"pytest", "ruff", "mypy", "playwright", "dask", "pandas", "pyarrow"}
+    assert " passed" in run("pytest", "-n0", "tests/manual/test_reference.py")
+
+
 def test_the_steps_of_the_dockerfile_build_a_working_service(machine, clone, database_url):
     """Replays them under a folder, but for those that change the base system: apt-get and useradd."""
     root = machine.folder / "image"
