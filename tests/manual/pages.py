@@ -36,3 +36,13 @@ def shape(value):
     if isinstance(value, dict):
         return {name: member if name == "source" else shape(member) for name, member in value.items()}
     return [shape(member) for member in value] if isinstance(value, list) else type(value)
+
+
+def content(value):
+    """All but what a training or a request changes: scores, versions, ranking ids and the order of items."""
+    if isinstance(value, list):
+        return sorted(map(content, value), key=lambda member: json.dumps(member, sort_keys=True))
+    if isinstance(value, dict):
+        varying = ("score", "model_version", "ranking_id")
+        return {name: None if name in varying else content(member) for name, member in value.items()}
+    return value

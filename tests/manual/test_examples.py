@@ -1,80 +1,15 @@
-"""The manual's examples, run as they are written against a real service and trainer."""
+"""The examples of the README, the guide and the reference."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-import threading
-import tomllib
-from pathlib import Path
 
 import polars as pl
 import pytest
 
 from foldin.cli import demo_data
 from foldin.progress import quiet
-from foldin.settings import Settings
-from foldin.trainer.daemon.loop import run_trainer
-from tests.manual.pages import ROOT, blocks, chapters, json_values, shape, text_of
+from tests.manual.pages import blocks, chapters, text_of
 from tests.released.test_upgrade import VERSIONS, recorded
-from tests.waiting import wait_for
-
-# Blocks that install or start foldin. The fixtures stand in for them, and tests/cli runs the real ones.
-STARTS = re.compile(r"foldin (up|demo)\b")
-PRELUDE = """set -eo pipefail
-uv() { shift; "$@"; }
-curl() { command curl --silent --show-error --noproxy '*' $FAIL "$@"; }
-"""
-
-
-class Reader:
-    """Types a page's examples, in a copy of docs/examples."""
-
-    def __init__(self, served, folder):
-        self.served, self.folder = served, shutil.copytree(ROOT / "docs/examples", folder / "examples")
-        settings = served.service.settings
-        self.environment = {name: value for name, value in os.environ.items() if "FOLDIN_" not in name} | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "FOLDIN_DATABASE_URL": settings.database_url,
-            "FOLDIN_DATA_DIR": str(settings.data_dir),
-            "FOLDIN_THREADS": "1",
-        }
-
-    def follow(self, examples, errors_expected=False):
-        """A JSON block is the output of the block before it."""
-        printed = ""
-        for language, text in examples:
-            text = text.replace("localhost:8000", self.served.url.removeprefix("http://"))
-            wait_for(lambda: self.served.model()["state"] == "idle", 240)
-            if language == "sh" and not STARTS.search(text):
-                printed = self._shell(text, "" if errors_expected else "--fail-with-body")
-            elif language == "json":
-                assert shape(json_values(printed)) == shape(json_values(text)), printed
-            elif language == "python":
-                exec(text, {})
-            elif language == "toml":
-                Settings(**tomllib.loads(text))
-
-    def _shell(self, text, fail):
-        options = {"cwd": self.folder, "env": self.environment | {"FAIL": fail}, "text": True}
-        done = subprocess.run(["bash", "-c", PRELUDE + text], capture_output=True, **options)
-        print(text, done.stdout, done.stderr, sep="\n")
-        assert done.returncode == 0
-        # A misspelt field or id is no error, but makes a useless example.
-        assert not re.search(r'"items":\[\]|"warnings":\["|"skipped"|"source":"popular"', done.stdout)
-        return done.stdout
-
-
-@pytest.fixture
-def reader(served, engine, settings, tmp_path):
-    stop = threading.Event()
-    trainer = threading.Thread(target=run_trainer, args=(engine, settings), kwargs={"stop": stop})
-    trainer.start()
-    yield Reader(served, tmp_path)
-    stop.set()
-    trainer.join()
 
 
 def readme_parts():
@@ -128,6 +63,8 @@ def test_the_references_examples_run(reader, served):
 @pytest.mark.parametrize("page", ["readme", "guide"])
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_examples_of_a_released_manual_still_run(reader, version, page):
+    if version == "0.1.0":  # Its pages named this folder in prose, with no `cd`.
+        reader.folder /= "docs/examples"
     reader.follow(json.loads(recorded(version, "examples.json"))[page])
 
     assert reader.served.model()["interactions"] > 250
