@@ -33,6 +33,14 @@ class Unavailable(FoldinError):
     """Something needed is out of reach for now; trying again may work."""
 
 
+class Refused(FoldinError):
+    """A refusal that only HTTP has a word for."""
+
+    def __init__(self, status: int, message: str, field: str | None = None, retry_after: int = 1) -> None:
+        super().__init__(message, field)
+        self.status, self.retry_after = status, retry_after
+
+
 class UnreadableFormat(FoldinError):
     """Stored bytes that this version of foldin cannot read."""
 

@@ -13,12 +13,21 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from foldin.service.console import routes as console
 from foldin.service.console.page import add_page
+from foldin.service.gateway import Gateway
 from foldin.service.http import openapi
-from foldin.service.http.gateway import Gateway
 from foldin.service.overload.connections import Connections
-from foldin.service.routes import interactions, items, model, placements, probes, rankings, tracking, users
+from foldin.service.routes import (
+    console,
+    interactions,
+    items,
+    model,
+    placements,
+    probes,
+    rankings,
+    tracking,
+    users,
+)
 from foldin.service.service import Service
 from foldin.settings import Settings
 

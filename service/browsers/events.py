@@ -14,13 +14,12 @@ from pydantic import SecretStr
 from sqlalchemy import Connection
 
 from foldin import limits
-from foldin.errors import FoldinError, InvalidInput, TooLarge
+from foldin.errors import FoldinError, InvalidInput, Refused, TooLarge
 from foldin.schemas.records import USER, Record, epoch_seconds, validate_record
 from foldin.schemas.segment import VISITOR_PREFIX, Message, object_at, translate
 from foldin.schemas.weights import Weights
 from foldin.service.browsers.tokens import user_of
 from foldin.service.http.parsing import FAULTS_NAMED, parse_json
-from foldin.service.http.problems import Refused
 from foldin.service.writes.batches import check_length
 from foldin.store.database import Lock, lock
 from foldin.store.facts import tracking, users

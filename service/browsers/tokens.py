@@ -3,8 +3,8 @@
 import jwt
 from pydantic import SecretStr, ValidationError
 
+from foldin.errors import Refused
 from foldin.schemas.segment import ID
-from foldin.service.http.problems import Refused
 
 
 def user_of(token: str, secret: SecretStr | None) -> str:

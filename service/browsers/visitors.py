@@ -3,12 +3,11 @@
 from pydantic import Field, SecretStr
 
 from foldin.data.corpus import Corpus
-from foldin.errors import InvalidInput
+from foldin.errors import InvalidInput, Refused
 from foldin.schemas.placements import PlacementQuery
 from foldin.schemas.records import Id, Text
 from foldin.schemas.segment import VISITOR_PREFIX
 from foldin.service.browsers.tokens import user_of
-from foldin.service.http.problems import Refused
 
 
 class VisitorQuery(PlacementQuery):

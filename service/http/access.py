@@ -13,9 +13,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 from starlette.types import Scope
 
-from foldin.errors import Unavailable
+from foldin.errors import Refused, Unavailable
 from foldin.service.http.bodies import Headers
-from foldin.service.http.problems import Refused
 from foldin.service.overload.rates import RateLimiter, client_of
 from foldin.settings import Settings
 from foldin.store import notes

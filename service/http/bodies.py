@@ -7,9 +7,8 @@ from collections.abc import Callable
 from starlette.types import Receive
 
 from foldin import limits
-from foldin.errors import InvalidInput, TooLarge, Unavailable
+from foldin.errors import InvalidInput, Refused, TooLarge, Unavailable
 from foldin.service.http.parsing import SMALL_BYTES
-from foldin.service.http.problems import Refused
 from foldin.service.overload.memory import BodyMemoryLimiter, Upload
 
 Headers = dict[bytes, bytes]

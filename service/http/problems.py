@@ -5,19 +5,11 @@ from http import HTTPStatus
 
 from starlette.exceptions import HTTPException
 
-from foldin.errors import Conflict, FoldinError, InvalidInput, NotFound, TooLarge, Unavailable
+from foldin.errors import Conflict, InvalidInput, NotFound, Refused, TooLarge, Unavailable
 from foldin.schemas.messages import Problem
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES = {InvalidInput: 422, TooLarge: 413, NotFound: 404, Conflict: 409, Unavailable: 503}
-
-
-class Refused(FoldinError):
-    """A refusal that only HTTP has a word for."""
-
-    def __init__(self, status: int, message: str, field: str | None = None, retry_after: int = 1) -> None:
-        super().__init__(message, field)
-        self.status, self.retry_after = status, retry_after
 
 
 def problem_of(error: Exception) -> Problem:

@@ -12,7 +12,7 @@ from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from foldin import limits
-from foldin.errors import TooLarge
+from foldin.errors import Refused, TooLarge
 from foldin.service.http import problems
 from foldin.service.overload.connections import Connections
 
@@ -167,7 +167,7 @@ class Protocol(HttpToolsProtocol):
         too_long = (
             len(getattr(self, "url", b"")) > limits.HEAD_BYTES or len(self.headers or ()) > limits.HEADERS
         )
-        self._refuse(TooLarge(TOO_LARGE) if too_long else problems.Refused(400, "this is not valid HTTP/1.1"))
+        self._refuse(TooLarge(TOO_LARGE) if too_long else Refused(400, "this is not valid HTTP/1.1"))
 
     def _refuse(self, error: Exception) -> None:
         problem = problems.problem_of(error)

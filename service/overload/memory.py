@@ -4,8 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable
 
-from foldin.errors import FoldinError, Unavailable
-from foldin.service.http.problems import Refused
+from foldin.errors import FoldinError, Refused, Unavailable
 
 # While others wait for memory, a sender must deliver this much in each tick to keep its own.
 TICK_SECONDS = 0.5

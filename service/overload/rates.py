@@ -7,7 +7,7 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from foldin import limits
-from foldin.service.http.problems import Refused
+from foldin.errors import Refused
 
 MOST_CLIENTS = 100_000
 MOST_PROXIES = 8

@@ -2,10 +2,10 @@
 
 from foldin.data.catalogue.catalogue import ALL_FIELDS
 from foldin.data.catalogue.language import ID_FIELD
+from foldin.errors import Refused
 from foldin.placements.plans import Plan
 from foldin.ranking.answers import tested_fields
 from foldin.schemas.placements import PlacementQuery, PlacementRanking
-from foldin.service.http.problems import Refused
 
 
 def not_public(name: str) -> Refused:

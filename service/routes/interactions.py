@@ -7,7 +7,7 @@ from fastapi import Body
 from foldin.schemas.messages import Recorded
 from foldin.schemas.records import Interaction
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router, described_as
+from foldin.service.routes.routing import CurrentService, Router, described_as
 from foldin.service.writes.batches import Interactions
 
 router = Router("interactions", fast=True)

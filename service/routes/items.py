@@ -7,7 +7,7 @@ from fastapi import Body
 from foldin.schemas.messages import Accepted, Patch
 from foldin.schemas.records import Id, Item, ItemRecord, Record
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router, described_as
+from foldin.service.routes.routing import CurrentService, Router, described_as
 from foldin.service.writes.batches import Items, Patches
 from foldin.store.facts import items
 

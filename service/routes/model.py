@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from foldin.schemas.messages import Failure, ModelStatus, Nothing
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router
+from foldin.service.routes.routing import CurrentService, Router
 from foldin.service.service import Service
 from foldin.snapshot import Snapshot
 from foldin.store.generations import Generation, get_generation

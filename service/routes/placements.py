@@ -21,7 +21,7 @@ from foldin.schemas.placements import (
 )
 from foldin.schemas.reports import Report, ReportQuery
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router
+from foldin.service.routes.routing import CurrentService, Router
 from foldin.store.placements import definitions
 from foldin.store.placements.definitions import Saved
 

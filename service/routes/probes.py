@@ -8,8 +8,8 @@ from foldin.errors import Unavailable
 from foldin.schemas.messages import Health
 from foldin.service.http.access import Permission
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router
 from foldin.service.routes.model import read_state
+from foldin.service.routes.routing import CurrentService, Router
 from foldin.store.training import WORKS
 
 router, probes = Router("operations"), Router("operations", Permission.NONE, fast=True)

@@ -19,7 +19,7 @@ from foldin.schemas.queries import (
 from foldin.service.browsers.visitors import VisitorQuery, check_unmerged, identify
 from foldin.service.http.access import Key, Permission
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentCaller, CurrentService, Router
+from foldin.service.routes.routing import CurrentCaller, CurrentService, Router
 
 
 def _ranking(best: str, second: str) -> Ranking:

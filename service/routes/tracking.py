@@ -6,13 +6,12 @@ from fastapi import Body, Path
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from foldin.errors import NotFound
+from foldin.errors import NotFound, Refused
 from foldin.schemas.messages import SegmentBatch, SegmentMessage, Tracked
 from foldin.service.browsers.events import Receipt
 from foldin.service.http.access import Caller, Key, Permission
 from foldin.service.http.openapi import documented
-from foldin.service.http.problems import Refused
-from foldin.service.http.routing import CurrentCaller, CurrentService, Router, described_as
+from foldin.service.routes.routing import CurrentCaller, CurrentService, Router, described_as
 from foldin.service.service import Service
 
 router = Router("tracking", Permission.EVENTS, fast=True)

@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 from foldin.schemas.messages import Accepted, History, Merge, Page, Patch, StoredInteraction
 from foldin.schemas.records import Id, Record, User
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router, described_as
 from foldin.service.routes.interactions import PURCHASE
+from foldin.service.routes.routing import CurrentService, Router, described_as
 from foldin.service.writes.batches import Patches, Users
 from foldin.store.facts import history, users
 

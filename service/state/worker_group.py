@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+from foldin.service.metrics import FOLDER_VARIABLE
 
 
 @contextmanager

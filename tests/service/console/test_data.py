@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from foldin.service.console import routes
 from foldin.service.console.timeline import timeline
+from foldin.service.routes import console
 from foldin.store.facts import samples
 
 
@@ -56,7 +56,7 @@ def test_items_are_found_by_the_starts_of_words_in_their_ids_and_values(served):
 
 
 def test_the_exact_id_comes_first_and_then_the_most_users(served, monkeypatch):
-    monkeypatch.setattr(routes, "ROWS_PER_READ", 4)
+    monkeypatch.setattr(console, "ROWS_PER_READ", 4)
     users = {"7": 1, "70": 2, "71": 5, "8": 9, "72": 3, "73": 6, "74": 4}
     served.store("/interactions", [{"user_id": k, "item_id": id} for id in users for k in range(users[id])])
 

@@ -28,7 +28,7 @@ from foldin.service.console.messages import (
 )
 from foldin.service.console.timeline import Timeline, timeline
 from foldin.service.http.openapi import documented
-from foldin.service.http.routing import CurrentService, Router
+from foldin.service.routes.routing import CurrentService, Router
 from foldin.snapshot import Snapshot
 from foldin.store import notes
 from foldin.store.facts import samples

@@ -18,8 +18,8 @@ from foldin.schemas.messages import Problem
 from foldin.service.http import problems
 from foldin.service.http.access import Caller, Key, Permission
 from foldin.service.http.bodies import Body, Bulkhead
-from foldin.service.http.routing import Route
 from foldin.service.overload.connections import current_connection
+from foldin.service.routes.routing import Route
 from foldin.service.service import Service
 
 OPEN_PATH = re.compile(rb"/|/openapi\.json|/docs(/.*)?|/static/.*|/favicon\.ico")
