@@ -123,5 +123,5 @@ def test_the_page_needs_no_key_and_its_data_needs_the_api_key(serve):
         200,
         404,
     ]
-    for route in routes.router.routes:
+    for route in console.router.routes:
         assert [status(route.method, route.path, key) for key in ("none", "read")] == [401, 403]
