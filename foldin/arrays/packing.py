@@ -9,7 +9,7 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar, get_origin, get_type_hints
@@ -84,7 +84,9 @@ def _rounded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _lay_out(value: object, alignment: int, space: Callable[[int], int]) -> tuple[list[Extent], int]:
+def _lay_out(
+    value: object, alignment: int, space: Callable[[int], int], as_json: Mapping[str, str] = {}
+) -> tuple[list[Extent], int]:
     arrays: list[Extent] = []
     end = 0
 
@@ -96,9 +98,13 @@ def _lay_out(value: object, alignment: int, space: Callable[[int], int]) -> tupl
         end += _rounded(space(array.nbytes), alignment)
         return [array.dtype.str, array.shape, arrays[-1].offset]
 
-    header = json.dumps(
-        _converter.unstructure(value), default=place, ensure_ascii=False, separators=(",", ":")
-    ).encode()
+    encode = json.JSONEncoder(default=place, ensure_ascii=False, separators=(",", ":")).encode
+    plain = _converter.unstructure(value)
+    if as_json:
+        members = (f'"{name}":{as_json.get(name) or encode(field)}' for name, field in plain.items())
+        header = f"{{{','.join(members)}}}".encode()
+    else:
+        header = encode(plain).encode()
     head = len(header).to_bytes(LENGTH_BYTES, "little") + header
     start = _rounded(len(head), alignment)
     return [Extent(0, memoryview(head)), *(Extent(start + at, data) for at, data in arrays)], start + end
@@ -112,8 +118,9 @@ def _build(kind: type[T], header: bytes | memoryview, read: Read) -> T:
         _read.reset(reader)
 
 
-def dumps(value: object) -> bytes:
-    extents, size = _lay_out(value, 8, int)
+def dumps(value: object, as_json: Mapping[str, str] = {}) -> bytes:
+    """`as_json` has JSON text for some of the value's fields, which is written in their place."""
+    extents, size = _lay_out(value, 8, int, as_json)
     packed = bytearray(size)
     for offset, data in extents:
         packed[offset : offset + len(data)] = data

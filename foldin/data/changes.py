@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import orjson
 
 from foldin.arrays import Array, empty
 from foldin.arrays.keys import ITEMS, Namespace
@@ -186,17 +185,18 @@ def _spans(count: int, step: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-def _record_spans(records: list[Record]) -> Iterator[slice]:
-    start = size = 0
-    for stop, record in enumerate(records, 1):
-        size += len(orjson.dumps(record))
-        if stop - start == RECORDS_PER_ENTRY or size > RECORD_BYTES_PER_ENTRY or stop == len(records):
+def record_spans(sizes: Sequence[int]) -> Iterator[slice]:
+    """Cut records into entries, given the length of each one's JSON."""
+    start = total = 0
+    for stop, size in enumerate(sizes, 1):
+        total += size
+        if stop - start == RECORDS_PER_ENTRY or total > RECORD_BYTES_PER_ENTRY or stop == len(sizes):
             yield slice(start, stop)
-            start, size = stop, 0
+            start, total = stop, 0
 
 
 def pieces(change: Change) -> list[Change]:
-    """The change, cut into entries."""
+    """The change, cut into entries. Records are cut by `record_spans` instead, while they are JSON."""
     match change:
         case NewInteractions() if len(change) > INTERACTIONS_PER_ENTRY:
             return [change.only(span) for span in _spans(len(change), INTERACTIONS_PER_ENTRY)]
@@ -205,12 +205,8 @@ def pieces(change: Change) -> list[Change]:
                 DeleteInteractions(deleted.only(span))
                 for span in _spans(len(deleted), INTERACTIONS_PER_ENTRY)
             ]
-        case PutItems(records) if records:
-            return [PutItems(records[span]) for span in _record_spans(records)]
         case DeleteItems(ids):
             return [DeleteItems(ids[span]) for span in _spans(len(ids), RECORDS_PER_ENTRY)]
-        case PutUsers(user_keys, records):
-            return [PutUsers(user_keys[span], records[span]) for span in _record_spans(records)]
     return [change]
 
 

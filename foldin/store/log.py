@@ -56,6 +56,14 @@ class Totals(NamedTuple):
         return self.arrived - self.removed
 
 
+class Packed(NamedTuple):
+    """One entry with its payload made. `change` gives only its kind, and `size` counts its records."""
+
+    change: Change
+    payload: bytes
+    size: int
+
+
 COLUMNS = f"seq, token, logged_at, format, kind, payload, {', '.join(Totals._fields)}"
 
 
@@ -66,8 +74,13 @@ def _unpacked(seq: int, format: int, kind: str, payload: bytes) -> Change:
     return packing.loads(KINDS[kind], payload)
 
 
-def _totals(change: Change, payload: bytes) -> Totals:
-    size = changes.size(change)
+def _packed(change: Change | Packed) -> list[Packed]:
+    if isinstance(change, Packed):
+        return [change]
+    return [Packed(piece, packing.dumps(piece), changes.size(piece)) for piece in changes.pieces(change)]
+
+
+def _totals(change: Change, payload: bytes, size: int) -> Totals:
     match change:
         case changes.NewInteractions():
             return Totals(arrived=size, bytes=len(payload))
@@ -81,17 +94,18 @@ def hold(conn: Connection) -> None:
     lock(conn, Lock.LOG)
 
 
-def append(conn: Connection, *written: Change, described: int = 0) -> None:
+def append(conn: Connection, *written: Change | Packed, described: int = 0) -> None:
     """Log what this transaction wrote. Call it last: every other writer waits from here to the commit.
 
     `described` is how many of the written records are new, or differ in a field that is learned from.
     """
-    pieces = [piece for change in written for piece in changes.pieces(change)]
-    payloads = [packing.dumps(piece) for piece in pieces]
+    pieces = [piece for change in written for piece in _packed(change)]
     entries, totals = [], Totals(described=described)
-    for piece, payload in zip(pieces, payloads, strict=True):
-        totals = Totals(*map(add, totals, _totals(piece, payload)))
-        entries.append({"token": secrets.randbits(63), "kind": KIND_OF[type(piece)], **totals._asdict()})
+    for piece in pieces:
+        totals = Totals(*map(add, totals, _totals(*piece)))
+        entries.append(
+            {"token": secrets.randbits(63), "kind": KIND_OF[type(piece.change)], **totals._asdict()}
+        )
     sums = ", ".join(f"last.{total} + new.{total}" for total in Totals._fields)
     # The lock is a statement of its own, because a statement sees only what was committed when it began.
     hold(conn)
@@ -106,7 +120,7 @@ def append(conn: Connection, *written: Change, described: int = 0) -> None:
                             unnest(%(payloads)b::bytea[])) WITH ORDINALITY new
             WHERE last.format = {FORMAT}""",
         entries=orjson.dumps(entries).decode(),
-        payloads=payloads,
+        payloads=[piece.payload for piece in pieces],
     )
     if inserted.rowcount != len(entries):
         raise Unavailable("the database now belongs to another version of foldin; restart this process")

@@ -139,13 +139,23 @@ def test_replace_needs_force_to_delete_over_a_quarter_of_twenty_items(shop):
     assert shop.load("items", first(1, 2), replace=True, force=True).deleted == 19
 
 
-def test_a_file_cannot_take_a_stored_record_past_a_limit(shop):
-    first, second = ([{"id": "a", "features": {f"{letter}{k}": 1 for k in range(200)}}] for letter in "xy")
-    shop.load("items", first)
+@pytest.mark.parametrize("kind", ["items", "users"])
+@pytest.mark.parametrize("half", [{f"x{k}": 1 for k in range(200)}, {"x": [1] * 3_000}])
+def test_a_row_that_takes_a_record_past_a_limit_is_a_bad_row_and_nothing_is_stored(shop, kind, half):
+    first = [{"id": "m", "features": half}]
+    second = [{"id": "a"}, {"id": "m", "features": {f"y{name}": half[name] for name in half}}, {"id": "z"}]
+    refusal = r"nothing was imported(?s:.*)line 2: 'm' with its stored fields.*(256|4,096).*--overwrite"
 
-    with pytest.raises(InvalidInput, match=r"'a' with its stored fields.*256.*--overwrite"):
-        shop.load("items", second)
-    assert shop.stored("items") == first
+    with pytest.raises(InvalidInput, match=refusal):
+        shop.load(kind, first, second)
+    assert shop.stored(kind) == []
+    shop.load(kind, first)
+    with pytest.raises(InvalidInput, match=refusal):
+        shop.load(kind, second)
+    assert shop.stored(kind) == first
+
+    assert shop.load(kind, second, skip_bad_rows=True).bad == 1
+    assert sorted(shop.stored(kind), key=lambda record: record["id"]) == [{"id": "a"}, *first, {"id": "z"}]
 
 
 def test_being_in_stock_publishes_neither_a_draft_nor_an_item_hidden_by_hand(shop):

@@ -12,7 +12,7 @@ from foldin.errors import Conflict, InvalidInput, NotFound
 from foldin.store import log, transaction
 from foldin.store.facts import history as stored_history
 from foldin.store.facts import items, users
-from foldin.store.facts.documents import Written
+from foldin.store.facts.documents import Sent, Written
 from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import eligible, history, logged, record, replayed, sql, write
 from tests.waiting import wait_for
@@ -222,8 +222,8 @@ def test_two_writers_that_merge_into_one_item_lose_neither_edit(engine, monkeypa
 
     write(engine, items.write_items, [{"id": "a"}] * existed)
     with ThreadPoolExecutor(1) as pool, transaction(engine) as conn:
-        items.write_items(conn, [{"id": "a", "text": "first"}], merge)
-        pool.submit(write, engine, items.write_items, [{"id": "a", "group": "second"}], merge)
+        items.write_items(conn, Sent.of([{"id": "a", "text": "first"}], merge))
+        pool.submit(write, engine, items.write_items, Sent.of([{"id": "a", "group": "second"}], merge))
         wait_for(lambda: sql(engine, "SELECT pid FROM pg_locks WHERE NOT granted"))
 
     assert write(engine, items.get_item, "a") == {"id": "a", "text": "first", "group": "second"}

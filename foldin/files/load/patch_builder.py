@@ -1,71 +1,59 @@
-"""Building validated patches from normalized cells, a column at a time."""
+"""Building validated patches from normalized cells. They are written as JSON text, a column at a time."""
 
-from collections.abc import Iterable, Mapping
-from copy import copy
+from collections.abc import Mapping
 from typing import Any
 
+import orjson
 import polars as pl
 from pydantic import StrictBool, TypeAdapter
 
 from foldin import limits
 from foldin.errors import InvalidInput
-from foldin.files.infer.availability import FOR_SALE, availability
-from foldin.files.infer.roles import EMPTY, Role, is_title
-from foldin.files.load.patches import PARTS, PATCH_KEYS, as_words
+from foldin.files.infer.availability import FOR_SALE
+from foldin.files.load.json_text import dumps, enclosed, joined, json_strings, members
+from foldin.files.load.patches import PARTS
 from foldin.files.load.record_cells import RecordColumn
-from foldin.files.report import quoted
+from foldin.files.load.roles import EMPTY, Role, is_title
 from foldin.files.source import Source
 from foldin.schemas import records
-from foldin.schemas.records import Record
+from foldin.store.facts.documents import canonical_text
 
 # These fields of a file say what to do with the id, and are not part of its record.
 INSTRUCTIONS: dict[str, TypeAdapter[Any]] = {
     "deleted": TypeAdapter(StrictBool | None),
     "merged_into": TypeAdapter(records.Id | None),
 }
-
-
-def _is_plain(value: object) -> bool:
-    """Whether this value is valid as a feature or an attribute, if it is short and has no NUL."""
-    if isinstance(value, list):
-        return all(type(member) is str for member in value)
-    return value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**53)
+VALIDATED = pl.Schema({"record": pl.String, "vector_length": pl.Int64, "merged_into": pl.String})
+# A record's JSON that is no longer than this, in bytes, is within every limit on length and on values.
+SHORT_RECORD = min(limits.VALUE_LENGTH, limits.VALUES_PER_RECORD)
 
 
 def _position(role: Role) -> tuple[bool, ...]:
-    """Whole fields go first, so that single columns are added to them. The description ends the text."""
+    """The text starts with its own field, and then the titles. The description ends it."""
     return role.name is not None, not role.is_text_and_field, not is_title(role.name or "")
 
 
-def _put(patches: list[Record], role: Role, values: list[Any]) -> None:
-    """Put a column's values that are not None where its role says."""
-    name = role.name
-    for part in role.parts:
-        pairs = ((patch, value) for patch, value in zip(patches, values, strict=True) if value is not None)
-        if name is None:
-            for patch, value in pairs:
-                patch[part] = value
-        elif part == "text":
-            for patch, value in pairs:
-                patch[part] = f"{patch[part]}\n{as_words(value)}" if patch.get(part) else as_words(value)
-        elif part == "available":
-            for patch, value in pairs:
-                patch[part] = patch.get(part, True) and availability(str(value)) is not False
-        else:
-            for patch, value in pairs:
-                if part not in patch:
-                    patch[part] = {name: value}
-                elif type(patch[part]) is dict:
-                    patch[part][name] = value
+def _json(at: str) -> pl.Expr:
+    return pl.col(f"{at} json")
 
 
-def _clear(patch: Record, role: Role) -> None:
-    for part in role.parts:
-        if role.name is None or part == "text":
-            if part not in PARTS:
-                patch.setdefault(part, None)
-        elif part in PARTS:
-            patch.setdefault("blank", []).append(role.name)
+def _with_members(whole: pl.Expr, added: pl.Expr) -> pl.Expr:
+    """Add members to a JSON object. Where a key then comes twice, parsing keeps the added one."""
+    return (
+        pl.when(whole.is_null() | (whole == "{}"))
+        .then(enclosed("{", added, "}").fill_null(whole))
+        .when(whole.str.starts_with("{") & added.is_not_null())
+        .then(pl.concat_str(whole.str.head(-1), pl.lit(","), added, pl.lit("}")))
+        .otherwise(whole)
+    )
+
+
+def _text(lines: list[pl.Expr]) -> pl.Expr:
+    """Join escaped lines as a JSON string. The text starts with the first line that is not empty."""
+    started = (pl.any_horizontal(line != "" for line in lines[:stop]) for stop in range(1, len(lines) + 1))
+    kept = [pl.when(has_started).then(line) for has_started, line in zip(started, lines, strict=True)]
+    text = pl.concat_str(kept, separator="\\n", ignore_nulls=True)
+    return pl.when(pl.any_horizontal(line.is_not_null() for line in lines)).then(enclosed('"', text, '"'))
 
 
 class PatchBuilder:
@@ -77,6 +65,8 @@ class PatchBuilder:
         self._source = source
         self._adapter = records.ITEM if source.job.kind == "items" else records.USER
         self._columns = dict(sorted(columns.items(), key=lambda pair: _position(pair[1].role)))
+        self._roles = {at: column.role for at, column in self._columns.items()}
+        self._whole = {role.parts[0]: at for at, role in self._roles.items() if role.name is None}
         self._infers_availability = any(
             "available" in role.parts and (role.name or column == FOR_SALE) for column, role in roles.items()
         )
@@ -86,96 +76,134 @@ class PatchBuilder:
             for role in roles.values()
         )
 
-    def build(self, rows: pl.DataFrame) -> tuple[list[int], list[Record]]:
-        """Return the lines of the valid rows and their patches. Report the other rows."""
-        patches: list[Record] = [{"id": id} for id in rows["id"].to_list()]
-        causes: dict[int, str] = {}
-        # Validating a whole record costs more than all the rest, so it is skipped for plainly valid ones.
-        doubtful = set(self._long_or_odd_rows(rows))
-        for at, column in self._columns.items():
-            values = self._values(column, rows[at], causes, doubtful)
-            _put(patches, column.role, values)
-            # In JSON only a null clears a field. A key that is left out does not.
-            blank = rows[at] == "null" if self._source.table.is_json else rows[at].is_null()
-            for row in blank.arg_true().to_list():
-                _clear(patches[row], column.role)
-        self._mark_partial_text(patches, rows)
-        for row in doubtful - causes.keys():
-            try:
-                patches[row] = self._validate(patches[row])
-            except InvalidInput as error:
-                causes[row] = str(error)
-        for patch in patches if self._empty else ():
-            patch["blank"] = [*patch.get("blank", ()), *self._empty]
-        for patch in patches if self._infers_availability else ():
-            patch["inferred"] = True
-        lines = rows["line"].to_list()
-        self._source.job.report.reject(
-            self._source.name, ((lines[row], cause) for row, cause in causes.items())
+    def build(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return the patches of the valid rows, and report the other rows.
+
+        The columns are `line`, `id`, `record`, `marks`, `deleted` and those of VALIDATED. A `record` is
+        canonical text, and `marks` is an object with the rest of the patch.
+        """
+        values = [
+            cells.alias(f"{at} {cells.name}")
+            for at, column in self._columns.items()
+            for cells in column.encode(rows[at])
+        ]
+        rows = rows.with_columns(json_strings(rows["id"]).alias("id json"), *values)
+        fields = self._fields()
+        rows = rows.with_columns(value.alias(f"{field} json") for field, value in fields.items())
+        stored = {field: _json(field) for field in ("id", *fields) if field not in INSTRUCTIONS}
+        instructions = {field: _json(field) for field in fields if field in INSTRUCTIONS}
+        patches = rows.select(
+            "line",
+            "id",
+            record=enclosed("{", members(stored), "}"),
+            marks=enclosed("{", members(self._cleared_fields() | self._marks()), "}"),
+            deleted=self._deleted(),
+            instructions=enclosed("{", members(instructions), "}"),
+            fault=pl.coalesce(pl.lit(None, pl.String), *(f"{at} fault" for at in self._columns)),
+            doubtful=pl.any_horizontal(
+                not self._names_are_valid, *(f"{at} doubtful" for at in self._columns)
+            ),
         )
-        for row in sorted(causes, reverse=True):
-            del lines[row], patches[row]
-        return lines, patches
+        return self._validated(patches)
 
-    def _long_or_odd_rows(self, rows: pl.DataFrame) -> Iterable[int]:
-        """Return the rows that could be past a limit on length or count, or hold a NUL."""
-        if not self._names_are_valid:
-            return range(len(rows))
-        cells = pl.concat_str("id", *self._columns, ignore_nulls=True)
-        longest = min(limits.VALUE_LENGTH, limits.VALUES_PER_RECORD) - len(self._columns)
-        odd = (cells.str.len_bytes() > longest) | cells.str.contains(r"\x00|\\[0uUxN]")
-        found: list[int] = rows.select(odd).to_series().arg_true().to_list()
-        return found
+    def _having(self, part: str) -> dict[str, Role]:
+        return {at: role for at, role in self._roles.items() if part in role.parts}
 
-    def _values(
-        self, column: RecordColumn, cells: pl.Series, causes: dict[int, str], doubtful: set[int]
-    ) -> list[Any]:
-        """Convert a column's cells. Rows that fail go to `causes`, and those to validate to `doubtful`."""
-        texts: list[Any] = cells.to_list()
-        if column.role.name is None:
-            doubtful.update(cells.is_not_null().arg_true().to_list())
-        if column.is_text:
-            return texts
-        converted: dict[str | None, Any] = {None: None}
-        failed, odd = {}, set()
-        for cell in cells.drop_nulls().unique().to_list():
-            try:
-                if not _is_plain(converted.setdefault(cell, column.value(cell))):
-                    odd.add(cell)
-            except ValueError as error:
-                converted[cell], failed[cell] = None, f"{column.name} {quoted(cell)} {error}"
-        for row, cell in enumerate(texts if failed or odd else ()):
-            if cell in failed:
-                causes.setdefault(row, failed[cell])
-            elif cell in odd:
-                doubtful.add(row)
-        values = list(map(converted.__getitem__, texts))
-        # Each row needs its own object of features or attributes, since other columns are added to it.
-        return (
-            list(map(copy, values)) if column.role.name is None and column.role.parts[0] in PARTS else values
+    def _is_given(self, at: str) -> pl.Expr:
+        """A JSON object may leave a key out, but a row of a table has every column."""
+        return pl.col(at).is_not_null() if self._source.table.is_json else pl.lit(True)
+
+    def _is_blank(self, at: str) -> pl.Expr:
+        return pl.col(at).eq_missing("null") if self._source.table.is_json else pl.col(at).is_null()
+
+    def _fields(self) -> dict[str, pl.Expr]:
+        """Return the JSON of each field that the file has columns for."""
+        fields = {field: _json(at) for field, at in self._whole.items()}
+        for part in PARTS:
+            if named := {role.name: _json(at) for at, role in self._having(part).items() if role.name}:
+                added = members(named)
+                fields[part] = (
+                    _with_members(fields[part], added) if part in fields else enclosed("{", added, "}")
+                )
+        if any(role.name for role in self._having("text").values()):
+            fields["text"] = _text([pl.col(f"{at} words") for at in self._having("text")])
+        if telling := [f"{at} for sale" for at, role in self._having("available").items() if role.name]:
+            fields["available"] = pl.min_horizontal(telling).cast(pl.String)
+        return fields
+
+    def _deleted(self) -> pl.Expr:
+        """A blank cell counts as false, so that it overrules an earlier file."""
+        if (at := self._whole.get("deleted")) is None:
+            return pl.lit(None, pl.Boolean)
+        return pl.when(self._is_given(at)).then(_json(at).eq_missing("true"))
+
+    def _cleared_fields(self) -> dict[str, pl.Expr]:
+        """Return a null for each field that has a blank cell and no value."""
+        cleared: dict[str, pl.Expr] = {}
+        for field in self._whole.keys() - {*PARTS, *INSTRUCTIONS} | {"text"}:
+            if blanks := list(map(self._is_blank, self._having(field))):
+                cleared[field] = pl.when(_json(field).is_null(), pl.any_horizontal(blanks)).then(
+                    pl.lit("null")
+                )
+        return cleared
+
+    def _marks(self) -> dict[str, pl.Expr]:
+        """Return the JSON of the keys that a patch has and a record does not."""
+        blank = [
+            pl.when(self._is_blank(at)).then(pl.lit(dumps(role.name)))
+            for part in PARTS
+            for at, role in self._having(part).items()
+            if role.name
+        ]
+        marks = {"blank": enclosed("[", joined([*blank, *map(pl.lit, map(dumps, self._empty))]), "]")}
+        if self._infers_availability:
+            marks["inferred"] = pl.lit("true")
+        named = {at: role for at, role in self._having("text").items() if role.name}
+        if not named:
+            return marks
+        # A patch says which parts of the text it has, unless it has the text as a whole.
+        is_partial = pl.any_horizontal(map(self._is_given, named))
+        if "text" in self._whole:
+            is_partial &= ~self._is_given(self._whole["text"])
+        lines = joined(
+            pl.when(self._is_given(at)).then(pl.lit(dumps(role.name)))
+            for at, role in named.items()
+            if role.is_text_and_field
         )
+        described = (self._is_given(at) for at, role in named.items() if not role.is_text_and_field)
+        return marks | {
+            "lines": pl.when(is_partial).then(enclosed("[", lines.fill_null(""), "]")),
+            "has_description": pl.when(is_partial).then(pl.any_horizontal(False, *described).cast(pl.String)),
+        }
 
-    def _mark_partial_text(self, patches: list[Record], rows: pl.DataFrame) -> None:
-        """Say in each patch which parts of the text it has, unless it has the text as a whole."""
-        texts = {at: column.role for at, column in self._columns.items() if "text" in column.role.parts}
-        if not texts:
-            return
-        given = rows.select(pl.col(list(texts)).is_not_null() | (not self._source.table.is_json))
-        marks: dict[tuple[bool, ...], Record] = {}
-        for present in given.unique().iter_rows():
-            roles = [role for role, is_given in zip(texts.values(), present, strict=True) if is_given]
-            if roles and all(role.name for role in roles):
-                lines = [role.name for role in roles if role.is_text_and_field]
-                marks[present] = {"lines": lines, "has_description": len(lines) < len(roles)}
-        for patch, present in zip(patches, given.iter_rows() if marks else (), strict=False):
-            patch.update(marks.get(present, ()))
-
-    def _validate(self, patch: Record) -> Record:
-        extra = {key: patch.pop(key) for key in (*PATCH_KEYS, *INSTRUCTIONS) if key in patch}
-        for key in extra.keys() & INSTRUCTIONS:
+    def _validated(self, patches: pl.DataFrame) -> pl.DataFrame:
+        """Validating a record costs more than all the rest, so it is skipped for plainly valid ones."""
+        record, failed = pl.col("record"), pl.col("fault").is_not_null()
+        is_long, has_nul = record.str.len_bytes() > SHORT_RECORD, record.str.contains("\\u0000", literal=True)
+        patches = patches.with_columns(doubtful=pl.col("doubtful") | is_long | has_nul)
+        causes = patches.filter(failed).select("line", "fault").rows()
+        doubtful, passed, checked = patches.filter("doubtful", ~failed), [], []
+        for line, text, instructions in doubtful.select("line", "record", "instructions").iter_rows():
             try:
-                extra[key] = records.validate_record(INSTRUCTIONS[key], extra[key])
+                checked.append(self._validate(text, instructions))
+                passed.append(True)
             except InvalidInput as error:
-                raise InvalidInput(f"{key}: {error}") from None
-        checked: Record = records.validate_record(self._adapter, patch)
-        return checked | extra
+                causes.append((line, str(error)))
+                passed.append(False)
+        self._source.job.report.reject(self._source.name, causes)
+        valid = doubtful.filter(pl.Series(passed, dtype=pl.Boolean)).with_columns(
+            pl.DataFrame(checked, VALIDATED, orient="row")
+        )
+        patches = pl.concat([patches.filter(~pl.col("doubtful"), ~failed), valid], how="diagonal")
+        return patches.drop("instructions", "fault", "doubtful")
+
+    def _validate(self, text: str, instructions: str | None) -> tuple[str, int | None, str | None]:
+        """Return a row of VALIDATED."""
+        checked = {}
+        for field, value in orjson.loads(instructions).items() if instructions else ():
+            try:
+                checked[field] = records.validate_record(INSTRUCTIONS[field], value)
+            except InvalidInput as error:
+                raise InvalidInput(f"{field}: {error}") from None
+        record = records.validate_record(self._adapter, orjson.loads(text))
+        return canonical_text(record), len(record.get("vector", ())) or None, checked.get("merged_into")

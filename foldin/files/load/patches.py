@@ -1,6 +1,6 @@
 """Applying a file's row to a stored item or user. The row sets what it has columns for, and keeps the rest.
 
-A patch is a record with up to four more keys:
+A patch is a record with up to four more keys, its marks:
 
 - `blank` lists the features and attributes whose cells are blank, and which are therefore removed.
 - `lines` names the columns, such as the title, that are both a part of the text and a field of their own.
@@ -17,9 +17,12 @@ from foldin.errors import InvalidInput
 from foldin.files.infer.availability import fields_against_sale
 from foldin.schemas import records
 from foldin.schemas.records import Record
+from foldin.store.facts.documents import KEY_END
 
 PARTS = ("features", "attributes")
-PATCH_KEYS = frozenset({"blank", "lines", "has_description", "inferred"})
+MARKS = frozenset({"blank", "lines", "has_description", "inferred"})
+# Valid parts make a valid record if their JSON has no more bytes and keys than this. A value takes two bytes.
+SAFE_BYTES, SAFE_KEYS = 2 * limits.VALUES_PER_RECORD, limits.FIELDS_PER_RECORD
 
 
 def as_words(value: Any) -> str:
@@ -71,15 +74,9 @@ def _may_be_sold(stored: Record, patch: Record, fields: Record) -> bool:
     return stored.get("available") is not False or bool(fields_against_sale(_fields(stored)))
 
 
-def overwritten(stored: Record | None, patch: Record) -> Record:
-    if PATCH_KEYS.isdisjoint(patch):
-        return patch
-    return {field: value for field, value in patch.items() if field not in PATCH_KEYS}
-
-
 def merged(stored: Record | None, patch: Record) -> Record:
-    given = overwritten(stored, patch)
-    if stored is None or (stored == given and "blank" not in patch):
+    given = {field: value for field, value in patch.items() if field not in MARKS}
+    if stored is None:
         return given
     record = stored | given
     for part, other in PARTS, PARTS[::-1]:
@@ -93,14 +90,14 @@ def merged(stored: Record | None, patch: Record) -> Record:
         record["text"] = _merged_text(stored, patch, _fields(record)) or None
     if patch.get("inferred") and patch.get("available"):
         record["available"] = _may_be_sold(stored, patch, _fields(record))
-    if record != stored:
-        _check_size(record)
+    _check_size(record)
     return record
 
 
 def _check_size(record: Record) -> None:
     """The stored record and the patch are each valid, but together they may be past a limit."""
-    if len(orjson.dumps(record)) > 4 * limits.FIELDS_PER_RECORD:  # A shorter record is within every limit.
+    text = orjson.dumps(record)
+    if len(text) > SAFE_BYTES or text.count(KEY_END.encode()) > SAFE_KEYS:
         try:
             records.validate_record(records.ITEM, record)
         except InvalidInput as error:

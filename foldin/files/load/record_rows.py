@@ -11,21 +11,20 @@ import polars as pl
 from foldin.arrays import Array
 from foldin.files.infer.cell_types import CellCounts
 from foldin.files.infer.order_columns import order_columns
-from foldin.files.infer.roles import Evidence, Role, choose_roles
 from foldin.files.infer.stored_fields import StoredField, stored_fields
 from foldin.files.load.checks import RowChecks
 from foldin.files.load.ids import IdColumn
+from foldin.files.load.json_text import json_strings
 from foldin.files.load.patch_builder import PatchBuilder
 from foldin.files.load.record_cells import RecordColumn
+from foldin.files.load.roles import Evidence, Role, choose_roles
 from foldin.files.load.spool import Spool, hash_key
 from foldin.files.read.table import Chunk, as_list
 from foldin.files.source import Source
-from foldin.schemas.records import Record
 from foldin.store import transaction
 from foldin.store.facts import transfer
 
 ROWS_PER_ID_IN_A_LOG = 5
-ROWS_AT_ONCE = 10_000
 STORED_SAMPLE = 300
 
 
@@ -39,11 +38,9 @@ def _as_json(checks: RowChecks, column: str, chunk: Chunk) -> pl.Series:
     if isinstance(cells, pl.Series) and cells.dtype.is_float():
         checks.refuse(column, cells, cells.is_infinite(), "is not a finite number")
         cells = cells.fill_nan(None).cast(pl.String).cast(pl.Float64)  # a 32-bit 0.1 stays 0.1
-    if (
-        isinstance(cells, pl.Series)
-        and (cells.dtype == pl.String or cells.dtype.is_numeric())
-        and not cells.dtype.is_decimal()
-    ):
+    if isinstance(cells, pl.Series) and cells.dtype == pl.String:
+        return json_strings(cells)
+    if isinstance(cells, pl.Series) and cells.dtype.is_numeric() and not cells.dtype.is_decimal():
         objects = cells.to_frame("v").to_struct().struct.json_encode()  # each is {"v":...}
         return objects.str.slice(5).str.head(-1).replace("null", None)
     texts: list[str | None] = []
@@ -89,8 +86,8 @@ class RecordRows:
         self.id_hashes: list[Array] = []  # of all ids, those on bad rows too
         self.unnamed_rows = 0  # bad rows whose id is not known
 
-    def __iter__(self) -> Iterator[tuple[list[int], list[Record]]]:
-        """Yield lists of lines and of their valid patches. Each id has one patch."""
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        """Yield the valid patches, as `PatchBuilder` gives them. Each id has one patch."""
         before = self._report.rows
         for chunk in self._source.chunks():
             self._spool_chunk(chunk)
@@ -114,7 +111,8 @@ class RecordRows:
                 for at in columns:
                     winners = winners.join(_commonest(rows, at).drop("len"), "id", how="left")
                 rows = winners
-            yield from map(builder.build, _last_values(rows).iter_slices(ROWS_AT_ONCE))
+            if len(rows):
+                yield builder.build(_last_values(rows))
             self._source.job.progress("checking rows", done := done + len(part), self._rows)
 
     def _spool_chunk(self, chunk: Chunk) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,62 +9,96 @@ import orjson
 import polars as pl
 
 from foldin.arrays import Array
+from foldin.errors import InvalidInput
 from foldin.files.load import patches
+from foldin.files.load.patch_spool import RECORDS_PER_TRANSACTION, PatchSpool
 from foldin.files.load.record_rows import RecordRows
-from foldin.files.load.spool import ALL, HALVES, Spool, hash_key
-from foldin.files.load.threads import in_threads
+from foldin.files.load.spool import hash_key
+from foldin.files.load.threads import in_threads, shared
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.schemas.records import Record
 from foldin.store import transaction
 from foldin.store.facts import items, transfer, users
-from foldin.store.facts.documents import Written
+from foldin.store.facts.documents import KEY_END, Sent, Written
 from foldin.store.facts.imports import begin_import
 
-RECORDS_PER_TRANSACTION = 5_000
-PATCHES = pl.Schema({"line": pl.Int64, "id": pl.String, "patch": pl.Binary})
-BYTES_PER_TRANSACTION = 8 * 2**20
 # `--replace` needs `--force` to delete more than this share of a catalogue that has at least so many items.
 DELETED_SHARE, GUARDED_ITEMS = 0.25, 20
+WRITERS = 3  # Several batches of items are written at once, so that Postgres and Python are both kept busy.
 
 
-def _is_record(source: Source, line: int, patch: Record, vector_lengths: list[int]) -> bool:
-    """Whether the patch is to be stored. `vector_lengths` holds the vectors' length, once it is known."""
-    if (length := len(patch.get("vector") or ())) and not vector_lengths:
-        vector_lengths.append(length)
-    if length and length != vector_lengths[0]:
-        cause = f"vector: has {length} numbers where other items' have {vector_lengths[0]}"
-        source.job.report.reject(source.name, [(line, cause)])
-        return False
-    if user := patch.pop("merged_into", None):
-        source.job.merges.setdefault(patch["id"], user)
-    return not user
+def _with_one_vector_length(source: Source, built: pl.DataFrame, lengths: list[int]) -> pl.DataFrame:
+    """Reject the rows whose vectors differ in length. `lengths` holds the right one, once it is known."""
+    if not lengths:
+        lengths.extend(built["vector_length"].drop_nulls().head(1))
+    if not lengths:
+        return built
+    differs = (pl.col("vector_length") != lengths[0]).fill_null(False)
+    causes = (
+        (line, f"vector: has {length} numbers where other items' have {lengths[0]}")
+        for line, length in built.filter(differs).select("line", "vector_length").iter_rows()
+    )
+    source.job.report.reject(source.name, causes)
+    return built.filter(~differs)
 
 
-def _spool_patches(source: Source, rows: RecordRows, spool: Spool, vector_lengths: list[int]) -> int:
-    """Return how many patches there were."""
-    count = 0
-    for lines, built in rows:
-        if source.fields.keys() & {"vector", "merged_into"}:
-            kept = [_is_record(source, *pair, vector_lengths) for pair in zip(lines, built, strict=True)]
-            lines, built = list(compress(lines, kept)), list(compress(built, kept))
-        columns = {
-            "line": lines,
-            "id": [patch["id"] for patch in built],
-            "patch": list(map(orjson.dumps, built)),
-        }
-        spool.add(pl.DataFrame(columns, PATCHES).with_columns(hash_key("id")))
-        count += len(built)
-    return count
+def _without_merges(job: ImportJob, built: pl.DataFrame) -> pl.DataFrame:
+    for visitor, user in built.select("id", "merged_into").drop_nulls().iter_rows():
+        job.merges.setdefault(visitor, user)
+    return built.filter(pl.col("merged_into").is_null())
 
 
-def _batches(parts: Iterator[pl.DataFrame]) -> Iterator[list[Record]]:
-    """The patches of one id are in one batch, in the order of their files."""
-    for part in parts:
-        largest = max(part["patch"].bin.size().to_numpy().max(), 1)
-        by_id = part.group_by("id", maintain_order=True).agg("patch", pl.col("line").last()).sort("line")
-        for some in by_id.iter_slices(max(1, min(RECORDS_PER_TRANSACTION, BYTES_PER_TRANSACTION // largest))):
-            yield list(map(orjson.loads, some["patch"].explode().to_list()))
+def _undeleted(batch: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Return the patches that are to be stored, and the ids that are to be deleted."""
+    if not batch["deleted"].any():
+        return batch, []
+    is_deleted = pl.col("deleted").drop_nulls().last().over("id").fill_null(False)
+    return batch.filter(~is_deleted), batch.filter(is_deleted)["id"].unique(maintain_order=True).to_list()
+
+
+def _as_sent(batch: pl.DataFrame, overwrite: bool) -> Sent:
+    texts = batch["record"].to_list()
+    marks = [None] * len(batch) if overwrite else batch["marks"].to_list()
+
+    def patch(place: int) -> Record:
+        record: Record = orjson.loads(texts[place])
+        return record | orjson.loads(more) if (more := marks[place]) else record
+
+    return Sent(batch["id"].to_list(), texts, patch, None if overwrite else patches.merged)
+
+
+def _past_a_limit(job: ImportJob, batch: pl.DataFrame) -> list[tuple[str, int, int, str]]:
+    """Return each patch that would take its record past a limit, as its id, file, line and the cause."""
+    batch, record = _undeleted(batch)[0], pl.col("record")
+    if not len(batch):
+        return []
+    sizes = batch.select(size=record.str.len_bytes(), keys=record.str.count_matches(KEY_END, literal=True))
+    repeated = batch["id"].is_duplicated()
+    size, keys = (sizes.select(pl.all().sum().over(batch["id"])) if repeated.any() else sizes).max().row(0)
+    size, keys = patches.SAFE_BYTES - size, patches.SAFE_KEYS - keys
+    with transaction(job.engine) as conn:
+        stored = transfer.large_records(conn, job.kind, batch["id"].to_list(), size, keys)
+    batch = batch.filter(pl.col("id").is_in(list(stored)) | (repeated & (min(size, keys) < 0)))
+    sent, found = _as_sent(batch, overwrite=False), []
+    latest: dict[str, Record] = {}
+    for place, (id, file, line) in enumerate(batch.select("id", "file", "line").iter_rows()):
+        try:
+            latest[id] = patches.merged(
+                latest.get(id) or orjson.loads(stored.get(id, "null")), sent.record(place)
+            )
+        except InvalidInput as error:
+            found.append((id, file, line, str(error)))
+    return found
+
+
+def _reject_past_limits(job: ImportJob, spool: PatchSpool) -> None:
+    checkers = [(_past_a_limit(job, batch) for batch in some) for some in shared(spool.batches(), 2)]
+    with closing(in_threads(checkers)) as steps:
+        for found in steps:
+            for id, file, line, cause in found:
+                job.report.reject(spool.files[file], [(line, cause)])
+                spool.discard(id, file)
 
 
 def _unlisted_items(job: ImportJob, listed: Array) -> list[str]:
@@ -93,30 +126,35 @@ def _delete(job: ImportJob, ids: list[str]) -> int:
     return count
 
 
-def _write(job: ImportJob, parts: Iterator[pl.DataFrame]) -> Iterator[tuple[Written, list[str]]]:
+def _write(job: ImportJob, batches: Iterator[pl.DataFrame]) -> Iterator[tuple[Written, list[str]]]:
     """Write one transaction at each step. Yield its counts, and the ids that are to be deleted."""
     write = items.write_items if job.kind == "items" else users.write_users
-    merge = patches.overwritten if job.options.overwrite else patches.merged
-    for batch in _batches(parts):
-        flags = {patch["id"]: patch.pop("deleted") for patch in batch if "deleted" in patch}
-        kept = [patch for patch in batch if not flags.get(patch["id"])] if flags else batch
+    for kept, deleted in map(_undeleted, batches):
+        if job.kind == "users":  # Several ids may stand for one user, and then the last row wins.
+            kept = kept.sort("file", "line")
         with transaction(job.engine) as conn:
-            written = write(conn, kept, merge, dry_run=job.options.dry_run)
-        yield written, [id for id, is_deleted in flags.items() if is_deleted]
+            written = write(conn, _as_sent(kept, job.options.overwrite), dry_run=job.options.dry_run)
+        yield written, deleted
 
 
 def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
-    options, report, spool = job.options, job.report, Spool(job.scratch)
+    options, report, spool = job.options, job.report, PatchSpool(job.scratch)
     listed: list[Array] = []
-    unnamed = count = 0
+    unnamed = 0
     with transaction(job.engine) as conn:
         vector_lengths = transfer.vector_lengths(conn)
+        has_records = transfer.has_records(conn, job.kind)
     for path in paths:
         with job.open(path) as source:
             rows = RecordRows(source)
-            count += _spool_patches(source, rows, spool, vector_lengths)
+            spool.files.append(source.name)
+            for built in rows:
+                spool.add(_without_merges(job, _with_one_vector_length(source, built, vector_lengths)))
             listed += rows.id_hashes
             unnamed += rows.unnamed_rows
+    if (has_records or len(paths) > 1) and not options.overwrite:
+        _reject_past_limits(job, spool)
+    count = len(spool)
     report.check(options.skip_bad_rows)
     if not count and not job.merges:
         raise report.refusal(f"no id has a valid record\n{report.listed_bad_rows()}")
@@ -125,8 +163,7 @@ def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
         raise report.refusal(f"{cause}\n{report.listed_bad_rows()}")
     unlisted = _unlisted_items(job, np.unique(np.concatenate(listed))) if options.replace else []
 
-    # Two halves of the items are written at once, so that Postgres and Python are both kept busy.
-    writers = [_write(job, spool.parts(buckets)) for buckets in (HALVES if job.kind == "items" else [ALL])]
+    writers = [_write(job, some) for some in shared(spool.batches(), WRITERS if job.kind == "items" else 1)]
     with closing(in_threads(writers)) as steps:
         for written, deleted in steps:
             report.new += written.new

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from threading import Lock
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,3 +18,18 @@ def in_threads(iterators: Iterable[Iterator[T]]) -> Generator[T, None, None]:
                 if (value := step.result()) is not None:
                     running[pool.submit(next, iterator, None)] = iterator
                     yield value
+
+
+def shared(values: Iterator[T], readers: int) -> list[Iterator[T]]:
+    """Return iterators for so many threads. Each value, which must not be None, goes to one of them."""
+    lock = Lock()
+
+    def read() -> Iterator[T]:
+        while True:
+            with lock:
+                value = next(values, None)
+            if value is None:
+                return
+            yield value
+
+    return [read() for _ in range(readers)]

@@ -1,14 +1,13 @@
 """Item records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import orjson
 from psycopg.errors import UniqueViolation
 from sqlalchemy import Connection
 
-from foldin.data.changes import DeleteItems, PutItems
-from foldin.data.features import description
+from foldin.data.changes import DeleteItems
 from foldin.errors import InvalidInput, NotFound
 from foldin.schemas import records
 from foldin.schemas.records import Record
@@ -16,18 +15,32 @@ from foldin.store import copying, log, training
 from foldin.store.database import one, run, stream
 from foldin.store.facts.documents import (
     RECORDS_PER_READ,
-    Merge,
+    Sent,
     Written,
     changed_texts,
     json_array,
+    log_entries,
     parse_records,
 )
 
 FEWEST_COPIED = 1_000  # new items in a batch; for fewer, COPY is not worth its extra round trips
 
 
+def any_between(conn: Connection, first: str, last: str) -> bool:
+    """An import goes through its ids in order, so this one probe often stands for a batch of them."""
+    query = "SELECT min(id) <= %(last)s FROM foldin.items WHERE id >= %(first)s"
+    return bool(one(conn, query, first=first, last=last))
+
+
+def _has_vectors(texts: Iterable[str]) -> bool:
+    """A feature or an attribute of that name counts too, which only costs some time."""
+    return '"vector":' in "".join(texts)
+
+
 def _read_versions(conn: Connection, ids: list[str]) -> tuple[dict[str, str | None], dict[str, str]]:
     """The stored text of each id that has a row, which is None for a deleted item; and the row's version."""
+    if len(ids) >= FEWEST_COPIED and not any_between(conn, min(ids), max(ids)):
+        return {}, {}
     # LIMIT forces one index probe for each id, whatever the planner believes of the table.
     rows = run(
         conn,
@@ -59,14 +72,16 @@ def _copy_new(conn: Connection, texts: dict[str, str]) -> bool:
 def _write_versions(conn: Connection, texts: dict[str, str], versions: dict[str, str]) -> set[str]:
     """Write the records whose rows are still at `versions`, and return their ids. All the rows get locked."""
     all_new = len(texts) >= FEWEST_COPIED and versions.keys().isdisjoint(texts)
-    if all_new and not any('"vector":' in text for text in texts.values()) and _copy_new(conn, texts):
+    has_vectors = _has_vectors(texts.values())
+    if all_new and not has_vectors and _copy_new(conn, texts):
         return set(texts)
     # Rows are locked in id order, so that two batches cannot deadlock. The locks last until the commit,
     # so two writes of one item reach the table and the log in the same order.
     rows = run(
         conn,
         """INSERT INTO foldin.items (id, record, listed, vector_length)
-           SELECT id, record, true, nullif(json_array_length(record -> 'vector'), 0)
+           SELECT id, record, true,
+                  CASE WHEN %(has_vectors)s THEN nullif(json_array_length(record -> 'vector'), 0) END
            FROM ROWS FROM (json_array_elements_text(%(ids)s::json), json_array_elements(%(batch)s::json))
                AS sent (id, record)
            ORDER BY id COLLATE "C"
@@ -76,40 +91,35 @@ def _write_versions(conn: Connection, texts: dict[str, str], versions: dict[str,
            RETURNING id""",
         ids=orjson.dumps(list(texts)).decode(),
         batch=json_array(texts.values()),
+        has_vectors=has_vectors,
         versions=orjson.dumps({id: versions[id] for id in texts.keys() & versions}).decode(),
     )
     return {id for (id,) in rows.fetchall()}
 
 
-def write_items(
-    conn: Connection, items: Sequence[Record], merge: Merge | None = None, *, dry_run: bool = False
-) -> Written:
-    """Replace validated records by id, or combine each with the stored one by `merge`.
-
-    A record that ends up as it was causes no write and takes no lock.
-    """
+def write_items(conn: Connection, items: Sequence[Record] | Sent, *, dry_run: bool = False) -> Written:
+    """Store validated records by id. One that ends up as it was causes no write and takes no lock."""
+    sent = items if isinstance(items, Sent) else Sent.of(items)
     written: dict[str, str] = {}
     before: dict[str, str | None] = {}
-    ids = list(dict.fromkeys(item["id"] for item in items))
+    described = 0
+    ids = list(dict.fromkeys(sent.ids))
     pending = ids
     # If another writer changes a row after it was read, that row is read and merged again. By then
     # this transaction holds its lock, so a second round is the last.
     while pending:
         stored, versions = _read_versions(conn, pending)
         before |= stored
-        texts = changed_texts(items, set(pending), stored, merge)
+        texts, redescribed = changed_texts(sent, set(pending), stored)
         done = set(texts) if dry_run or not texts else _write_versions(conn, texts, versions)
-        written |= {id: text for id, text in texts.items() if id in done}
-        pending = [id for id in texts if id not in done]
+        pending = list(texts.keys() - done)
+        written |= {id: texts[id] for id in texts if id in done} if pending else texts
+        described += len(done & redescribed)
     counts = Written.counted(len(ids), written, before)
     if written and not dry_run:
-        changed = orjson.loads(json_array(written.values()))
-        described = sum(
-            not (text := before.get(record["id"])) or description(orjson.loads(text)) != description(record)
-            for record in changed
-        )
-        log.append(conn, PutItems(changed), described=described)
-        if any(record.get("vector") for record in changed):
+        described += counts.new + counts.restored
+        log.append(conn, *log_entries(list(written.values())), described=described)
+        if _has_vectors(written.values()):
             _check_vector_lengths(conn)  # under the log's lock, so no other writer can slip past
         if counts.restored:  # the served snapshot may have left out the item's interactions
             training.request_snapshot(conn)
@@ -146,7 +156,7 @@ def patch_items(conn: Connection, patches: Sequence[Record]) -> Written:
             raise _unknown(patch["id"])
         return records.apply_patch(records.ITEM, stored, patch)
 
-    return write_items(conn, patches, merge)
+    return write_items(conn, Sent.of(patches, merge))
 
 
 def patch_item(conn: Connection, item_id: str, patch: object) -> Record:

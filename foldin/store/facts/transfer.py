@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
@@ -11,8 +12,9 @@ from foldin.arrays.keys import USERS
 from foldin.schemas.records import FIRST_SECOND, LAST_SECOND, Record
 from foldin.store.database import array_text, one, run, stream
 from foldin.store.facts.clock import NO_TIME, microseconds
-from foldin.store.facts.documents import parse_records
+from foldin.store.facts.documents import KEY_END, parse_records
 from foldin.store.facts.history import IN_PAGES, RECORD_COLUMNS, page_ranges
+from foldin.store.facts.items import any_between
 
 ROWS_PER_READ = 50_000
 INTERACTION = ", ".join(microseconds(name) if name == "happened_at" else name for name in RECORD_COLUMNS)
@@ -24,6 +26,10 @@ def has_ids(conn: Connection) -> bool:
 
 def has_interactions(conn: Connection) -> bool:
     return one(conn, "SELECT max(user_key) FROM foldin.interactions") is not None
+
+
+def has_records(conn: Connection, table: str) -> bool:
+    return bool(one(conn, f"SELECT EXISTS (SELECT FROM foldin.{table})"))
 
 
 def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) -> Iterator[list[Any]]:
@@ -103,13 +109,37 @@ def sample_records(conn: Connection, table: str, ids: list[str], others: int) ->
     return parse_records(run(conn, query, ids=ids, keys=array_text(USERS.keys(ids)), others=others))
 
 
+def large_records(conn: Connection, table: str, ids: list[str], size: int, keys: int) -> dict[str, str]:
+    """Return the text of those of these items or users that may have over so many bytes or keys."""
+    if table == "items":
+        if not any_between(conn, min(ids), max(ids)):
+            return {}
+        sent, wanted = "json_array_elements_text(%(sent)s::json)", "id = sent"
+    else:
+        sent = "unnest(%(sent)s::bigint[])"
+        wanted = "key = coalesce((SELECT into_key FROM foldin.aliases WHERE key = sent), sent)"
+    # LIMIT forces one index probe for each id. A key with its value takes at least five bytes.
+    rows = run(
+        conn,
+        f"""SELECT place, text FROM {sent} WITH ORDINALITY batch (sent, place),
+                LATERAL (SELECT record::text AS text FROM foldin.{table} WHERE {wanted} LIMIT 1) stored
+            WHERE octet_length(text) > %(size)s OR octet_length(text) > 5 * %(keys)s::int
+              AND octet_length(text) - octet_length(replace(text, %(key_end)s, ':')) > %(keys)s""",
+        sent=orjson.dumps(ids).decode() if table == "items" else array_text(USERS.keys(ids)),
+        size=size,
+        keys=keys,
+        key_end=KEY_END,
+    )
+    return {ids[place - 1]: text for place, text in rows}
+
+
 def count_undeleted(conn: Connection, ids: Sequence[str]) -> int:
     """Return how many of these distinct ids are not marked as deleted items."""
     query = "SELECT count(*) FROM foldin.items WHERE id = ANY(%(ids)s) AND record IS NULL"
     return len(ids) - int(one(conn, query, ids=list(ids)))
 
 
-def merged_ids(conn: Connection, ids: list[str]) -> set[str]:
+def aliased_ids(conn: Connection, ids: list[str]) -> set[str]:
     """Return those of `ids` that have been merged into a user."""
     query = "SELECT id FROM foldin.aliases WHERE key = ANY(%(keys)s::bigint[])"
     return {id for (id,) in run(conn, query, keys=array_text(USERS.keys(ids)))}

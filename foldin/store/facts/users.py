@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import orjson
 from sqlalchemy import Connection
 
 from foldin.arrays.keys import USERS
-from foldin.data.changes import Change, DeleteUser, Expired, MergeUsers, PutUsers
+from foldin.data.changes import Change, DeleteUser, Expired, MergeUsers
 from foldin.errors import Conflict, NotFound
 from foldin.schemas import records
 from foldin.schemas.records import Record
@@ -15,11 +14,12 @@ from foldin.store import generations, log
 from foldin.store.database import Lock, array_text, lock, one, run, stream
 from foldin.store.facts.documents import (
     RECORDS_PER_READ,
-    Merge,
+    Sent,
     Written,
     canonical_text,
     changed_texts,
     json_array,
+    log_entries,
     parse_records,
 )
 from foldin.store.placements import people
@@ -28,7 +28,7 @@ from foldin.store.placements import people
 NOT_MERGED = "NOT EXISTS (SELECT FROM foldin.aliases WHERE aliases.key = users.key)"
 
 
-def _look_up(conn: Connection, table: str, value: str, ids: list[str]) -> dict[str, str | None]:
+def _look_up(conn: Connection, table: str, value: str, ids: list[str]) -> dict[str, str]:
     """The SQL expression `value`, for each of these ids that has a row in `table`."""
     # LIMIT forces one index probe for each id, whatever the planner believes of the table.
     rows = run(
@@ -40,7 +40,7 @@ def _look_up(conn: Connection, table: str, value: str, ids: list[str]) -> dict[s
     return {ids[place - 1]: found for place, found in rows.fetchall()}
 
 
-def _write(conn: Connection, texts: dict[str, str]) -> PutUsers:
+def _write(conn: Connection, texts: dict[str, str]) -> list[log.Packed]:
     keys, batch = USERS.keys(texts), json_array(texts.values())
     run(
         conn,
@@ -50,24 +50,23 @@ def _write(conn: Connection, texts: dict[str, str]) -> PutUsers:
         keys=array_text(keys),
         batch=batch,
     )
-    return PutUsers(keys, orjson.loads(batch))
+    return log_entries(list(texts.values()), keys)
 
 
-def write_users(
-    conn: Connection, users: Sequence[Record], merge: Merge | None = None, *, dry_run: bool = False
-) -> Written:
-    """Replace validated records by id, or combine each with the stored one by `merge`.
+def write_users(conn: Connection, users: Sequence[Record] | Sent, *, dry_run: bool = False) -> Written:
+    """Store validated records by id.
 
     An id that was merged into a user stands for that user. A record that ends up as it was causes no write.
     """
+    sent = users if isinstance(users, Sent) else Sent.of(users)
     lock(conn, Lock.PEOPLE, idle_seconds=60)
-    if owners := _look_up(conn, "aliases", "into_id", [user["id"] for user in users]):
-        users = [user | {"id": owners.get(user["id"], user["id"])} for user in users]
-    ids = {user["id"] for user in users}
+    if owners := _look_up(conn, "aliases", "into_id", sent.ids):
+        sent = sent.renamed(owners)
+    ids = set(sent.ids)
     stored = _look_up(conn, "users", "record::text", list(ids))
-    texts = changed_texts(users, ids, stored, merge)
+    texts, _ = changed_texts(sent, ids, stored)
     if texts and not dry_run:
-        log.append(conn, _write(conn, texts), described=len(texts))
+        log.append(conn, *_write(conn, texts), described=len(texts))
     return Written.counted(len(ids), texts, stored)
 
 
@@ -115,7 +114,7 @@ def patch_users(conn: Connection, patches: Sequence[Record], *, create: bool = F
         stored = stored or ({"id": patch["id"]} if create else get_user(conn, patch["id"]))
         return records.apply_patch(records.USER, stored, patch)
 
-    return write_users(conn, patches, merge)
+    return write_users(conn, Sent.of(patches, merge))
 
 
 def patch_user(conn: Connection, user_id: str, patch: object) -> Record:
@@ -129,7 +128,9 @@ def patch_user(conn: Connection, user_id: str, patch: object) -> Record:
     return user
 
 
-def _merge(conn: Connection, visitor_id: str, into_id: str, import_number: int | None) -> list[Change]:
+def _merge(
+    conn: Connection, visitor_id: str, into_id: str, import_number: int | None
+) -> list[Change | log.Packed]:
     """Make the visitor an alias, and return what is to be logged. The caller holds the PEOPLE lock."""
     into_id, current = owner(conn, into_id), owner(conn, visitor_id)
     if current == into_id:
@@ -158,7 +159,7 @@ def _merge(conn: Connection, visitor_id: str, into_id: str, import_number: int |
         number=import_number,
     )
     inherited = None if _record(conn, into_id) else _record(conn, visitor_id)
-    written = [_write(conn, {into_id: canonical_text(inherited | {"id": into_id})})] if inherited else []
+    written = _write(conn, {into_id: canonical_text(inherited | {"id": into_id})}) if inherited else []
     return [*written, MergeUsers(np.array(keys, np.int64), into_key)]
 
 
