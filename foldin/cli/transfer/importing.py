@@ -79,10 +79,8 @@ def _print_import(report: Report, kind: str, dry_run: bool, database: str) -> No
         undo = f" To take it back: foldin delete interactions --import {report.number}"
         print(
             f"This is import {report.number}, into {database}."
-            + (undo if kind == "interactions" and report.new else "")
+            + (undo if kind == "interactions" and report.new + report.merged else "")
         )
-    if report.merged and not dry_run:
-        print("Merges cannot be taken back: the visitors stay merged if the import is deleted.")
     print(_summary(report, kind, dry_run))
 
 
