@@ -22,11 +22,15 @@ def paired(rows: Array, indices: Array) -> Array:
 
 @kernel
 def counting_sort(keys: Array, bounds: Array) -> Array:
-    """The positions of `keys` in the order of a stable sort, given the bounds of each key's run."""
-    order, ends = np.empty(keys.size, np.int64), bounds.copy()
+    """The positions of `keys` in the order of a stable sort, given the bounds of each key's run.
+
+    A key whose run is empty is left out.
+    """
+    order, ends = np.empty(bounds[-1], np.int64), bounds.copy()
     for at in range(keys.size):
-        order[ends[keys[at]]] = at
-        ends[keys[at]] += 1
+        if bounds[keys[at]] < bounds[keys[at] + 1]:
+            order[ends[keys[at]]] = at
+            ends[keys[at]] += 1
     return order
 
 

@@ -9,7 +9,7 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar, get_origin, get_type_hints
@@ -19,6 +19,7 @@ import cattrs
 import numpy as np
 
 from foldin.arrays import Array, with_room
+from foldin.arrays.spill import release_pages
 from foldin.errors import UnreadableFormat
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ CACHE_LINE = 64
 PAGE = 2**16  # a multiple of every platform's mapping granularity
 # A mapping holds a file descriptor, and sharing a small array between workers gains nothing.
 SMALLEST_MAPPED = 2**18
+PART_BYTES = 4 * 2**20
 
 _read: ContextVar[Read] = ContextVar("read")
 _converter = cattrs.Converter(detailed_validation=False)
@@ -143,8 +145,16 @@ def _unpack(kind: type[T], packed: bytes | memoryview, alignment: int, copy: boo
     return _build(kind, packed[LENGTH_BYTES:end], read)
 
 
-def write_extents(file: BinaryIO, extents: Iterable[Extent]) -> None:
+def parts(extents: Iterable[Extent]) -> Iterator[Extent]:
+    """The extents in pieces of a few megabytes. Of a spilled column, one piece is in memory at a time."""
     for offset, data in extents:
+        for start in range(0, len(data), PART_BYTES):
+            yield Extent(offset + start, data[start : start + PART_BYTES])
+            release_pages()
+
+
+def write_extents(file: BinaryIO, extents: Iterable[Extent]) -> None:
+    for offset, data in parts(extents):
         file.seek(offset)
         file.write(data)
 

@@ -129,18 +129,38 @@ class Corpus:
         histories.compact()
         return replace(self, sequences=sequences, histories=histories, newest=sequences.newest_time())
 
+    def with_users(self, kept: Array) -> "Corpus":
+        """A view for reading, with only the events of the users that the mask `kept` marks.
+
+        The items' counts are still those of all users.
+        """
+        return replace(
+            self, sequences=self.sequences.with_users(kept), histories=self.histories.with_users(kept)
+        )
+
     def rows_of(self, change: NewInteractions) -> tuple[Array, Array]:
         """The user and item rows of interactions, made if need be."""
         items = self._add_items(change.item_ids, change.item_keys)[change.item_codes]
         users = self._add_users(change.user_keys)
         return self.user_owners[users], items
 
+    def register(self, change: NewInteractions) -> tuple[Array, Events]:
+        """Add the interactions' users and items, and count them. Returns what the users' lists gain."""
+        users, items = self.rows_of(change)
+        if len(change.order_keys):
+            self.user_is_guest[users[change.user_keys == change.order_keys]] = True
+        events = self._events(change, items)
+        self.has_impressions |= bool((events.actions == IMPRESSION).any())
+        self._recount(items, 1)
+        self.newest = float(change.times.max(initial=self.newest))
+        return users, events
+
     def apply(self, change: Change) -> Array:
         """Take in one change. Returns the rows of the items that are new or described differently."""
         known, described, self.recounted = len(self.items), NO_ROWS, NO_ROWS
         match change:
             case NewInteractions():
-                self._add_interactions(change)
+                self._add_events(*self.register(change))
             case DeleteInteractions(interactions):
                 self._delete_interactions(interactions)
             case PutItems(records):
@@ -215,16 +235,6 @@ class Corpus:
         self._recount(deleted.items, -1)
         if (deleted.times >= self.newest).any():
             self.newest = self.sequences.newest_time()
-
-    def _add_interactions(self, change: NewInteractions) -> None:
-        users, items = self.rows_of(change)
-        if len(change.order_keys):
-            self.user_is_guest[users[change.user_keys == change.order_keys]] = True
-        events = self._events(change, items)
-        self.has_impressions |= bool((events.actions == IMPRESSION).any())
-        self._add_events(users, events)
-        self._recount(items, 1)
-        self.newest = float(change.times.max(initial=self.newest))
 
     def _delete_interactions(self, change: NewInteractions) -> None:
         users, items = self.rows_of(change)

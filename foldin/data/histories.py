@@ -25,7 +25,7 @@ ROUNDING = 1e-3  # what is left of a weight after returns counts as nothing if i
 # Type k has bit k of `HistoryEntries.types`. The impressions come first, then events with no type.
 FIRST_TYPES = [*IMPRESSION_TYPES, ""]
 SEEN = 1 << len(IMPRESSION_TYPES)  # `types` is at least this once there was more than an impression
-SHARED_BIT = 63  # stands for all further types
+SHARED_BIT = 31  # stands for all further types
 NOWHERE = -1
 
 
@@ -35,11 +35,11 @@ class HistoryEntries(NamedTuple):
     items: Array  # int32 rows
     weights: Array  # float32: below 0 for a dislike, and 0 for an item that was only seen, or taken back
     times: Array  # float64 epoch seconds of the latest event with a weight; of any event, if `weights` is 0
-    types: Array  # uint64, one bit for each type that occurred
+    types: Array  # uint32, one bit for each type that occurred
 
     @classmethod
     def blank(cls) -> "HistoryEntries":
-        return cls(*(np.zeros(0, dtype) for dtype in (np.int32, np.float32, np.float64, np.uint64)))
+        return cls(*(np.zeros(0, dtype) for dtype in (np.int32, np.float32, np.float64, np.uint32)))
 
     def take(self, positions: Array | slice) -> "HistoryEntries":
         return HistoryEntries(*(column[positions] for column in self))

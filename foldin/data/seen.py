@@ -39,7 +39,7 @@ def _flags(
         return flags
     flags = pool.weights[entries] < 0
     if exclude_seen and (codes := corpus.type_codes(exclude_seen)):
-        flags |= pool.types[entries] & np.uint64(sum(1 << code for code in codes if code < SHARED_BIT)) != 0
+        flags |= pool.types[entries] & np.uint32(sum(1 << code for code in codes if code < SHARED_BIT)) != 0
         if later := [code for code in codes if code >= SHARED_BIT]:
             flags |= _had_types(corpus, np.atleast_1d(users), later)
     return flags

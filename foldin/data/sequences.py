@@ -105,15 +105,35 @@ def _precedence(events: Events, at: int) -> float:
     return -1.0 if events.actions[at] == IMPRESSION else float(events.weights[at])
 
 
-@bare_kernel
-def _fill_precedences(events: Events, out: Array) -> None:
-    for at in range(out.size):
-        out[at] = _precedence(events, at)
-
-
 @bare_helper
 def _sort_key(events: Events, at: int) -> tuple[float, float, float]:
     return events.times[at], _precedence(events, at), events.quantities[at]
+
+
+@bare_helper
+def _is_later(events: Events, at: int, other: int) -> bool:
+    """Equal events keep their places."""
+    if events.times[at] != events.times[other]:
+        return bool(events.times[at] > events.times[other])
+    key, other_key = _sort_key(events, at), _sort_key(events, other)
+    return key > other_key or (key == other_key and at > other)
+
+
+@bare_kernel
+def _sort_runs(events: Events, order: Array, bounds: Array) -> None:
+    """Sort each run of the positions in `order`. Shellsort suits runs that are short or nearly sorted."""
+    for run in range(bounds.size - 1):
+        first, stop, gap = bounds[run], bounds[run + 1], 1
+        while 9 * gap < stop - first:
+            gap = 3 * gap + 1
+        while gap:
+            for at in range(first + gap, stop):
+                moving, to = order[at], at
+                while to >= first + gap and _is_later(events, order[to - gap], moving):
+                    order[to] = order[to - gap]
+                    to -= gap
+                order[to] = moving
+            gap //= 3
 
 
 @bare_helper
@@ -189,14 +209,13 @@ class Sequences(Segments):
         return self.pool.take(slice(self.starts[user], self.stops[user]))
 
     def newest_time(self) -> float:
-        return float(self.pool.times[self.stops[self.stops > self.starts] - 1].max(initial=-np.inf))
+        return float(self.last_times().max(initial=-np.inf))
 
     def add(self, users: Array, new: Events) -> Added:
         """Take in events in any order. One costs as many steps as its user has later events."""
-        precedences = np.empty(len(users), np.float32)
-        _fill_precedences(new, precedences)
-        order = np.lexsort((new.quantities, precedences, new.times, users))
+        order = np.argsort(users, kind="stable")
         added = _by_user(users[order])
+        _sort_runs(new, order, added.bounds)
         targets = self._reserve(added.users, added.counts)
         _insert(self.pool, self.starts, self.stops, targets, new, order, added)
         return added
@@ -212,7 +231,6 @@ class Sequences(Segments):
         positions, owners = self.positions(np.arange(len(self.starts), dtype=np.int32))
         chosen = kept[positions]
         positions, owners = positions[chosen], owners[chosen]
-        lengths = np.bincount(owners, minlength=len(self.starts))
-        stops = np.cumsum(lengths)
-        copy = Sequences(stops - lengths, stops, stops.copy(), self.pool.take(positions))
+        copy = Sequences()
+        copy.pack(np.bincount(owners, minlength=len(self.starts)), self.pool.take(positions))
         return copy, _by_user(owners)._replace(positions=np.arange(len(positions)))

@@ -1,5 +1,6 @@
 """The interactions that training reads: each user's latest, with their strength and age."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -58,44 +59,66 @@ def latest_positions(
     return found[has_weight], owners[has_weight]
 
 
+def _sampled_times(histories: Histories) -> Array:
+    return histories.sample_times(lambda users: latest_positions(histories, users)[0])
+
+
 def is_timed(histories: Histories) -> bool:
-    times = histories.pool.times[latest_positions(histories)[0]]
-    return len(times) > 0 and bool(
-        np.ptp(np.quantile(times[:: len(times) // 100_000 + 1], (0.05, 0.95))) > SHORTEST_SPAN
-    )
+    times = _sampled_times(histories)
+    return len(times) > 0 and bool(np.ptp(np.quantile(times, (0.05, 0.95))) > SHORTEST_SPAN)
 
 
-def ages(times: Array) -> Array:
-    """The share of the times that are clearly later, so an import with no timestamps has one age."""
-    if not len(times):
-        return np.zeros(0, np.float32)
-    sample = np.sort(times[:: len(times) // 100_000 + 1])
-    knots = np.unique(sample[np.linspace(0, len(sample) - 1, CLOCK_KNOTS).astype(int)])
-    newer: Array = np.interp(times, knots, 1 - np.searchsorted(sample, knots + SHORTEST_SPAN) / len(sample))
-    return newer.astype(np.float32)
+class Clock(NamedTuple):
+    """An age is the share of times that are clearly later, so an import with no timestamps has one age."""
+
+    knots: Array = np.zeros(1)
+    knot_ages: Array = np.zeros(1)
+
+    @classmethod
+    def of(cls, sample: Array) -> "Clock":
+        if not len(sample):
+            return cls()
+        sample = np.sort(sample)
+        knots = np.unique(sample[np.linspace(0, len(sample) - 1, CLOCK_KNOTS).astype(int)])
+        return cls(knots, 1 - np.searchsorted(sample, knots + SHORTEST_SPAN) / len(sample))
+
+    def ages(self, times: Array) -> Array:
+        ages: Array = np.interp(times, self.knots, self.knot_ages)
+        return ages.astype(np.float32)
+
+
+def event_blocks(histories: Histories, timed: bool) -> Iterator[Events]:
+    """All the events, a block of users at a time."""
+    pool, clock = histories.pool, Clock.of(_sampled_times(histories)) if timed else Clock()
+    for users in histories.blocks():
+        found, owners = latest_positions(histories, users)
+        strengths = strength(pool.weights[found]).astype(np.float32)
+        yield Events(users[owners], pool.items[found], strengths, clock.ages(pool.times[found]))
 
 
 def read_events(histories: Histories, timed: bool) -> Events:
-    found, users = latest_positions(histories)
-    pool = histories.pool
-    aged = ages(pool.times[found]) if timed else np.zeros(len(found), np.float32)
-    return Events(users, pool.items[found], strength(pool.weights[found]).astype(np.float32), aged)
+    return Events(*map(np.concatenate, zip(*event_blocks(histories, timed), strict=True)))
+
+
+def _history_lengths(histories: Histories, events: Events) -> Array:
+    lengths: Array = histories.stops[events.users] - histories.starts[events.users]
+    return lengths
 
 
 def shares(histories: Histories, events: Events) -> Array:
     """What each event adds to its item's popularity before ageing: 1, or less from a very busy user."""
-    lengths = np.maximum(histories.stops - histories.starts, FULL_SHARE)
-    counted: Array = (FULL_SHARE / lengths).astype(np.float32)[events.users] * (events.strengths > 0)
+    lengths = np.maximum(_history_lengths(histories, events), FULL_SHARE)
+    counted: Array = (FULL_SHARE / lengths).astype(np.float32) * (events.strengths > 0)
     return counted
 
 
-def popularity(histories: Histories, events: Events) -> tuple[Array, Array]:
+def popularity(histories: Histories, timed: bool) -> tuple[Array, Array]:
     """By item and half-life: the users who liked it, and those of them who have touched nothing else."""
-    counted, items = shares(histories, events), len(histories.item_counts)
-    lone = np.flatnonzero((histories.stops - histories.starts == 1)[events.users])
-    counts = np.empty((2, items, len(HALF_LIVES)), np.float32)
-    for column, life in enumerate(HALF_LIVES):
-        aged = counted * np.exp2(-events.ages / life)
-        counts[0, :, column] = np.bincount(events.items, aged, items)
-        counts[1, :, column] = np.bincount(events.items[lone], aged[lone], items)
-    return counts[0], counts[1]
+    counts = np.zeros((len(HALF_LIVES), 2, len(histories.item_counts)))
+    for events in event_blocks(histories, timed):
+        counted, lone = shares(histories, events), np.flatnonzero(_history_lengths(histories, events) == 1)
+        for (of_all, of_lone), life in zip(counts, HALF_LIVES, strict=True):
+            aged = (counted * np.exp2(-events.ages / life)).astype(np.float64)
+            np.add.at(of_all, events.items, aged)
+            np.add.at(of_lone, events.items[lone], aged[lone])
+    return counts[:, 0].T.astype(np.float32), counts[:, 1].T.astype(np.float32)

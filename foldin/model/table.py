@@ -13,7 +13,7 @@ from foldin.model.config import Blend
 from foldin.model.encoders.items import DenseRows, Patch, Weights
 from foldin.model.encoders.steps import SESSION_SECONDS
 from foldin.model.encoders.users import geometry_of
-from foldin.model.events import HALF_LIVES, Events, popularity
+from foldin.model.events import HALF_LIVES, popularity
 
 CHUNK = 16_384  # items summed at a time
 # A lone user has touched one item and nothing else. Such visits are cheap to fake and say nothing about what
@@ -132,11 +132,11 @@ class ItemTable:
             corpus.item_features, rows, DenseRows.of(corpus.item_vectors, rows)
         )
 
-    def set_counts(self, histories: Histories, events: Events) -> None:
-        users, lone = popularity(histories, events)
+    def set_counts(self, histories: Histories, timed: bool) -> None:
+        users, lone = popularity(histories, timed)
         self.counts[:], self.built_popularity[:] = users - LONE_DISCOUNT * lone, users[:, 1:].mean(axis=1)
         self.built_users[:], self.built_lone_users[:] = histories.item_counts, histories.lone_counts
-        if len(times := histories.pool.times[histories.stops[histories.stops > histories.starts] - 1]):
+        if len(times := histories.last_times()):
             # Answers may not depend on the clock. A quantile stands in for it, so one wrong date is harmless.
             self.active_since = float(np.quantile(times, CLOCK_QUANTILE, method="lower")) - SESSION_SECONDS
 

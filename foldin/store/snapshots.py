@@ -7,11 +7,9 @@ from zlib import crc32
 
 from sqlalchemy import Connection
 
-from foldin.arrays.packing import Extent
+from foldin.arrays.packing import Extent, parts
 from foldin.store.database import one, run
 from foldin.store.formats import FORMAT, check_format
-
-PART_BYTES = 4 * 2**20
 
 
 class Part(NamedTuple):
@@ -36,17 +34,15 @@ def create_snapshot(conn: Connection, extents: Iterable[Extent], size: int) -> s
         format=FORMAT,
         size=size,
     )
-    for offset, data in extents:
-        for start in range(0, len(data), PART_BYTES):
-            part = data[start : start + PART_BYTES]
-            run(
-                conn,
-                "INSERT INTO foldin.snapshot_parts VALUES (%(id)s, %(start)s, %(checksum)s, %(data)s)",
-                id=snapshot,
-                start=offset + start,
-                checksum=crc32(part),
-                data=part,
-            )
+    for start, data in parts(extents):
+        run(
+            conn,
+            "INSERT INTO foldin.snapshot_parts VALUES (%(id)s, %(start)s, %(checksum)s, %(data)s)",
+            id=snapshot,
+            start=start,
+            checksum=crc32(data),
+            data=data,
+        )
     return snapshot
 
 

@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 from foldin import replica
 from foldin.arrays import packing
 from foldin.data.catalogue import Catalogue
-from foldin.data.changes import Entry, Position, Published
+from foldin.data.changes import Position, Published
 from foldin.data.corpus import Corpus
+from foldin.model import Scorer
 from foldin.model.shopping import Shopping, ShoppingNetworks
 from foldin.progress import Progress
 from foldin.retrieval.indexes import ItemIndexes
@@ -63,7 +64,7 @@ def build(settings: Settings, kind: BuildKind, began: Training, progress: Progre
     lease = Lease(connect(settings.database_url or "", 1), began.fencing_token, began.writes)
     try:
         if kind is BuildKind.REFRESH and began.generation is None:
-            snapshot, status, provisional = _untrained_snapshot(lease, progress)
+            snapshot, status, provisional = _untrained_snapshot(lease, settings, progress)
         else:
             snapshot, status, provisional = _trained_snapshot(lease, settings, kind, progress)
         progress("publishing", 0, 1)
@@ -87,13 +88,12 @@ def _watermark(status: Training, records: int) -> Watermark:
     return Watermark(status.head, status.totals, records, status.now, vector_length=status.vector_length)
 
 
-def _untrained_snapshot(lease: Lease, progress: Progress) -> Assembled:
-    snapshot = Snapshot.empty()
+def _untrained_snapshot(lease: Lease, settings: Settings, progress: Progress) -> Assembled:
+    corpus, catalogue = Corpus(), Catalogue()
     with consistent_view(lease.engine) as conn:
         status = training.read_training(conn)
-        for change in sources.stored_changes(conn, progress):
-            snapshot.apply(Entry(status.position, change))
-    snapshot.position = status.position
+        sources.fill(conn, corpus, progress, catalogue, settings.snapshot_dir)
+    snapshot = Snapshot(corpus, catalogue, Scorer.untrained(corpus), ItemIndexes(), position=status.position)
     return Assembled(snapshot, status)
 
 
@@ -103,10 +103,7 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
         generation = {BuildKind.ROLL_BACK: status.previous, BuildKind.REFRESH: status.generation}.get(kind)
         corpus = checkpoints.empty_corpus(conn, generation) if generation else sources.fresh_corpus(conn)
         catalogue = Catalogue()
-        for change in sources.stored_changes(conn, progress):
-            corpus.apply(change)
-            catalogue.apply(corpus, change)
-        corpus.compact()
+        sources.fill(conn, corpus, progress, catalogue, settings.snapshot_dir)
         if generation:
             learner = checkpoints.restore(conn, generation, corpus)
             networks, provisional = checkpoints.read_frozen(conn, generation).shopping, False
@@ -126,9 +123,11 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
     elif kind is BuildKind.ROLL_BACK:
         with lease.write(status.position, previous_arrivals=status.totals.arrived) as conn:
             checkpoints.save_rows(conn, generation, learner)
+    progress("counting neighbours", 0, 1)
     scorer = learner.scorer(settings.threads)
     del learner  # its accumulators are as large as the vectors, and the indexes need the room
     indexes = ItemIndexes.build(corpus, scorer, settings, progress)
+    progress("counting baskets", 0, 1)
     shopping = Shopping.build(corpus, networks)
     snapshot = Snapshot(
         corpus, catalogue, scorer, indexes, generation, status.position, status.head, shopping=shopping

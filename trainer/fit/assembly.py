@@ -12,7 +12,6 @@ from foldin.data.corpus import Corpus
 from foldin.data.histories import Histories
 from foldin.model import Blend, ModelConfig, Scorer, TermWeight
 from foldin.model.encoders.items import sum_features, tf_idf
-from foldin.model.events import read_events
 from foldin.model.table import CHUNK, PRIORS, blank_weights
 from foldin.model.terms import Terms
 from foldin.model.terms.base import TermSource
@@ -102,12 +101,10 @@ def assemble(corpus: Corpus, config: ModelConfig, parameters: Parameters, thread
                 table[start : start + CHUNK] = parameters.values(keys[start : start + CHUNK] ^ SALTS[name])
 
     weights = scorer.weights
-    events = read_events(histories, config.timed)
-    scorer.set_counts(histories, events)
+    scorer.set_counts(histories, config.timed)
     weights.features[:, -PRIORS:] = _popularity_priors(corpus, weights.idf, scorer.counts)
     scorer.well_described = _well_described(corpus, weights.idf)
-    scorer.terms = Terms.build(TermSource(corpus, config, events, threads))
-    del events
+    scorer.terms = Terms.build(TermSource(corpus, config, threads))
     scorer.refresh(corpus, np.arange(len(corpus.items)))
     scorer.postings = _postings(corpus, scorer.biases)
     return scorer

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from foldin.arrays import Array
 from foldin.arrays.csr import paired
+from foldin.arrays.spill import release_pages
 from foldin.data.changes import NewInteractions, PutItems
 from foldin.data.corpus import Corpus
 from foldin.model.shopping import Network, Shopping, ShoppingNetworks
@@ -42,6 +43,7 @@ RARE_REPEATS, NO_REPEATS_WEIGHT = 0.005, -8.0  # a share of all lines, and what 
 HIDDEN_UNITS, BATCH, LEARNING_RATE, DECAY = 24, 512, 0.01, 0.02
 ROWS_PER_STEP, FEWEST_STEPS = 90, 400
 LEAST_SPREAD = 0.5  # a signal that hardly varies is not magnified when it is standardised
+QUESTIONS_PER_RELEASE = 256  # each pages in the events of another user
 _IDEAL = 1 / np.log2(np.arange(2, 12))
 
 
@@ -123,6 +125,8 @@ def _examples(
             )
             parts.append((signals.T[: len(outside)], weights, labels > 0))
         gains[rows] = gains[wanted] = gains[shopper.cart] = 0
+        if number % QUESTIONS_PER_RELEASE == 0:
+            release_pages()
     signals, weights, found = map(np.concatenate, zip(*parts, strict=True))
     # With positives that weigh one on average, the scores are about the log odds of being in the basket.
     weights[found] /= weights[found].mean() if found.any() else 1

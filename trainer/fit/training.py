@@ -2,6 +2,7 @@
 
 A model is trained with some interactions held out, which choose its temperature, its epochs and its blend.
 The same model then carries on with all of them, so tuning costs little more than training.
+A large corpus is validated on one shard of its users, and then learned from a shard at a time.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.assembly import assemble
 from foldin.trainer.fit.objectives import objective_of
 from foldin.trainer.fit.objectives.order import OrderTrainer, step_events
+from foldin.trainer.fit.shards import Shards
 from foldin.trainer.fit.training_set import make_training_set
 from foldin.trainer.fit.validation.blending import fit_blend
 from foldin.trainer.fit.validation.holdout import Holdout, hold_out
@@ -38,10 +40,14 @@ FEWEST_EPOCHS, MOST_EPOCHS = 4, 24
 DEFAULT_EPOCHS, BLIND_EPOCHS = 20, 10  # with no validation, and with too little of it to stop early
 READINGS, PATIENCE = 15, 3
 FINAL_SHARE = 0.5  # of the validated epochs, which are then run on all the data
+# With several shards, the final epochs are as many as learn from this many interactions. There is at least
+# one, and there are no more than in validation.
+FINAL_BUDGET = 100_000_000
 # The more that users differ, the wider the range of logits they need, and any more than that overfits.
 # The inverse temperature is steered to this base plus this slope times `Reading.personal_gain`.
 BASE_INVERSE_TEMPERATURE, INVERSE_TEMPERATURE_PER_NAT = 2.0, 4.0
 ORDER_BUDGET, MOST_ORDER_EPOCHS = 6_000_000, 12  # likewise for the order encoder, in each of its two stages
+MOST_ORDER_PASSES = 3  # over shards, if there are several. One costs as much as many of the embedding's.
 ANNEALING = 1.5  # its learning rate falls over the last 1 / ANNEALING of the second stage
 SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
 REPORTED_PAIRS = 50_000_000  # how many pairs of a query and an item are scored for each case in the report
@@ -60,15 +66,19 @@ class Training:
     def __post_init__(self) -> None:
         corpus, settings = self.corpus, self.settings
         self.random, self.objective = np.random.default_rng(settings.seed), objective_of(settings.loss)
-        self.event_count, timed = len(latest_positions(corpus.histories)[0]), is_timed(corpus.histories)
+        self.shards, timed = Shards(corpus), is_timed(corpus.histories)
+        validated = self.shards.shard(0)
+        self.event_count = len(latest_positions(validated.histories)[0])  # in one shard
         self.holdout, ordered = None, False
         if self.event_count >= FEWEST_VALIDATED:
             shrink = min(1, MOST_HELD_OUT / (LATE_SHARE * self.event_count))
             self.holdout = hold_out(
-                corpus, timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, self.random
+                validated, timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, self.random
             )
             ordered = self.objective.learns_order and order_matters(self.holdout, self.random, self.threads)
-        self.provisional, terms = ordered and self.quick, Terms.default_weights(ordered)
+        # Most of a large build is reading and publishing, so a provisional one would not be quick.
+        self.provisional = ordered and self.quick and self.shards.count == 1
+        terms = Terms.default_weights(ordered)
         if self.provisional:
             del terms["order"]
         blend = Blend(terms, vote_budget=32_768, ordered=ordered)
@@ -91,11 +101,13 @@ class Training:
         """Train, and return the report."""
         if self.holdout:
             report, self.holdout = self._validate(self.holdout), None
-            epochs = report["final_epochs"] = int(np.ceil(FINAL_SHARE * report["epochs"]))
+            epochs = report["final_epochs"] = self._final_epochs(report["epochs"])
         else:
             epochs = self.settings.epochs or DEFAULT_EPOCHS
             report = {"curve": [], "epochs": epochs, "validation": {}}
-        list(self._epochs(self.corpus, "training", epochs))
+        passes = epochs * self.shards.count
+        for shard, numbers in self.shards.passes(passes):
+            list(self._epochs(shard, "training", numbers, passes))
         if "order_epochs" in report:
             self._finish_order(report["order_epochs"])
         self._check(self.corpus)
@@ -105,15 +117,21 @@ class Training:
             chosen["temperature"] = round(1 / config.inverse_temperature, 3)
         return chosen | report | {"blend": config.blend.as_json()}
 
-    def _epochs(self, corpus: Corpus, stage: str, epochs: int) -> Iterator[int]:
-        """Train on a corpus, and yield the number of each epoch as it ends."""
+    def _final_epochs(self, validated: int) -> int:
+        if self.shards.count == 1:
+            return int(np.ceil(FINAL_SHARE * validated))
+        affordable = FINAL_BUDGET // (self.shards.count * self.event_count)
+        return self.settings.epochs or int(np.clip(affordable, 1, validated))
+
+    def _epochs(self, corpus: Corpus, stage: str, numbers: range, epochs: int) -> Iterator[int]:
+        """Train on a corpus for some of a stage's epochs, and yield how many are done as each ends."""
         config, objective, parameters = self.config, self.objective, self.parameters
         events = objective.informative(corpus, read_events(corpus.histories, config.timed))
         centre = config.weighting.centre
         data = make_training_set(corpus, self.idf, centre, parameters, events, objective.users_with_ids)
         del events
         run, update_counts = objective.epoch(data, config, self.random, self.threads), data.update_counts()
-        for epoch in range(epochs):
+        for epoch in numbers:
             run(int(self.random.integers(2**32)), partial(self.progress, stage, epoch, epochs))
             parameters.update_counts += update_counts
             self.progress(stage, epoch + 1, epochs)
@@ -144,13 +162,15 @@ class Training:
 
     def _finish_order(self, epochs: int) -> None:
         """Carry on with all the data, at a learning rate that falls to zero."""
-        trainer, update_counts = self._order_trainer(self.corpus, False)
-        rates = np.minimum(np.linspace(ANNEALING, 0, epochs + 1), 1).tolist()
-        for epoch in range(epochs):
-            trainer.epoch(
-                rates[epoch], rates[epoch + 1], partial(self.progress, "training order", epoch, epochs)
-            )
-            self.parameters.update_counts += update_counts
+        passes = epochs if self.shards.count == 1 else min(epochs * self.shards.count, MOST_ORDER_PASSES)
+        rates = np.minimum(np.linspace(ANNEALING, 0, passes + 1), 1).tolist()
+        for shard, numbers in self.shards.passes(passes):
+            trainer, update_counts = self._order_trainer(shard, False)
+            for number in numbers:
+                report = partial(self.progress, "training order", number, passes)
+                trainer.epoch(rates[number], rates[number + 1], report)
+                self.parameters.update_counts += update_counts
+            del trainer  # before the next shard is read
 
     def _check(self, corpus: Corpus) -> None:
         """Raise RejectedModel if training diverged, or left the most popular items indistinguishable."""
@@ -178,7 +198,7 @@ class Training:
             epochs = -(-epochs // 2)
         _, coldest, warmest = self.objective.temperatures
         curve: list[dict[str, float]] = []
-        for epoch in self._epochs(holdout.corpus, "validating", epochs):
+        for epoch in self._epochs(holdout.corpus, "validating", range(epochs), epochs):
             if validator.usable and (epoch % -(-epochs // READINGS) == 0 or epoch == epochs):
                 with np.errstate(all="ignore"):  # a model that diverged is rejected afterwards
                     score, personal_gain = validator.read(self.parameters)
@@ -204,7 +224,7 @@ class Training:
         scorer = assemble(holdout.corpus, config, self.parameters, self.threads)
         self.progress("blending", 1, 3)
         config.blend = scorer.blend = fit_blend(scorer, holdout, config.timed, random, self.threads)
-        config.blended_on = int(holdout.corpus.histories.item_counts.sum())
+        config.blended_on = int(holdout.corpus.histories.item_counts.sum()) * self.shards.count
         scorer.refresh(holdout.corpus, np.arange(items))
         self.progress("blending", 2, 3)
         sample = holdout.sample(int(np.clip(REPORTED_PAIRS // items, 20, 200)), random)

@@ -8,13 +8,13 @@ from foldin.arrays import Array, spans
 from foldin.arrays.csr import Csr, bounds_of, paired
 from foldin.arrays.jit import kernel
 from foldin.data.corpus import Corpus
-from foldin.data.sequences import PURCHASE, Events
+from foldin.data.segments import SAMPLED_ROWS
+from foldin.data.sequences import PURCHASE, Events, Sequences
 
 SESSION_GAP = 1_800  # seconds without an event that end a session
 # Longer baskets are cut into pieces, because the work of counting pairs grows with the square of the size.
 LONGEST_ORDER, LONGEST_SESSION = 200, 24
 MOST_LINES = 5_000_000  # the latest that are read
-SAMPLED_EVENTS = 100_000  # that place the time from which lines are read
 # Orders are used once they have this many lines beyond their first, or one for each 50 in sessions.
 ENOUGH_LINES, SESSION_LINES_PER_ORDER_LINE = 2_000, 50
 
@@ -34,18 +34,6 @@ class Baskets(NamedTuple):
 
 
 @kernel
-def _positive_events(events: Events, starts: Array, stops: Array, since: float, found: Array) -> int:
-    """List the users and the positions of positive events in `found`, as far as it has room."""
-    count = 0
-    for user in range(starts.size):
-        for at in range(starts[user], stops[user]):
-            if events.weights[at] > 0 and events.times[at] >= since and count < found.shape[1]:
-                found[0, count], found[1, count] = user, at
-                count += 1
-    return count
-
-
-@kernel
 def _flag_first_lines(bounds: Array, items: Array, last_baskets: Array, flags: Array) -> None:
     for basket in range(bounds.size - 1):
         for at in range(bounds[basket], bounds[basket + 1]):
@@ -53,29 +41,38 @@ def _flag_first_lines(bounds: Array, items: Array, last_baskets: Array, flags: A
             last_baskets[items[at]] = basket
 
 
-def _latest_events(corpus: Corpus) -> tuple[Array, Array]:
-    """The users and the positions of about MOST_LINES positive events, by user and then by time."""
-    sequences, since = corpus.sequences, -np.inf
-    pool = sequences.pool
-    if len(pool.times) > MOST_LINES:
-        step = len(pool.times) // SAMPLED_EVENTS
-        times = np.sort(pool.times[::step][pool.weights[::step] > 0])
-        since = times[-MOST_LINES // step :].min(initial=np.inf)
-    found = np.empty((2, min(len(pool.times), 2 * MOST_LINES)), np.int64)
-    users, positions = found[:, : _positive_events(pool, sequences.starts, sequences.stops, since, found)]
-    return users, positions
+def _positive_events(sequences: Sequences, users: Array, since: float = -np.inf) -> tuple[Array, Array]:
+    """The positions of these users' positive events from a time on, and each one's user."""
+    found, owners = sequences.positions(users)
+    kept = (sequences.pool.weights[found] > 0) & (sequences.pool.times[found] >= since)
+    return found[kept], owners[kept]
+
+
+def _latest_events(sequences: Sequences) -> tuple[Array, Events]:
+    """About MOST_LINES positive events after their users, by user and then by time."""
+    since, total = -np.inf, int(sequences.lengths.sum())
+    if total > MOST_LINES:
+        times = np.sort(sequences.sample_times(lambda users: _positive_events(sequences, users)[0]))
+        since = times[-MOST_LINES * SAMPLED_ROWS // total :].min(initial=np.inf)
+    parts, room = [], 2 * MOST_LINES  # events that share a time may be far more than were wanted
+    for block in sequences.blocks():
+        found, owners = (column[:room] for column in _positive_events(sequences, block, since))
+        parts.append((owners, *sequences.pool.take(found)))
+        room -= len(found)
+    users, *columns = map(np.concatenate, zip(*parts, strict=True))
+    return users, Events(*columns)
 
 
 def read_baskets(corpus: Corpus) -> Baskets:
-    pool, (users, positions) = corpus.sequences.pool, _latest_events(corpus)
-    opens = (np.diff(users, prepend=-1) != 0) | (np.diff(pool.times[positions], prepend=0) > SESSION_GAP)
-    bought = np.flatnonzero(pool.actions[positions] == PURCHASE)
-    orders = paired(users[bought], pool.orders[positions[bought]].view(np.uint32))
+    users, pool = _latest_events(corpus.sequences)
+    positions, bought = np.arange(len(users)), np.flatnonzero(pool.actions == PURCHASE)
+    opens = (np.diff(users, prepend=-1) != 0) | (np.diff(pool.times, prepend=0) > SESSION_GAP)
+    orders = paired(users[bought], pool.orders[bought].view(np.uint32))
     by_order = np.argsort(orders, kind="stable")
     opens_order = np.diff(orders[by_order], prepend=-1) != 0
     needed = min(ENOUGH_LINES, np.count_nonzero(~opens) / SESSION_LINES_PER_ORDER_LINE)
     if by_orders := bool(len(bought) and np.count_nonzero(~opens_order) >= needed):
-        users, positions, opens = users[bought[by_order]], positions[bought[by_order]], opens_order
+        users, positions, opens = users[bought[by_order]], bought[by_order], opens_order
     places = np.arange(len(opens))
     places -= np.maximum.accumulate(places * opens)
     starts = np.flatnonzero(places % (LONGEST_ORDER if by_orders else LONGEST_SESSION) == 0)

@@ -7,13 +7,11 @@ from foldin.arrays import Array
 from foldin.data.corpus import Corpus
 from foldin.model.config import ModelConfig, TermWeight
 from foldin.model.context import Context
-from foldin.model.events import Events
 
 
 class TermSource(NamedTuple):
     corpus: Corpus
     config: ModelConfig
-    events: Events
     threads: int
 
 

@@ -1,17 +1,18 @@
 """Votes of the user's past items for items that the same people touched (RP3beta; Paudel et al. 2016)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
 import numpy as np
 
-from foldin.arrays import Array
-from foldin.arrays.csr import Csr, bounds_of, counting_sort
+from foldin.arrays import NO_ROWS, Array, append_rows
+from foldin.arrays.csr import NO_WEIGHTS, Csr
 from foldin.arrays.jit import kernel
 from foldin.model.config import TermWeight
 from foldin.model.context import Context, add_entry
-from foldin.model.events import Events, shares
+from foldin.model.events import Events, event_blocks, shares
 from foldin.model.terms.base import Term, TermSource
 from foldin.model.terms.votes import add_votes, build_lists, keep_best, votes_for
 
@@ -26,15 +27,21 @@ FEWEST_VOTES = 16  # for each past item, however long the history
 
 
 @kernel
-def _fill(by_user: Csr, users: Array, by_item: tuple[Array, Array, Array], lists: Csr, rows: Array) -> None:
-    item_bounds, positions, discounts = by_item
+def _fill(
+    events: tuple[Array, Array, Array],
+    discounts: Array,
+    by_item: tuple[Array, Array],
+    lists: Csr,
+    rows: Array,
+) -> None:
+    (items, weights, reaches), (item_bounds, positions) = events, by_item
     sums, listed = np.zeros(discounts.size, np.float32), np.empty(discounts.size + 1, np.int32)
-    best, (bounds, items, weights) = np.empty(LONGEST_LIST, np.int64), by_user
+    best = np.empty(LONGEST_LIST, np.int64)
     for item in rows:
         count, stride = 0, (item_bounds[item + 1] - item_bounds[item]) // MOST_USERS + 1
         for k in range(item_bounds[item], item_bounds[item + 1], stride):
             at = positions[k]
-            start, stop = max(bounds[users[at]], at - NEARBY), min(bounds[users[at] + 1], at + NEARBY)
+            start, stop = at - reaches[at, 0], at + reaches[at, 1]
             share = np.float32(stride * (stop - start) ** -LENGTH_POWER)
             for other in range(np.uint64(start), np.uint64(stop)):
                 count = add_entry(sums, listed, count, items[other], share * weights[other])
@@ -43,23 +50,28 @@ def _fill(by_user: Csr, users: Array, by_item: tuple[Array, Array, Array], lists
         keep_best(sums, listed[:count], discounts, best, lists.indices[first:last], lists.weights[first:last])
 
 
-def find_neighbours(events: Events, shares: Array, item_count: int, threads: int) -> Csr:
-    """`shares` are the events' weights before ageing."""
-    liked = shares > 0
-    users, items = events.users[liked], events.items[liked]
+def find_neighbours(blocks: Iterable[tuple[Events, Array]], item_count: int, threads: int) -> Csr:
+    """Each block has all the events of some users, and their weights before ageing."""
+    # `reaches` has how many places an event's window in its history goes back, and how many forward.
+    items, weights, reaches = NO_ROWS, NO_WEIGHTS, np.zeros((0, 2), np.uint8)
+    item_users, pairs, totals = *np.zeros((2, item_count), np.int64), np.zeros(item_count)
+    for events, event_shares in blocks:
+        liked = events.take(event_shares > 0)
+        aged = event_shares[event_shares > 0] * np.exp2(-liked.ages / HALF_LIFE)
+        bounds = liked.by_user()[1]
+        lengths, places = np.diff(bounds), np.arange(len(aged))
+        back, forward = places - np.repeat(bounds[:-1], lengths), np.repeat(bounds[1:], lengths) - places
+        items, weights = append_rows(items, liked.items), append_rows(weights, aged)
+        reaches = append_rows(reaches, np.minimum((back, forward), NEARBY).T)
+        for sums, amounts in (item_users, 1), (pairs, back + forward - 1), (totals, aged.astype(np.float64)):
+            np.add.at(sums, liked.items, amounts)
     if not len(items):
         return Csr()
-    weights = (shares * np.exp2(-events.ages / HALF_LIFE))[liked]
-    weights /= weights.mean()
-    lengths, item_users = np.bincount(users), np.bincount(items, minlength=item_count)
-    counts = 1 + np.bincount(items, weights, item_count).astype(np.float32)
+    counts = 1 + (totals * len(items) / totals.sum()).astype(np.float32)
     # Items that many have touched are in many queries, and have the evidence for a long list.
-    sizes = np.minimum(np.bincount(items, lengths[users] - 1, item_count), LONGEST_LIST)
-    sizes = np.minimum(sizes, np.maximum(item_users * (ENTRIES / len(items)), SHORTEST_LIST))
-    item_bounds = bounds_of(item_users)
-    by_item = (item_bounds, counting_sort(items, item_bounds), counts**-TARGET_POWER)
-    fill = partial(_fill, Csr(bounds_of(lengths), items, weights), users, by_item)
-    return build_lists(sizes.astype(np.int64), fill, counts**-SOURCE_POWER, threads)
+    earned = np.clip(item_users * (ENTRIES / len(items)), SHORTEST_LIST, LONGEST_LIST).astype(np.int64)
+    fill = partial(_fill, (items, weights, reaches), counts**-TARGET_POWER)
+    return build_lists(items, item_users, np.minimum(pairs, earned), fill, counts**-SOURCE_POWER, threads)
 
 
 def _depth(context: Context) -> int:
@@ -74,8 +86,11 @@ class NeighbourTerm(Term):
 
     @classmethod
     def build(cls, source: TermSource) -> Self:
-        corpus, _, events, threads = source
-        return cls(find_neighbours(events, shares(corpus.histories, events), len(corpus.items), threads))
+        histories = source.corpus.histories
+        blocks = (
+            (events, shares(histories, events)) for events in event_blocks(histories, source.config.timed)
+        )
+        return cls(find_neighbours(blocks, len(source.corpus.items), source.threads))
 
     def add(self, context: Context, weight: float) -> None:
         voters = context.past_items, context.past_weights, 1 / (context.past_norm or 1.0)

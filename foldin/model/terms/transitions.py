@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from foldin.arrays import Array
-from foldin.arrays.csr import Csr, bounds_of, counting_sort
+from foldin.arrays import NO_ROWS, Array, append_rows
+from foldin.arrays.csr import NO_WEIGHTS, Csr
 from foldin.arrays.jit import kernel
 from foldin.data.corpus import Corpus
 from foldin.model.config import TermWeight
 from foldin.model.context import Context, add_entry
 from foldin.model.encoders.steps import LATEST_STEPS, Steps
-from foldin.model.events import LONGEST, ages
+from foldin.model.events import LONGEST, Clock
 from foldin.model.terms.base import Term, TermSource
 from foldin.model.terms.votes import add_votes, build_lists, keep_best, votes_for
 
@@ -28,9 +28,13 @@ FADING = (0.5 ** np.arange(LATEST_STEPS)).astype(np.float32)  # a voter's weight
 
 @kernel
 def _fill(
-    events: tuple[Array, Array, Array, Array], by_item: tuple[Array, Array, Array], lists: Csr, rows: Array
+    events: tuple[Array, Array, Array, Array],
+    discounts: Array,
+    by_item: tuple[Array, Array],
+    lists: Csr,
+    rows: Array,
 ) -> None:
-    (items, weights, begins, begins_user), (item_bounds, positions, discounts) = events, by_item
+    (items, weights, begins, begins_user), (item_bounds, positions) = events, by_item
     sums, listed = np.zeros(discounts.size, np.float32), np.empty(discounts.size + 1, np.int32)
     best = np.empty(LONGEST_LIST, np.int64)
     for item in rows:
@@ -50,21 +54,27 @@ def _fill(
 
 def find_transitions(corpus: Corpus, threads: int, sources: Array | None = None) -> Csr:
     """For each item, or for the `sources` alone, what followed it."""
-    pool, item_count = corpus.sequences.pool, len(corpus.items)
-    bounds, found, begins = Steps.read(corpus.sequences, np.arange(len(corpus.users)), LONGEST)
-    if not len(found):
+    sequences, item_count = corpus.sequences, len(corpus.items)
+    clock = Clock.of(sequences.sample_times(lambda users: Steps.read(sequences, users, LONGEST).positions))
+    columns: Any = NO_ROWS, NO_WEIGHTS, np.zeros(0, np.bool_), np.zeros(0, np.bool_)
+    event_counts, totals = np.zeros(item_count, np.int64), np.zeros(item_count)
+    for users in sequences.blocks():
+        bounds, found, begins = Steps.read(sequences, users, LONGEST)
+        items = sequences.pool.items[found]
+        weights = np.exp2(-clock.ages(sequences.pool.times[found]) / HALF_LIFE)
+        begins_user = np.zeros(len(found) + 1, np.bool_)
+        begins_user[bounds] = True
+        columns = tuple(map(append_rows, columns, (items, weights, begins, begins_user[:-1])))
+        np.add.at(event_counts, items, 1)
+        np.add.at(totals, items, weights.astype(np.float64))
+    if not len(items := columns[0]):
         return Csr()
-    items, weights = pool.items[found], np.exp2(-ages(pool.times[found]) / HALF_LIFE)
-    weights /= weights.mean()
-    begins_user = np.zeros(len(found) + 1, np.bool_)
-    begins_user[bounds] = True
-    events, counts = np.bincount(items, minlength=item_count), 1 + np.bincount(items, weights, item_count)
-    sizes, item_bounds = np.minimum(2 * STEPS_AHEAD * events, LONGEST_LIST), bounds_of(events)
+    counts = 1 + (totals * len(items) / totals.sum()).astype(np.float32)
+    sizes = np.minimum(2 * STEPS_AHEAD * event_counts, LONGEST_LIST)
     if sources is not None:
         sizes *= np.bincount(sources, minlength=item_count) > 0
-    by_item = (item_bounds, counting_sort(items, item_bounds), (counts**-TARGET_POWER).astype(np.float32))
-    fill = partial(_fill, (items, weights, begins, begins_user), by_item)
-    return build_lists(sizes, fill, (counts**-SOURCE_POWER).astype(np.float32), threads)
+    fill = partial(_fill, columns, counts**-TARGET_POWER)
+    return build_lists(items, event_counts, sizes, fill, counts**-SOURCE_POWER, threads)
 
 
 def _voters(context: Context) -> tuple[Array, Array]:

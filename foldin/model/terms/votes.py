@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from foldin.arrays import Array, heap
-from foldin.arrays.csr import Csr, bounds_of
+from foldin.arrays.csr import Csr, bounds_of, counting_sort
 from foldin.arrays.jit import bare_helper, helper, kernel
 from foldin.arrays.simd import prefetch
 from foldin.model.context import CANCELLED, Context, add_entry
 from foldin.model.encoders.sums import AHEAD, LINE, ONE, single
+
+# Lists are made for a group of items at a time, so that the positions of all events are never held at once.
+GROUP_EVENTS, MOST_GROUPS = 2**24, 8
 
 
 @bare_helper
@@ -89,13 +93,35 @@ def keep_best(
     heap.unpack_best(best, items.size, items, weights)
 
 
-def build_lists(sizes: Array, fill: Callable[[Csr, Array], None], scales: Array, threads: int) -> Csr:
-    """Lists of at most these sizes, which `fill(lists, rows)` writes. Each is multiplied by its scale."""
+def build_lists(
+    items: Array,
+    event_counts: Array,
+    sizes: Array,
+    fill: Callable[[tuple[Array, Array], Csr, Array], None],
+    scales: Array,
+    threads: int,
+) -> Csr:
+    """Lists of at most these sizes, each multiplied by its scale. `items` has each event's item.
+
+    `fill(by_item, lists, rows)` writes some of them, given the bounds and positions of each item's events.
+    """
     bounds, rows = bounds_of(sizes), np.flatnonzero(sizes)
-    lists = Csr(bounds, np.zeros(bounds[-1], np.int32), np.zeros(bounds[-1], np.float32))
+    if not len(rows):
+        return Csr(bounds)
+    indices, weights = np.zeros(bounds[-1], np.int32), np.zeros(bounds[-1], np.float32)
+    groups = np.cumsum(event_counts[rows]) // max(GROUP_EVENTS, len(items) // MOST_GROUPS)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda thread: fill(lists, rows[thread::threads].copy()), range(threads)))
-    used = lists.weights > 0
-    weights = (lists.weights * np.repeat(scales, sizes))[used]
-    # A mean of 1 lets one default weight suit any data.
-    return Csr(bounds_of(used)[bounds], lists.indices[used], weights / (weights.mean() if used.any() else 1))
+        for group in np.split(rows, np.flatnonzero(np.diff(groups)) + 1):
+            item_bounds = bounds_of(event_counts * np.bincount(group, minlength=len(sizes)))
+            work = partial(
+                fill, (item_bounds, counting_sort(items, item_bounds)), Csr(bounds, indices, weights)
+            )
+            list(pool.map(work, (group[thread::threads].copy() for thread in range(threads))))
+            del work
+    used, lengths = weights > 0, np.zeros_like(sizes)
+    lengths[rows] = np.add.reduceat(used, bounds[rows], dtype=np.int16)
+    indices = indices[used]
+    weights = weights[used]
+    weights *= np.repeat(scales, lengths)
+    weights /= weights.mean() if len(weights) else 1  # so that one default weight suits any data
+    return Csr(bounds_of(lengths), indices, weights)

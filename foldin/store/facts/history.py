@@ -1,6 +1,7 @@
 """Stored interactions, read back and expired."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
 from typing import Any
 
@@ -61,20 +62,35 @@ def _unpack(row: tuple[Any, ...]) -> NewInteractions:
     return interactions
 
 
-def select_interactions(conn: Connection, statement: str, **values: Any) -> Iterator[NewInteractions]:
-    """Run a statement that returns rows of the table of interactions, and yield them if there are any."""
+def _fetch(conn: Connection, statement: str, values: dict[str, Any]) -> tuple[tuple[Any, ...], int]:
+    """The statement's rows as PACKED, and the database's time."""
     (row,) = run(conn, f"WITH chosen AS ({statement}) SELECT {PACKED} FROM chosen", **values)
+    return row, database_time(conn)
+
+
+def _interactions(row: tuple[Any, ...], now: int) -> Iterator[NewInteractions]:
     if row[0]:
-        interactions, now = _unpack(row), database_time(conn)
+        interactions = _unpack(row)
         # These arrived while the clock was wrong. As stored, they would make all the others look old.
         interactions.times[interactions.times > (now + SLACK) / 1e6] = now / 1e6
         yield interactions
 
 
+def select_interactions(conn: Connection, statement: str, **values: Any) -> Iterator[NewInteractions]:
+    """Run a statement that returns rows of the table of interactions, and yield them if there are any."""
+    yield from _interactions(*_fetch(conn, statement, values))
+
+
 def read_interactions(conn: Connection) -> Iterator[NewInteractions]:
-    """All stored interactions, a slice of the table at a time."""
-    for pages in page_ranges(conn):
-        yield from select_interactions(conn, f"SELECT * FROM foldin.interactions WHERE {IN_PAGES}", **pages)
+    """All stored interactions, a slice of the table at a time. Postgres packs the next slice meanwhile."""
+    statement, pending = f"SELECT * FROM foldin.interactions WHERE {IN_PAGES}", []
+    with ThreadPoolExecutor(1) as reader:
+        for pages in page_ranges(conn):
+            pending.append(reader.submit(_fetch, conn, statement, pages))
+            if len(pending) > 1:
+                yield from _interactions(*pending.pop(0).result())
+        for fetched in pending:
+            yield from _interactions(*fetched.result())
 
 
 def read_for_training(conn: Connection) -> Iterator[DeleteItems | NewInteractions]:

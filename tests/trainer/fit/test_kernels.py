@@ -85,7 +85,7 @@ def test_neighbours_are_the_best_of_the_dense_random_walk(monkeypatch, threads):
     users, items = (np.int32(column) for column in touched.nonzero())
     ages, ones = rng.random(len(users), np.float32), np.ones(len(users), np.float32)
 
-    lists = neighbours.find_neighbours(Events(users, items, ones, ages), ones, 20, threads)
+    lists = neighbours.find_neighbours([(Events(users, items, ones, ages), ones)], 20, threads)
 
     weights = np.zeros(touched.shape)
     weights[touched] = 0.5 ** (ages / neighbours.HALF_LIFE) / np.mean(0.5 ** (ages / neighbours.HALF_LIFE))

@@ -7,7 +7,7 @@ from foldin.data.changes import PutUsers
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
 from foldin.errors import RejectedModel
-from foldin.model.events import ages
+from foldin.model.events import Clock
 from foldin.schemas.model_settings import ModelSettings
 from foldin.trainer.fit.learner import Learner
 from tests.shop import shop_interactions, shop_items
@@ -212,4 +212,4 @@ def test_guests_who_each_bought_one_item_are_not_taken_for_a_collapse():
 def test_an_import_without_timestamps_ages_as_one_once_live_events_follow():
     times = np.append(1e9 + np.arange(900) * 1e-6, 1e9 + DAY * np.arange(1, 101))
 
-    assert ages(times)[:900] == pytest.approx(0.1)
+    assert Clock.of(times).ages(times)[:900] == pytest.approx(0.1)
