@@ -51,7 +51,8 @@ def test_the_guide_can_be_followed_from_top_to_bottom(reader):
 
 
 def test_the_references_examples_run(reader, served):
-    reader.follow(blocks(*chapters("reference")), errors_expected=True)
+    for page in chapters("reference"):
+        reader.follow(blocks(page), errors_expected=page.endswith("errors.md"))
 
     filters = re.findall(r"^\| `(\{.*?\})`", text_of("docs/reference/filters.md"), re.MULTILINE)
     assert filters
