@@ -14,11 +14,11 @@ def test_a_shopify_export_leads_to_an_experiment_and_its_report(reader, served):
 
     report = served.get("/placements/home/report", params={"experiment": 1}).json()
     halves = report["variants"].values()
-    assert report["variants"].keys() == {"control", "best-sellers"}
+    assert report["variants"].keys() == {"control", "personal"}
     assert [sum(half[name] for half in halves) for name in ("users", "clicks", "orders")] == [60, 30, 10]
     assert all(half["revenue"] > 0 for half in halves)
     assert report["verdict"]["text"] in text_of("docs/recipes/shopify.md")
-    assert served.get("/placements/home").json()["variants"] == {}
+    assert served.get("/placements/home").json()["ranking"] == "recommend"
 
 
 def test_fees_leave_the_histories_and_stay_hidden_after_another_import(reader, served, engine, settings):
