@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.keytable import MISSING
 from foldin.data.seen import seen_rows
-from foldin.placements.exploration import Exposure, explored_positions, most_explored, sampled
+from foldin.placements.exploration import Exposure, explored_positions, most_explored, sample_rows
 from foldin.placements.plans import Plan
 from foldin.ranking.answers import is_slow
 from foldin.ranking.ranker import Ranker, joined
 from foldin.ranking.rules.caps import with_variants
 from foldin.retrieval.picking import admitted
-from foldin.schemas.placements import Placed, PlacementQuery, PlacementRanking
+from foldin.schemas.placements import PlacementQuery, PlacementRanking
 from foldin.schemas.queries import ItemQuery, SimilarQuery
 from foldin.snapshot import Snapshot
 
@@ -90,10 +90,9 @@ def _page(
 
 def _sources(visit: Visit, resting: Array) -> Iterator[tuple[str | None, Ranker, Array]]:
     """Each ranking and the rows that it leaves out. Resting items come back once the others have run out."""
-    queries: dict[str | None, ItemQuery | None] = {None: visit.query}
-    if (fallback := visit.plan.fallback) and not fallback.lacks(visit.request):
-        queries["fallback"] = fallback.completed(visit.request, visit.n)
-    for via, query in queries.items():
+    for via, query in ((None, visit.query), ("fallback", None)):
+        if via and (fallback := visit.plan.fallback) and not fallback.lacks(visit.request):
+            query = fallback.completed(visit.request, visit.n)
         if query is not None:
             ranker, seen = _ranker(visit, query), _seen_beside(visit, query)
             yield via, ranker, joined(seen, resting)
@@ -125,92 +124,110 @@ def _pinned(visit: Visit) -> tuple[dict[int, int], Part | None]:
     due.pop(MISSING, None)
     if not due:
         return {}, None
-    ranker = _ranker(visit, visit.plan.pinned.completed(visit.request, visit.n))
-    rows, scores = ranker.page(0, len(due), candidates=np.array(list(due), np.int32))
+    # A pin stays whatever its score and whether or not it was seen, so the user need not be encoded.
+    query = visit.plan.pinned.completed(visit.request.model_copy(update={"user_id": None}), visit.n)
+    disliked = NO_ROWS if visit.user == MISSING else seen_rows(visit.snapshot.corpus, visit.user, False)
+    ranker = _ranker(visit, query)
+    rows, scores = ranker.page(0, len(due), banned=disliked, candidates=np.array(list(due), np.int32))
     return {due[row]: row for row in rows.tolist()}, Part("pin", ranker, rows, scores)
 
 
-def _explored(visit: Visit, exposure: Exposure, wanted: int, taken: Array, resting: Array) -> Part:
+def _explored(visit: Visit, ranker: Ranker, wanted: int, taken: Array, resting: Array) -> Part:
     """The least exposed items. Among those of about the same exposure, the user's taste decides."""
-    corpus, query = visit.snapshot.corpus, visit.plan.trials.completed(visit.request, visit.n)
-    ranker, banned = _ranker(visit, query), joined(_seen(visit), resting)
-
-    def exposure_of(rows: Array) -> Array:
-        return exposure.of(rows, corpus.items.keys, corpus.histories.item_counts)
-
+    corpus, query, banned = visit.snapshot.corpus, visit.query, joined(taken, resting)
+    if visit.plan.trials:
+        query = visit.plan.trials.completed(visit.request, visit.n)
+        ranker, banned = _ranker(visit, query), joined(_seen(visit), banned)
+    assert query
+    assert visit.exposure
     if query.candidates is None:
-        rows = sampled(ranker.eligible.rows, visit.rng)
+        rows = sample_rows(ranker.eligible, visit.rng)
     else:
         rows = (rows := corpus.item_rows(query.candidates))[rows != MISSING]
     # An item that cannot be shown stays the least exposed for ever, so it must not take a candidate's place.
-    rows = admitted(rows, ranker.eligible.mask, joined(joined(ranker.banned, banned), taken))
-    least = np.argsort(exposure_of(rows) + visit.rng.random(len(rows)))
-    candidates = rows[least[: wanted + SPARE_TRIALS]]
-    rows, scores = ranker.page(0, max(len(candidates), 1), banned=banned, taken=taken, candidates=candidates)
-    chosen = np.argsort(np.log2(1 + exposure_of(rows)).astype(int), kind="stable")[:wanted]
-    return Part("explore", ranker, rows[chosen], scores[chosen])
-
-
-def _assembled(visit: Visit, parts: list[Part], rows: list[int]) -> PlacementRanking:
-    """Describe these rows, each by the first part that holds it."""
-    described: dict[int, Placed] = {}
-    on_page, answers = set(rows), []
-    for via, ranker, own_rows, scores in parts:
-        used = [at for at, row in enumerate(own_rows.tolist()) if row in on_page and row not in described]
-        answers.append(answer := cast(PlacementRanking, ranker.answer(own_rows[used], scores[used])))
-        for row, item in zip(own_rows[used].tolist(), answer["items"], strict=True):
-            described[row] = item | {"via": via} if via else item
-    ranked = [answer for part, answer in zip(parts, answers, strict=True) if part.via in (None, "fallback")]
-    ranking = ranked[0]
-    ranking["source"] = next((answer for answer in ranked if answer["items"]), ranking)["source"]
-    ranking["items"] = [described[row] for row in rows]
-    return ranking
+    rows = admitted(rows, ranker.eligible.mask, joined(ranker.banned, banned))
+    rows, levels = visit.exposure.least(
+        rows, wanted + SPARE_TRIALS, corpus.items.keys, corpus.histories.item_counts, visit.rng
+    )
+    level_of = dict(zip(rows.tolist(), levels.tolist(), strict=True))
+    rows, scores = ranker.page(0, max(len(rows), 1), taken=taken, candidates=rows)
+    by_taste = [level_of[row] for row in rows.tolist()]
+    chosen = sorted(range(len(rows)), key=by_taste.__getitem__)[:wanted]
+    return Part("explore", ranker, rows.take(chosen), scores.take(chosen))
 
 
 def _rows_of(parts: list[Part]) -> list[int]:
     return [row for part in parts for row in part.rows.tolist()]
 
 
-def _mixed(visit: Visit) -> tuple[PlacementRanking, Array]:
+def _answer(parts: list[Part], page: list[int]) -> PlacementRanking:
+    """Describe the page's rows, each by the last part that holds it. The first part is a ranking's."""
+    origins = {
+        row: (part, score)
+        for part in parts
+        for row, score in zip(part.rows.tolist(), part.scores.tolist(), strict=True)
+    }
+    answers = {}
+    for _, ranker, _, scores in parts:
+        if ranker not in answers:
+            own = [row for row in page if origins[row][0].ranker is ranker]
+            own_scores = np.array([origins[row][1] for row in own], scores.dtype)
+            answers[ranker] = cast(PlacementRanking, ranker.answer(np.array(own, np.int32), own_scores))
+    unplaced = {ranker: iter(answer["items"]) for ranker, answer in answers.items()}
+    ranking, source = answers[parts[0].ranker], None
+    ranking["items"] = []
+    for row in page:
+        part = origins[row][0]
+        ranking["items"].append(item := next(unplaced[part.ranker]))
+        if part.via:
+            item["via"] = part.via
+        if source is None and part.via in (None, "fallback"):
+            source = ranking["source"] = part.ranker.source
+    return ranking
+
+
+def _mixed(visit: Visit) -> tuple[list[Part], list[int]]:
+    """The parts and the rows of a page that has pins, explores or is not the first."""
     plan, offset, n = visit.plan, visit.request.offset, visit.n
     resting, earlier = (NO_ROWS, visit.withheld) if offset else (visit.withheld, NO_ROWS)
-    pinned, pins = _pinned(visit)
+    pinned, pins = _pinned(visit) if plan.pins else ({}, None)
     taken = joined(earlier, pins.rows) if pins else earlier
     open_positions = [at for at in range(offset, offset + n) if at not in pinned]
-    # Earlier pages held pins and explored items too. For a user, rotation remembers all of their items.
-    open_before = offset - sum(at < offset for at in pinned)
-    known_before = len(set(earlier.tolist()) - set(pinned.values()))
-    skipped = max(0, open_before - (known_before or most_explored(plan.explore, open_before)))
-    wanted, fixed = len(open_positions), dict(pinned)
+    wanted, open_before, unknown = len(open_positions), 0, 0
+    if offset:
+        # Rotation remembers the first items of a user's earlier pages. Of the others, some were explored.
+        open_before = offset - sum(at < offset for at in pinned)
+        unknown = max(0, open_before - len(set(earlier.tolist()) - set(pinned.values())))
+    skipped = unknown - most_explored(plan.explore, unknown)
     parts = _ranked(visit, skipped, wanted, taken, resting)
-    ranked = _rows_of(parts)
+    ranked, fixed = _rows_of(parts), dict(pinned)
 
-    trials = explored_positions(plan.explore, open_before, wanted, visit.rng)
-    if trials and visit.exposure:
-        kept = np.array(ranked[: wanted - len(trials)], np.int32)
-        explored = _explored(visit, visit.exposure, len(trials), joined(taken, kept), resting)
-        if 0 < len(explored.rows) < len(trials):  # what fills the other trials must suit these items too
-            parts = _ranked(visit, skipped, wanted, joined(taken, explored.rows), resting)
-            ranked = _rows_of(parts)
-        elif len(explored.rows):
-            ranked = kept.tolist()
-        parts.insert(0, explored)
-        positions = (open_positions[at - open_before] for at in trials)
-        fixed |= zip(positions, explored.rows.tolist(), strict=False)
+    if plan.explore and (
+        trials := explored_positions(plan.explore, unknown or open_before, wanted, visit.rng)
+    ):
+        ranked = ranked[: wanted - len(trials)]
+        before = _rows_of(_ranked(visit, 0, skipped, taken, resting)) if skipped else []
+        taken = joined(taken, np.array(before + ranked, np.int32))
+        explored = _explored(visit, parts[0].ranker, len(trials), taken, resting)
+        fixed |= zip((open_positions[at] for at in trials), explored.rows.tolist(), strict=False)
+        if unfilled := len(trials) - len(explored.rows):  # What fills these must suit the explored items too.
+            more = _ranked(visit, 0, unfilled, joined(taken, explored.rows), resting)
+            parts, ranked = parts + more, ranked + _rows_of(more)
+        parts.append(explored)
     rest = iter(ranked)
     slots = (fixed[at] if at in fixed else next(rest, MISSING) for at in range(offset, offset + n))
-    page = [row for row in slots if row != MISSING]
-    return _assembled(visit, [*parts, pins] if pins else parts, page), visit.snapshot.corpus.items.keys[page]
+    return [*parts, pins] if pins else parts, [row for row in slots if row != MISSING]
 
 
 def compose(visit: Visit) -> tuple[PlacementRanking, Array]:
     """The page, and the keys of its items."""
-    plan, query, resting = visit.plan, visit.query, visit.withheld
-    # Most pages are the first of one ranking, and they cost little more than that ranking does.
-    if query is not None and not (query.offset or plan.pins or plan.explore):
-        ranker = _ranker(visit, query)
-        rows, scores = _page(visit, None, ranker, 0, visit.n, joined(_seen_beside(visit, query), resting))
-        if len(rows) == visit.n or not (plan.fallback or len(resting)):
-            ranking: Any = ranker.answer(rows, scores)
-            return ranking, visit.snapshot.corpus.items.keys.take(rows)
-    return _mixed(visit)
+    keys = visit.snapshot.corpus.items.keys
+    if visit.request.offset or visit.plan.pins or visit.plan.explore:
+        parts, page = _mixed(visit)
+    else:
+        parts = _ranked(visit, 0, visit.n, NO_ROWS, visit.withheld)
+        via, ranker, rows, scores = parts[0]
+        if len(parts) == 1 and via is None:  # Most pages are just the start of one ranking.
+            return cast(PlacementRanking, ranker.answer(rows, scores)), keys.take(rows)
+        page = _rows_of(parts)
+    return _answer(parts, page), keys.take(page)

@@ -74,7 +74,7 @@ class Plan:
     fallback: Template | None
     # Pinned and explored items need not be in the ranking at all, so each has a query of its own.
     pinned: Template
-    trials: Template
+    trials: Template | None  # None for `recommend`, whose own scores are the user's taste
     exclude_seen: bool | list[str]
     pins: list[TimedPin]
     rotate: bool
@@ -117,13 +117,13 @@ def _plan(variant: str, keys: Record) -> Plan:
     item_fields = ItemFields()
     parse_rules(main.query, item_fields)
     seen = cast(RecommendQuery, _template("recommend", {"exclude_seen": False} | params).query)
-    shared = {name: params[name] for name in SHARED_WITH_EXTRAS if name in params} | {"exclude_seen": False}
+    shared = {name: params[name] for name in SHARED_WITH_EXTRAS if name in params}
     return Plan(
         variant,
         main,
         fallback and _template(fallback, params),
         _template("recommend", shared),
-        _template("recommend", shared | {"max_per": main.query.max_per}),
+        None if ranking == "recommend" else _template("recommend", shared | {"max_per": main.query.max_per}),
         seen.exclude_seen,
         [TimedPin(*pin_span(pin), pin["position"] - 1, ITEMS.key(pin["item_id"])) for pin in keys["pins"]],
         keys["rotate"],

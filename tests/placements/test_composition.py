@@ -202,6 +202,33 @@ def test_exploring_leaves_no_gap_between_pages(shop, user):
         assert len(set(pages)) == 12 or not user
 
 
+@pytest.mark.parametrize("user", [{"user_id": "u"}, {}])
+@pytest.mark.parametrize(("share", "n"), [(0.1, 7), (0.3, 10), (0.5, 4)])
+def test_paging_to_the_end_while_exploring_skips_no_item(user, share, n):
+    """The list is longer than what rotation remembers of a user."""
+    row = Served(best_sellers(100), explore=share, params={"n": n})
+
+    for _ in range(3):
+        pages = [row.ids(offset=offset, **user) for offset in range(0, 220, n)]
+
+        assert {item for page in pages for item in page} == set(numbered(*range(100)))
+        assert all(len(set(page)) == len(page) for page in pages)
+        assert pages[-1] == []
+
+
+@pytest.mark.parametrize("ranking", ["recommend", "popular"])
+@pytest.mark.parametrize("every", [1, 5])
+def test_exploring_a_large_catalogue_finds_its_new_items_and_keeps_to_the_filter(ranking, every):
+    items = [{"id": f"i{k}", "attributes": {"listed": k % every == 0}} for k in range(3_000)]
+    snapshot = untrained(items, [("fan", f"i{k}") for k in range(2_980)])
+    row = Served(snapshot, ranking, params={"filter": {"listed": True}, "n": 4}, explore=0.25)
+
+    explored = [item["id"] for _ in range(20) for item in row.answer()["items"] if "via" in item]
+
+    assert len(explored) == 20
+    assert set(explored) == set(numbered(*range(2_980, 3_000, every)))
+
+
 def test_similar_leaves_out_the_groups_of_all_the_items():
     items = [{"id": f"i{k}", "group": f"g{k // 2}", "features": {"kind": "hat"}} for k in range(8)]
 
