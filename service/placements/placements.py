@@ -33,7 +33,8 @@ from foldin.snapshot import Snapshot
 from foldin.store.placements.definitions import Saved, unknown
 
 ROUND_SECONDS = 0.25
-SYNC_SECONDS = 2  # the longest that a request waits for a round
+SYNC_SECONDS = 2  # the longest that a merge or an erasure waits for a round
+REPORT_SYNC_SECONDS = 60  # A report would be wrong without this worker's answers, so it waits longer.
 START_SECONDS = 15  # the longest that reading the past delays a worker's start
 CLOSE_SECONDS = 5
 REPORTS_AT_ONCE = 2  # a large one takes a while, and writes need the other connections
@@ -112,7 +113,7 @@ class Placements:
 
     async def report(self, name: str, query: ReportQuery) -> Report:
         async with self._reporting:
-            await self.sync()
+            await self.sync(REPORT_SYNC_SECONDS)
             return await self._database.run(lambda conn: read_report(conn, name, query), long=True)
 
     async def refresh(self) -> None:

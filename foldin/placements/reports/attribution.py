@@ -116,9 +116,8 @@ class UserSales:
 
 @dataclass
 class Attribution:
-    clicked: dict[tuple[str, str], Sales] = field(
-        default_factory=lambda: defaultdict(Sales)
-    )  # by day, variant
+    # By the day and the variant of the answer.
+    clicked: dict[tuple[str, str], Sales] = field(default_factory=lambda: defaultdict(Sales))
     users: dict[str, UserSales] = field(default_factory=lambda: defaultdict(UserSales))  # by variant
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from foldin.schemas.weights import USUAL_WEIGHTS, Action, action_of
 from foldin.store.database import run, stream
+from foldin.store.placements.people import CLOCK_ALLOWANCE
 from foldin.store.placements.served import LONGEST_DELAY
 
 EVENTS_PER_READ = 2_000
@@ -72,54 +73,68 @@ def _letters_of(*actions: Action) -> list[str]:
 
 # These tests may pass too much, since `action_of` decides. They only keep most rows in the database.
 LETTERS = "translate(lower(type), E' _-\\t\\n', '')"
-MAY_BE_TRADE = f"(quantity IS NOT NULL OR order_id IS NOT NULL OR {LETTERS} = ANY(%(trades)s))"
+# Most events have one of the first three types, and comparing with those is far cheaper than LETTERS.
+MAY_BE_TRADE = f"""(quantity IS NOT NULL OR order_id IS NOT NULL
+    OR type NOT IN ('view', 'impression', 'click') AND {LETTERS} = ANY(%(trades)s))"""
 MAY_BE_RETURN = f"(quantity < 0 OR {LETTERS} = ANY(%(returns)s))"
 TRADE_COLUMNS = "item_id, happened_at, type, quantity, price, order_id"
 
-# One statement, so that `served` is read once and every figure is of the same moment.
+# One statement, so that every figure is of the same moment. `served` is read twice, because holding a copy
+# of its rows costs more. The first pass counts by user and by day, and all later steps work on those counts.
 # Each LATERAL is an index probe, and OFFSET 0 keeps the planner from making it a join over a whole table.
 OUTCOMES = f"""
-WITH answers AS MATERIALIZED (
-    SELECT served.id, variant, served_at, served_at::date AS day, item_ids,
-        coalesce(into_key, user_key) AS person
-    FROM foldin.served LEFT JOIN foldin.aliases ON key = user_key
+WITH answers AS NOT MATERIALIZED (
+    SELECT id, variant, served_at, date_bin('1 day', served_at, '2000-01-01 00:00Z') AS day, item_ids,
+        user_key AS served_key
+    FROM foldin.served
     WHERE placement = %(placement)s AND version BETWEEN %(first_version)s AND %(last_version)s
         AND served_at >= %(start)s AND served_at < %(end)s AND stored_at > %(stored_after)s
+), counts AS MATERIALIZED (
+    SELECT served_key, day, variant, count(*) AS rankings, count(served_key) AS with_user,
+        min(served_at) AS first_at
+    FROM answers GROUP BY GROUPING SETS ((served_key, variant), (day, variant))
 ), people AS MATERIALIZED (
-    SELECT person, (array_agg(variant ORDER BY served_at))[1] AS variant, count(*) AS rankings,
-        date_trunc('second', min(served_at)) AS since
-    FROM answers WHERE person IS NOT NULL GROUP BY person
+    SELECT DISTINCT ON (person) person, variant, sum(rankings::int) OVER (PARTITION BY person) AS rankings,
+        date_bin('1 second', first_at, '2000-01-01 00:00Z') AS since
+    FROM (
+        SELECT coalesce(into_key, served_key) AS person, variant, rankings, first_at
+        FROM counts LEFT JOIN foldin.aliases ON key = served_key WHERE served_key IS NOT NULL
+    ) resolved ORDER BY person, first_at
+), tagged AS MATERIALIZED (
+    SELECT ranking_id, coalesce(into_key, user_key) AS person, item_id, happened_at
+    FROM foldin.interactions LEFT JOIN foldin.aliases ON key = user_key
+    WHERE ranking_id IS NOT NULL AND happened_at > %(clicked_after)s AND counts_as > 0
+), named_answers AS MATERIALIZED (
+    -- As a step of its own, this hashes the few ids that interactions carry, and not all the answers.
+    SELECT id, variant, day::date, served_key, item_ids FROM answers
+    WHERE id IN (SELECT ranking_id FROM tagged)
 ), responses AS MATERIALIZED (
-    SELECT answers.id, variant, day, answers.person AS served_to,
-        coalesce(into_key, user_key) AS person, item_id, happened_at
-    FROM foldin.interactions JOIN answers ON answers.id = ranking_id
-    LEFT JOIN foldin.aliases ON key = user_key
-    WHERE ranking_id IS NOT NULL AND happened_at > %(clicked_after)s
-        AND counts_as > 0 AND item_ids::jsonb ? item_id
+    SELECT named_answers.id, variant, day, coalesce(into_key, served_key) AS served_to,
+        person, item_id, happened_at
+    FROM tagged JOIN named_answers ON named_answers.id = ranking_id
+    LEFT JOIN foldin.aliases ON key = served_key
+    WHERE item_ids::jsonb ? item_id
 ), clicks AS MATERIALIZED (
     SELECT DISTINCT id, item_id, variant, day, served_to FROM responses
 ), followed AS MATERIALIZED (
-    SELECT person, min(since) AS since
-    FROM (SELECT person, since FROM people UNION ALL SELECT person, happened_at FROM responses) everyone
-    GROUP BY person
+    SELECT person, least(since, clicked_at) AS since FROM people
+    FULL JOIN (SELECT person, min(happened_at) AS clicked_at FROM responses GROUP BY 1) clicked USING (person)
 ), own_trades AS MATERIALIZED (
     SELECT person, {TRADE_COLUMNS} FROM (
-        SELECT person, since, person || array_remove(array_agg(key), NULL) AS keys
-        FROM followed LEFT JOIN foldin.aliases ON into_key = person GROUP BY person, since
+        SELECT person, since, person AS key FROM followed
+        UNION ALL SELECT person, since, key FROM followed JOIN foldin.aliases ON into_key = person
     ) ids, LATERAL (
-        SELECT {TRADE_COLUMNS} FROM unnest(keys) own (key), LATERAL (
-            SELECT * FROM foldin.interactions
-            WHERE user_key = key AND happened_at >= since AND {MAY_BE_TRADE} OFFSET 0
-        ) trade
-        -- The return of an order from before this report takes nothing from it.
-        WHERE CASE WHEN order_id IS NOT NULL AND {MAY_BE_RETURN} THEN NOT EXISTS (
-            SELECT FROM foldin.interactions earlier
-            WHERE earlier.user_key = ANY(keys) AND earlier.happened_at < since
-                AND (earlier.order_id, earlier.item_id) = (trade.order_id, trade.item_id)
-            OFFSET 0
-        ) ELSE true END
+        SELECT {TRADE_COLUMNS} FROM foldin.interactions
+        WHERE user_key = key AND happened_at >= since AND {MAY_BE_TRADE} OFFSET 0
+    ) trade
+    -- The return of an order from before this report takes nothing from it.
+    WHERE CASE WHEN order_id IS NOT NULL AND {MAY_BE_RETURN} THEN NOT EXISTS (
+        SELECT FROM foldin.interactions earlier
+        WHERE earlier.user_key = ANY(person || ARRAY(SELECT key FROM foldin.aliases WHERE into_key = person))
+            AND earlier.happened_at < since
+            AND (earlier.order_id, earlier.item_id) = (trade.order_id, trade.item_id)
         OFFSET 0
-    ) theirs
+    ) ELSE true END
 ), orders AS MATERIALIZED (
     SELECT order_id AS ordered, min(person) AS person FROM own_trades WHERE order_id IS NOT NULL GROUP BY 1
 ), returns_by_order AS (
@@ -133,7 +148,7 @@ WITH answers AS MATERIALIZED (
     SELECT person, user_key, {TRADE_COLUMNS} FROM orders JOIN foldin.interactions ON order_id = ordered
     WHERE import_number IS NOT NULL AND user_id IS NULL AND {MAY_BE_RETURN} AND EXISTS (
         SELECT FROM foldin.imports
-        WHERE kind = 'interactions' AND started_at > (SELECT min(since) FROM followed))
+        WHERE kind = 'interactions' AND started_at > (SELECT min(since) FROM followed) - %(allowance)s)
 ), trades AS MATERIALIZED (
     SELECT * FROM own_trades
     UNION ALL
@@ -142,8 +157,8 @@ WITH answers AS MATERIALIZED (
 ), days AS (
     SELECT day, variant, rankings, without_user, coalesce(clicks, 0) AS clicks
     FROM (
-        SELECT day, variant, count(*) AS rankings, count(*) - count(person) AS without_user
-        FROM answers GROUP BY 1, 2
+        SELECT day::date, variant, rankings, rankings - with_user AS without_user
+        FROM counts WHERE day IS NOT NULL
     ) answered
     LEFT JOIN (SELECT day, variant, count(*) AS clicks FROM clicks GROUP BY 1, 2) clicked USING (day, variant)
 ), user_sums AS (
@@ -180,8 +195,9 @@ def read_outcomes(conn: Connection, scope: Scope) -> Outcomes:
                   set_config('work_mem', '64MB', true)""",
     )
     values = scope._asdict() | {
-        "stored_after": scope.start
-        - LONGEST_DELAY,  # lets the index narrow the scan, whatever the clocks say
+        # This lets the index narrow the scan, whatever the clocks say.
+        "stored_after": scope.start - LONGEST_DELAY,
+        "allowance": CLOCK_ALLOWANCE,  # A replica's clock dates the answers, and the database's an import.
         "clicked_after": scope.start - SLOWEST_CLOCK,
         "trades": _letters_of(Action.PURCHASE, Action.RETURN),
         "returns": _letters_of(Action.RETURN),
