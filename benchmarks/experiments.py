@@ -14,8 +14,8 @@ from benchmarks.datasets import Dataset, with_ids
 from benchmarks.splits import against_unseen, cold_split, warm_split
 from foldin.arrays import Array
 from foldin.trainer import Model
-from foldin.trainer.fit.validation import metrics
 from foldin.trainer.matrix.checks import Matrix, entry_rows
+from foldin.trainer.matrix.evaluation import ranking_metrics
 from foldin.trainer.matrix.stopping import Pairs, mean_auc
 
 DATASETS = {
@@ -25,6 +25,8 @@ DATASETS = {
 }
 MODELS = ("LSI-LR", "LSI-UP", "MF", "LightFM (tags)", "LightFM (tags + ids)", "LightFM (tags + about)")
 LOSSES = ("logistic", "bpr", "warp", "warp-kos", "climf", "softmax")
+POPULARITY = "popularity"
+METRICS = {"auc": "AUC", "precision": "precision@10", "mrr": "MRR"}
 MOST_EPOCHS = 100
 
 
@@ -93,43 +95,42 @@ def similar_tags(data: Path, queries: tuple[str, Iterable[str]]) -> list[dict[st
     return rows
 
 
-def _rank_unseen(model: Model, train: Matrix, test: Matrix, *features: Matrix) -> tuple[float, float]:
-    """Mean AUC and precision at 10 of the test items, among all that their user has no training row for."""
-    items, biases = model.item_representations(*features[:1])
-    users = model.user_representations(*features[1:]).embeddings
-    measures = []
-    for user in np.flatnonzero(test.getnnz(axis=1)):
-        unseen = train[user].toarray()[0] == 0
-        scores, wanted = (items @ users[user] + biases)[unseen], test[user].toarray()[0][unseen] > 0
-        if wanted.any():
-            precision = wanted[np.argpartition(-scores, 10)[:10]].mean()
-            measures.append((metrics.auc(scores[wanted], scores[~wanted]), precision))
-    auc, precision = np.mean(measures, axis=0)
-    return float(auc), float(precision)
-
-
 def documented_split(data: Path, seed: int) -> float:
     """With the settings of LightFM's documentation: tags alone, WARP, 30 dimensions, 3 epochs."""
     train, test = datasets.crossvalidated_by_time(data)
     model = Model(30, "warp", l2=1e-6, seed=seed).fit(train.interactions, train.item_features, epochs=3)
-    return _rank_unseen(model, train.interactions, test, train.item_features)[0]
+    return float(model.evaluate(test, train.interactions, item_features=train.item_features)["auc"])
+
+
+def _popularity_metrics(train: Matrix, test: Matrix) -> dict[str, Array]:
+    """Everyone gets the items with the most users that they have not had."""
+    users, items = (np.zeros((count, 1), np.float32) for count in train.shape)
+    counts = train.getnnz(axis=0).astype(np.float32)
+    return ranking_metrics(users, items, counts, sparse.csr_array(test), sparse.csr_array(train), 10, 1)
 
 
 def losses_on_100k(data: Path, loss: str, seeds: Iterable[int]) -> list[dict[str, Any]]:
-    """The comparison in Robert Kwieciński's lecture on LightFM (Adam Mickiewicz University, 2021)."""
+    """The comparison in Robert Kwieciński's lecture on LightFM (Adam Mickiewicz University, 2021).
+
+    `loss` may also be POPULARITY, which counts the validation interactions too.
+    """
     films = datasets.movielens_100k(data)
     metadata = films.item_features, films.user_features
     feature_sets = {"ids": (), "metadata": metadata, "metadata + ids": tuple(map(with_ids, metadata))}
+
+    def measure(seed: int, *features: Matrix) -> dict[str, Any]:
+        rng = np.random.default_rng(seed)
+        rest, test = warm_split(films.positives, rng)
+        if loss == POPULARITY:
+            return _popularity_metrics(rest, test)
+        train, validation = warm_split(rest, rng, 0.1)
+        model = Model(10, loss, seed=seed)
+        model.fit(train, *features, epochs=MOST_EPOCHS, validation=validation, patience=5)
+        return model.evaluate(test, rest, 10, *features, per_user=True)
+
     rows = []
-    for name, features in feature_sets.items():
-        measures = []
-        for seed in seeds:
-            rng = np.random.default_rng(seed)
-            rest, test = warm_split(films.positives, rng)
-            train, validation = warm_split(rest, rng, 0.1)
-            model = Model(10, loss, seed=seed)
-            model.fit(train, *features, epochs=MOST_EPOCHS, validation=validation, patience=5)
-            measures.append(_rank_unseen(model, rest, test, *features))
-        auc, precision = np.mean(measures, axis=0)
-        rows.append({"loss": loss, "features": name, "AUC": auc, "precision@10": precision})
+    for name, features in ({"": ()} if loss == POPULARITY else feature_sets).items():
+        runs = [measure(seed, *features) for seed in seeds]
+        means = {title: float(np.nanmean([run[metric] for run in runs])) for metric, title in METRICS.items()}
+        rows.append({"loss": loss, "features": name} | means)
     return rows

@@ -31,6 +31,8 @@ PUBLISHED = {
 }
 PUBLISHED_DOCUMENTED_SPLIT = 0.703
 TAGS = {"CrossValidated": ("regression", "mcmc", "survival"), "MovieLens": ("animation", "bond", "art house")}
+COMPARED = (experiments.POPULARITY, *experiments.LOSSES)
+LOSSES_TITLE = "Losses and features on MovieLens 100K"
 
 Results = dict[Trial, dict[str, float]]
 
@@ -90,8 +92,14 @@ def main() -> None:
     )
     parser.add_argument("--users", type=int, default=1000, help="test users drawn for each repetition")
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--losses", action="store_true", help="run only the comparison of losses")
     arguments = parser.parse_args()
     data, every, few = arguments.data, range(arguments.repetitions), range(-(-arguments.repetitions // 5))
+    losses = partial(experiments.losses_on_100k, seeds=few)
+    if arguments.losses:
+        rows = [row for loss in COMPARED for row in losses(data, loss)]
+        report.publish(arguments.out, "losses", {LOSSES_TITLE: rows})
+        return
     for dim in DIMS:  # compiled here once, and not by every process
         Model(dim).fit(sparse.eye_array(2), epochs=1)
     trials = [Trial(*trial) for trial in itertools.product(experiments.DATASETS, STARTS, [DIM], every)]
@@ -106,7 +114,7 @@ def main() -> None:
         found = run("The paper", partial(experiments.compare_models, users=arguments.users), trials)
         similar = run("Similar tags", experiments.similar_tags, TAGS.items())
         documented = run("The documented split", experiments.documented_split, every)
-        slides = run("MovieLens 100K", partial(experiments.losses_on_100k, seeds=few), experiments.LOSSES)
+        slides = run("MovieLens 100K", losses, COMPARED)
     results = dict(zip(trials, found, strict=True))
     split = {"published": PUBLISHED_DOCUMENTED_SPLIT, "mean": np.mean(documented), "lowest": min(documented)}
     tables = {
@@ -114,7 +122,7 @@ def main() -> None:
         "Where the paper's order does not hold": reversals(results),
         "Similar tags": list(itertools.chain(*similar)),
         "AUC on LightFM's documented CrossValidated split": [split],
-        "Losses and features on MovieLens 100K": list(itertools.chain(*slides)),
+        LOSSES_TITLE: list(itertools.chain(*slides)),
     }
     report.publish(arguments.out, "paper", tables)
     draw(arguments.out, results, len(few))

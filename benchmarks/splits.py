@@ -3,33 +3,20 @@
 import numpy as np
 from scipy import sparse
 
-from foldin.arrays import Array
 from foldin.trainer.matrix.checks import Matrix, entry_rows
-
-
-def _divide(interactions: Matrix, held: Array) -> tuple[Matrix, Matrix]:
-    cells = interactions.tocoo()
-    kept, out = (
-        sparse.csr_matrix((cells.data[part], (cells.row[part], cells.col[part])), shape=cells.shape)
-        for part in (~held, held)
-    )
-    return kept, out
+from foldin.trainer.matrix.splits import divide, random_split
 
 
 def warm_split(interactions: Matrix, rng: np.random.Generator, share: float = 0.2) -> tuple[Matrix, Matrix]:
     """Hold out a share of the interactions, leaving every user and item at least one to train on."""
-    order = rng.permutation(interactions.nnz)
-    spare = np.ones(interactions.nnz, bool)
-    for rows in (entry_rows(interactions), interactions.indices):
-        spare[order[np.unique(rows[order], return_index=True)[1]]] = False
-    held = np.zeros(interactions.nnz, bool)
-    held[rng.permutation(np.flatnonzero(spare))[: round(share * interactions.nnz)]] = True
-    return _divide(interactions, held)
+    train, test = random_split(interactions, share, rng)
+    return sparse.csr_matrix(train), sparse.csr_matrix(test)  # LightFM and implicit take no sparse arrays.
 
 
 def cold_split(interactions: Matrix, rng: np.random.Generator, share: float = 0.2) -> tuple[Matrix, Matrix]:
     """Hold out every interaction of a share of the items."""
-    return _divide(interactions, (rng.random(interactions.shape[1]) < share)[interactions.indices])
+    train, test = divide(interactions, (rng.random(interactions.shape[1]) < share)[interactions.indices])
+    return sparse.csr_matrix(train), sparse.csr_matrix(test)
 
 
 def against_unseen(positives: Matrix, seen: Matrix, rng: np.random.Generator, each: int) -> Matrix:

@@ -25,6 +25,7 @@ from foldin.trainer.matrix.checks import Matrix, entry_rows
 from foldin.trainer.matrix.stopping import Pairs, mean_auc
 
 LOSSES = ("logistic", "bpr", "warp", "warp-kos")
+THREADS = [1, 2]
 TOLERANCE = 0.002
 LEARNING_RATE = 0.05
 
@@ -96,17 +97,17 @@ def compare(case: Case, fit_peer: Callable[[Case, int], Result], epochs: int) ->
     }
 
 
-def cases(data: Path, dims: list[int]) -> list[Case]:
+def cases(data: Path, losses: list[str], dims: list[int], threads: list[int]) -> list[Case]:
     """The logistic loss has to tell likes from dislikes; the others, likes from unseen films."""
     films = datasets.movielens_1m(data)
     rng = np.random.default_rng(0)
     train, test = warm_split(films.interactions, rng)
     ranked = against_unseen(test.maximum(0), films.positives, rng, 1)
-    tasks = {loss: (train, test) if loss == "logistic" else (train.maximum(0), ranked) for loss in LOSSES}
-    grid = itertools.product(tasks.items(), (None, datasets.with_ids(films.item_features)), dims, (1, 2))
+    tasks = {loss: (train, test) if loss == "logistic" else (train.maximum(0), ranked) for loss in losses}
+    grid = itertools.product(tasks.items(), (None, datasets.with_ids(films.item_features)), dims, threads)
     return [
-        Case(loss, seen, features, dim, threads, Pairs(entry_rows(held), held.indices, held.data > 0))
-        for (loss, (seen, held)), features, dim, threads in grid
+        Case(loss, seen, features, dim, cores, Pairs(entry_rows(held), held.indices, held.data > 0))
+        for (loss, (seen, held)), features, dim, cores in grid
     ]
 
 
@@ -130,7 +131,7 @@ def summaries(lightfm: list[dict[str, Any]], implicit: list[dict[str, Any]]) -> 
 def draw(out: Path, rows: list[dict[str, Any]]) -> None:
     with report.plot(out, "training", len(LOSSES)) as panels:
         for panel, loss in zip(panels, LOSSES, strict=True):
-            for features, threads in itertools.product(("ids", "ids + tags"), (1, 2)):
+            for features, threads in itertools.product(("ids", "ids + tags"), THREADS):
                 line = [
                     r for r in rows if (r["loss"], r["features"], r["threads"]) == (loss, features, threads)
                 ]
@@ -146,16 +147,20 @@ def main() -> None:
     parser = report.options(__doc__)
     parser.add_argument("--dims", type=int, nargs="+", default=[20, 50, 64])
     parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--losses", nargs="+", choices=LOSSES, default=list(LOSSES))
+    parser.add_argument("--threads", type=int, nargs="+", default=THREADS)
     arguments = parser.parse_args()
-    grid = cases(arguments.data, arguments.dims)
+    grid = cases(arguments.data, arguments.losses, arguments.dims, arguments.threads)
     # Idle BLAS threads spin for a while after scoring, on the cores that the next fit needs.
     with threadpool_limits(1, "blas"):
         lightfm = [compare(case, fit_lightfm, arguments.epochs) for case in grid]
         plain_bpr = [case for case in grid if case.loss == "bpr" and case.features is None]
         implicit = [compare(case, fit_implicit, 10) for case in plain_bpr]
-    tables = {"Beside LightFM": lightfm, "Beside implicit": implicit, "Summary": summaries(lightfm, implicit)}
+    tables = {"Beside LightFM": lightfm} | ({"Beside implicit": implicit} if implicit else {})
+    if (arguments.losses, arguments.threads) == (list(LOSSES), THREADS):  # The rest needs the whole grid.
+        tables["Summary"] = summaries(lightfm, implicit)
+        draw(arguments.out, lightfm)
     report.publish(arguments.out, "training", tables)
-    draw(arguments.out, lightfm)
 
 
 if __name__ == "__main__":

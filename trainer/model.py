@@ -6,6 +6,7 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from foldin.arrays import Array, append_rows, grow_to
 from foldin.errors import InvalidInput
 from foldin.index import top_n
 from foldin.progress import Progress, quiet
+from foldin.retrieval.picking import best_allowed
 from foldin.trainer.kernels import softmax_passes
 from foldin.trainer.kernels.descent import LOSSES, Descent, Objective, row_width, vectors
-from foldin.trainer.matrix.checks import Matrix, as_csr, as_features, entry_rows, pad_to
+from foldin.trainer.matrix.checks import Matrix, as_csr, as_features, check_shape, entry_rows, pad_to
 from foldin.trainer.matrix.evaluation import ranking_metrics
 from foldin.trainer.matrix.feature_table import FeatureTable
+from foldin.trainer.matrix.rows import readable, take_rows
 from foldin.trainer.matrix.softmax import softmax_epoch, softmax_vectors
 from foldin.trainer.matrix.stopping import Pairs, mean_auc, validation_pairs
 
 FORMAT = 1  # of a saved model
 PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
+FEW_ITEMS = 0.1  # Fewer items than this share of the features are quicker to score one by one.
 
 
 class Representations(NamedTuple):
@@ -131,10 +135,7 @@ class Model:
         user_features: Matrix | None = None,
     ) -> Array:
         """Scores of pairs, before any sigmoid. Rows broadcast, so one user may go with many items."""
-        features = (
-            as_features(user_features, "user_features"),
-            as_features(item_features, "item_features"),
-        )
+        features = readable(user_features, "user_features"), readable(item_features, "item_features")
         return self._scores((user_rows, item_rows), features)
 
     def recommend(
@@ -151,23 +152,22 @@ class Model:
         If fewer than `n` items remain, the rest of the list is row -1 with the score -inf.
         """
         _check_number("n", n, Integral, 0, np.inf)
-        given, items = (
-            as_features(user_features, "user_features"),
-            self.item_representations(item_features),
+        of_users, of_items = (
+            readable(user_features, "user_features"),
+            readable(item_features, "item_features"),
         )
-        rows = self._learned[0].known_rows(user_rows, given)
-        users, excluded = self._represent(0, given, rows.ravel()), None
-        if exclude is not None:
-            seen = pad_to(exclude, "exclude", self._learned[0].count(given), len(items.biases))[rows.ravel()]
-            excluded = seen.indptr, seen.indices
-        best, scores = top_n(
-            users.embeddings,
-            items.embeddings,
-            n,
-            biases=items.biases,
-            excluded=excluded,
-            threads=self.threads,
-        )
+        rows, count = self._learned[0].known_rows(user_rows, of_users), self._learned[1].count(of_items)
+        users, excluded = self._represent(0, of_users, rows.ravel()), None
+        if (exclude := readable(exclude, "exclude")) is not None:
+            check_shape(exclude, "exclude", self._learned[0].count(of_users), count)
+            excluded = take_rows(exclude, "exclude", rows.ravel())[:2]
+        if rows.size == 1:  # Copying the items' vectors for a matrix product would cost more than the rest.
+            best, scores = _best(self._matches(users.embeddings[0], of_items), n, excluded)
+        else:
+            items, biases = self._represent(1, of_items)
+            best, scores = top_n(
+                users.embeddings, items, n, biases=biases, excluded=excluded, threads=self.threads
+            )
         return best.reshape(*rows.shape, n), (scores + users.biases[:, None]).reshape(*rows.shape, n)
 
     def evaluate(
@@ -177,24 +177,28 @@ class Model:
         n: int = 10,
         item_features: Matrix | None = None,
         user_features: Matrix | None = None,
-    ) -> dict[str, float]:
+        *,
+        per_user: bool = False,
+    ) -> dict[str, Any]:
         """Mean precision, recall and NDCG at `n`, MRR and AUC, over the users with a positive in `test`.
 
-        Each user's ranking has all the items but those that they have in `train`.
+        Each user's ranking has all the items but those that they have in `train`. With `per_user`, each
+        metric is an array with a value for each user, which is NaN for one who has no positive in `test`.
         """
         _check_number("n", n, Integral, 1, np.inf)
         users, items = self.user_representations(user_features), self.item_representations(item_features)
         shape = len(users.biases), len(items.biases)
         seen = None if train is None else pad_to(train, "train", *shape)
-        return ranking_metrics(users.embeddings, *items, pad_to(test, "test", *shape), seen, n, self.threads)
+        found = ranking_metrics(users.embeddings, *items, pad_to(test, "test", *shape), seen, n, self.threads)
+        return found if per_user else {name: float(np.nanmean(values)) for name, values in found.items()}
 
     def user_representations(self, user_features: Matrix | None = None) -> Representations:
         """For each row of `user_features`. An identity matrix gives those of the features themselves."""
-        return self._represent(0, as_features(user_features, "user_features"))
+        return Representations(*map(np.copy, self._represent(0, readable(user_features, "user_features"))))
 
     def item_representations(self, item_features: Matrix | None = None) -> Representations:
         """For each row of `item_features`. An identity matrix gives those of the features themselves."""
-        return self._represent(1, as_features(item_features, "item_features"))
+        return Representations(*map(np.copy, self._represent(1, readable(item_features, "item_features"))))
 
     def save(self, path: str | Path) -> None:
         """Write everything that `load` needs to predict and to resume. The file holds no pickle."""
@@ -206,13 +210,17 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        with np.load(path) as file:
-            version, settings, epochs, *described = json.loads(file["state"].item())
-            if version != FORMAT:
-                raise InvalidInput(f"{path} is a model of format {version}; this version reads {FORMAT}")
-            model = cls(**settings)
-            tables = (append_rows(model._empty_table(), file[name]) for name in ("users", "items"))
-            users, items = map(FeatureTable, ("user", "item"), tables, described)
+        try:
+            with np.load(path) as file:
+                version, settings, epochs, *described = json.loads(file["state"].item())
+                stored = file["users"], file["items"]
+        except (BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            raise InvalidInput(f"{path} is not a whole file that Model.save wrote") from error
+        if version != FORMAT:
+            raise InvalidInput(f"{path} is a model of format {version}; this version reads {FORMAT}")
+        model = cls(**settings)
+        tables = (append_rows(model._empty_table(), table) for table in stored)
+        users, items = map(FeatureTable, ("user", "item"), tables, described)
         model._sides, model.epochs_trained = (users, items), epochs
         return model
 
@@ -276,16 +284,34 @@ class Model:
                 return
 
     def _represent(self, side: int, features: Matrix | None, rows: Array | None = None) -> Representations:
+        """The result may be a view of the model's own table."""
         self._learned[side].check(features)
         sums = self._learned[side].sums(features, rows)
         loss, dim, *_ = self.objective
         parts = softmax_vectors(sums, dim, of_users=side == 0) if loss == "softmax" else vectors(sums, dim)
-        return Representations(*map(np.ascontiguousarray, parts))
+        return Representations(*parts)
+
+    def _matches(self, user: Array, features: Matrix | None, rows: Array | None = None) -> Array:
+        """The items' scores for one user's embedding, less that user's bias."""
+        learned = self._learned[1]
+        if self.objective.loss == "softmax" or (
+            rows is not None and rows.size < FEW_ITEMS * len(learned.table)
+        ):
+            embeddings, biases = self._represent(1, features, rows)
+            return embeddings @ user + biases  # type: ignore[no-any-return]
+        # A score is linear in the item's features, so each feature is scored once.
+        learned.check(features)
+        embeddings, biases = vectors(learned.table, self.objective.dim)
+        return learned.sums(features, rows, embeddings @ user + biases)
 
     def _scores(self, rows: tuple[Any, Any], features: tuple[Matrix, Matrix]) -> Array:
+        known = list(map(FeatureTable.known_rows, self._learned, rows, features))
+        if known[0].size == 1:
+            (user,), (bias,) = self._represent(0, features[0], known[0].ravel())
+            scores: Array = self._matches(user, features[1], known[1].ravel()) + bias
+            return scores.reshape(np.broadcast(*known).shape or 1)
         sides, places = [], []
-        for side, (learned, given, wanted) in enumerate(zip(self._learned, features, rows, strict=True)):
-            wanted = learned.known_rows(wanted, given)
+        for side, (learned, given, wanted) in enumerate(zip(self._learned, features, known, strict=True)):
             few = wanted.size < learned.count(given)
             sides.append(self._represent(side, given, wanted.ravel() if few else None))
             places.append(np.arange(wanted.size).reshape(wanted.shape) if few else wanted)
@@ -299,9 +325,20 @@ class Model:
         for start in range(0, len(scores), PAIRS_AT_ONCE):
             part = slice(start, start + PAIRS_AT_ONCE)
             user, item = user_places.flat[part], item_places.flat[part]
-            matches = np.einsum("ij,ij->i", users.embeddings.take(user, 0), items.embeddings.take(item, 0))
+            matches = np.einsum("ij,ij->i", users.embeddings[user], items.embeddings[item])
             scores[part] = matches + users.biases[user] + items.biases[item]
         return scores.reshape(user_places.shape or 1)
+
+
+def _best(scores: Array, n: int, excluded: tuple[Array, Array] | None) -> tuple[Array, Array]:
+    """As `top_n`, for one query whose scores are known."""
+    allowed = np.ones(len(scores), np.bool_)
+    if excluded:
+        allowed[excluded[1]] = False
+    best, best_scores = np.full(n, -1, np.int32), np.full(n, -np.inf, np.float32)
+    rows, found = best_allowed(allowed, scores, np.arange(len(scores)), n)
+    best[: len(rows)], best_scores[: len(rows)] = rows, found
+    return best, best_scores
 
 
 def _weighted(interactions: Matrix, weights: Matrix) -> Matrix:

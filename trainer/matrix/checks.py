@@ -70,11 +70,15 @@ def as_features(matrix: Matrix | None, name: str, rows: int = 0) -> Matrix | Non
     return matrix
 
 
+def check_shape(matrix: Matrix, name: str, users: int, items: int) -> None:
+    if matrix.shape[0] > users or matrix.shape[1] > items:
+        raise InvalidInput(f"{name} has shape {matrix.shape}, but there are {users} users and {items} items")
+
+
 def pad_to(matrix: Matrix, name: str, users: int, items: int) -> Matrix:
     """A matrix of users by items, padded with empty rows and columns for those that are newer than it."""
     matrix = as_csr(matrix, name)
-    if matrix.shape[0] > users or matrix.shape[1] > items:
-        raise InvalidInput(f"{name} has shape {matrix.shape}, but there are {users} users and {items} items")
+    check_shape(matrix, name, users, items)
     indptr = np.pad(matrix.indptr, (0, users - matrix.shape[0]), "edge")
     return sparse.csr_array((matrix.data, matrix.indices, indptr), shape=(users, items))
 
@@ -86,7 +90,7 @@ def as_positions(rows: Any, name: str, count: int) -> Array:
         return positions.astype(np.intp)
     if positions.dtype.kind not in "iu":
         raise InvalidInput(f"{name} must be integers, not {positions.dtype}")
-    for extreme in (positions.min(), positions.max()):
+    for extreme in (positions.item(),) if positions.size == 1 else (positions.min(), positions.max()):
         if not 0 <= extreme < count:
             raise InvalidInput(f"{name} holds {extreme}, which is out of range for {count} rows")
     return positions.astype(np.intp, copy=False)

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import sparse
 
 from foldin.arrays import Array
-from foldin.arrays.heap import pack_row
 from foldin.arrays.jit import kernel
 from foldin.errors import InvalidInput
 from foldin.index.exact import run_in_threads
@@ -15,8 +14,11 @@ SCORES_AT_ONCE = 2**20
 
 def ranking_metrics(
     users: Array, items: Array, biases: Array, test: Matrix, seen: Matrix | None, n: int, threads: int
-) -> dict[str, float]:
-    """`test` and `seen` are CSR matrices of users by items. A test item that was also seen is ignored."""
+) -> dict[str, Array]:
+    """Each user's metrics, which are NaN for one who has nothing to find.
+
+    `test` and `seen` are CSR matrices of users by items. A test item that was also seen is ignored.
+    """
     seen = sparse.csr_array(test.shape, dtype=bool) if seen is None else seen.astype(bool)
     relevant = (test > 0) > seen
     asked = np.flatnonzero(np.diff(relevant.indptr))
@@ -38,27 +40,30 @@ def ranking_metrics(
     ideal = np.cumsum(1 / np.log2(np.arange(min(n, counts.max())) + 2))[np.minimum(counts, n) - 1]
     pairs = counts * (len(items) - np.diff(seen.indptr) - counts)
     inversions = np.add.reduceat(ranks, firsts) - counts * (counts - 1) // 2
-    per_user = {
+    found = {
         "precision": hits / n,
         "recall": hits / counts,
         "ndcg": np.add.reduceat((ranks < n) / np.log2(ranks + 2), firsts) / ideal,
         "mrr": 1 / (ranks[firsts] + 1),
         "auc": np.where(pairs > 0, 1 - inversions / np.maximum(pairs, 1), 0.5),
     }
-    return {name: float(values.mean()) for name, values in per_user.items()}
+    per_user = np.full((len(found), len(users)), np.nan)
+    per_user[:, asked] = list(found.values())
+    return dict(zip(found, per_user, strict=True))
 
 
 @kernel
 def _rank(scores: Array, bounds: Array, relevant: Array, ranks: Array) -> None:
     """Write the ranks of each user's relevant items, from 0 and in rising order. A lower row wins a tie."""
     for user in range(len(scores)):
-        rows = relevant[bounds[user] : bounds[user + 1]]
-        entries = np.sort(np.array([-pack_row(scores[user, row], row) for row in rows]))
-        # ahead[k] counts the items that come before the k-th relevant one, but not before the one above it.
-        ahead = np.zeros(len(rows) + 1, np.int64)
-        for row in range(scores.shape[1]):
-            ahead[np.searchsorted(entries, -pack_row(scores[user, row], row), side="right")] += 1
-        total = 0
-        for k in range(len(rows)):
-            total += ahead[k]
-            ranks[bounds[user] + k] = total
+        for at in range(bounds[user], bounds[user + 1]):
+            # Counting runs in vector registers, so it beats a binary search for each item up to some
+            # hundreds of relevant items.
+            row, ahead = np.uint64(relevant[at]), np.int32(0)
+            score = scores[user, row]
+            for other in range(row):
+                ahead = np.int32(ahead + (scores[user, other] >= score))
+            for other in range(row, np.uint64(scores.shape[1])):
+                ahead = np.int32(ahead + (scores[user, other] > score))
+            ranks[at] = ahead
+        ranks[bounds[user] : bounds[user + 1]].sort()

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from foldin import limits
 from foldin.arrays import Array
 from foldin.errors import InvalidInput
 from foldin.trainer.kernels.descent import Features, Side
 from foldin.trainer.matrix.checks import Matrix, as_positions
+from foldin.trainer.matrix.rows import sum_numbers, sum_rows, take_rows
 
 
 @dataclass
@@ -43,13 +45,17 @@ class FeatureTable:
             raise InvalidInput(f"interactions has {rows} {self.noun}s, but the model knows {len(self.table)}")
         return rows if features is None else int(features.shape[1])
 
-    def sums(self, features: Matrix | None, rows: Array | None) -> Array:
+    def sums(self, features: Matrix | None, rows: Array | None, table: Array | None = None) -> Array:
+        """Each row's sum over its features, in this table or in an array with a number for each feature.
+
+        `features` need only be `readable`. The result may be the table itself.
+        """
+        table = self.table if table is None else table
         if features is None:
-            return self.table.copy() if rows is None else self.table[rows]
-        chosen = features if rows is None else features[rows]
-        # Features that came after training add nothing.
-        known = chosen[:, : len(self.table)] if chosen.shape[1] > len(self.table) else chosen
-        return np.asarray(known @ self.table)
+            return table if rows is None else table.take(rows, 0)
+        rows = np.arange(features.shape[0]) if rows is None else rows
+        entries = take_rows(features, f"{self.noun}_features", rows, limits.WEIGHT)
+        return (sum_rows if table.ndim == 2 else sum_numbers)(*entries, table)
 
     def side(self, features: Matrix | None) -> Side:
         if features is None:
