@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.files.load.interaction_rows import SCHEMA, InteractionRows
+from foldin.files.load.posted_orders import find_posted
 from foldin.files.load.spool import HALVES, PARTITION_KEY, Spool, hash_key
 from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored, find_missing, number_copies
 from foldin.files.load.threads import in_threads
@@ -120,6 +121,7 @@ def _write_parts(
                 # Two imports take turns, or both would find the same rows missing. Live writes do not wait.
                 lock(conn, writer_lock, idle_seconds=120)
                 new = find_missing(conn, piece, part_ids)
+                new = new & ~find_posted(conn, piece, new)
                 if new.any() and not job.options.dry_run:
                     new = record_batch(conn, _batch(piece, job.report.number), new)
             yield len(piece), int(new.sum())

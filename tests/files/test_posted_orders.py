@@ -1,0 +1,34 @@
+from foldin.files import Options, import_files
+from foldin.store.facts import users
+from tests.store.writing import record, sql, write
+
+FILE = """order_id,user_id,item_id,quantity,timestamp
+#1,ann,hat,2,2026-03-01T10:00:00Z
+#1,ann,sock,1,2026-03-01T10:00:00Z
+#1,ann,hat,-1,2026-03-05T10:00:00Z
+#1,ann,hat,-1,2026-03-06T10:00:00Z
+#1,bob,hat,1,2026-03-02T10:00:00Z
+#2,cy,hat,1,2026-03-02T11:00:00Z
+#3,dee,hat,1,2026-03-02T12:00:00Z
+"""
+
+
+def test_an_order_that_was_posted_is_not_stored_again_by_an_import(engine, settings, tmp_path):
+    sale = {"item_id": "hat", "type": "purchase"}
+    posted = [
+        sale | {"order_id": "#1", "user_id": "ann's phone", "quantity": 2},
+        sale | {"order_id": "#1", "user_id": "ann", "type": "refund"},
+        sale | {"order_id": "#2", "user_id": "anon:7f3a"},
+        sale | {"order_id": "#3"},
+    ]
+    record(engine, posted)
+    write(engine, users.merge_users, "ann's phone", "ann")
+    (path := tmp_path / "orders.csv").write_text(FILE)
+
+    reports = [import_files(engine, settings, "interactions", [path], Options()) for _ in range(2)]
+
+    assert [(report.new, report.unchanged) for report in reports] == [(3, 4), (0, 7)]
+    imported = sql(
+        engine, "SELECT user_id, item_id, quantity FROM foldin.interactions WHERE import_number = 1"
+    )
+    assert sorted(imported) == [("ann", "hat", -1), ("ann", "sock", 1), ("bob", "hat", 1)]
