@@ -64,7 +64,10 @@ def verdict(found: Lifts, split_is_off: bool) -> Verdict:
             winner = max(better, key=better.__getitem__)
             sentences = [f'"{winner}" wins.', _in_words(winner, metric, found[winner][metric])]
         elif len(beaten) == len(found):
-            winner, sentences = CONTROL, ["The control wins.", *losses]
+            winner, sentences = (
+                CONTROL,
+                ["The control wins. Every variant does worse, so keep what you had.", *losses],
+            )
         else:
             continue
         if metric != "revenue_per_user":

@@ -137,7 +137,8 @@ def _check_vector_lengths(conn: Connection) -> None:
 
 
 def _unknown(item_id: str) -> NotFound:
-    return NotFound(f'item "{item_id}" is unknown; create it first with POST /items', "id")
+    advice = "create it first with POST /items. To hide an id that only interactions name, DELETE it"
+    return NotFound(f'item "{item_id}" is unknown; {advice}', "id")
 
 
 def get_item(conn: Connection, item_id: str) -> Record:

@@ -45,8 +45,8 @@ export function valueText(value) {
 function details(item) {
   const title = titleOf(item);
   const values = Object.entries(item.fields)
-    .filter(([, value]) => value != null)
-    .map(([name, value]) => (isNumber(value) || typeof value === "boolean" ? `${name} ${valueText(value)}` : valueText(value).trim()))
+    .filter(([, value]) => value != null && value !== false)
+    .map(([name, value]) => (value === true ? name : isNumber(value) ? `${name} ${valueText(value)}` : valueText(value).trim()))
     .filter((text) => text && text.length <= 60 && !title.includes(text) && !text.includes("://"));
   const all = [title !== item.id && item.id, item.eligible === false && "not eligible", ...values.slice(0, DETAILS)];
   return all.filter(Boolean).join(" · ");
