@@ -20,6 +20,7 @@ RECORDS_PER_ENTRY = 100
 RECORD_BYTES_PER_ENTRY = 2**17  # an entry ends with the record that takes it past this
 ORDERS = Namespace("order")
 NO_ORDER = 0
+PUBLIC_ID_PREFIX = "public:"  # starts the id of every interaction that was sent with the public key
 
 
 def factorize(texts: Sequence[str]) -> tuple[list[str], Array]:
@@ -61,6 +62,7 @@ class NewInteractions:
     # Each of these is empty if no row has a value, which keeps entries of plain clicks small.
     quantities: Array = field(default_factory=empty(np.float32))  # as sent; NaN for none
     order_keys: Array = field(default_factory=empty(np.int64))  # NO_ORDER for none
+    public: Array = field(default_factory=empty(np.bool_))  # whether it was sent with the public key
 
     def __len__(self) -> int:
         return len(self.user_keys)
@@ -71,13 +73,14 @@ class NewInteractions:
         return ITEMS.keys(self.item_ids)
 
     def only(self, rows: Array | slice) -> "NewInteractions":
+        optional = self.quantities, self.order_keys, self.public
         return NewInteractions(
             self.user_keys[rows],
             *_drop_unused(self.item_ids, self.item_codes[rows]),
             *_drop_unused(self.types, self.type_codes[rows]),
             self.weights[rows],
             self.times[rows],
-            *(column[rows] if len(column) else column for column in (self.quantities, self.order_keys)),
+            *(column[rows] if len(column) else column for column in optional),
         )
 
 

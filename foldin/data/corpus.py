@@ -58,6 +58,9 @@ class Corpus:
     # The items that gained or lost events in the last change. A row may be there more than once.
     recounted: Array = field(default_factory=empty(np.int32), init=False)
     listed: bool = False  # whether any item record was ever sent
+    # Until then, whether an interaction that was not sent with the public key has named each item, or any.
+    item_confirmed: Array = field(default_factory=empty(np.bool_))
+    any_confirmed: bool = False
 
     users: KeyTable = field(default_factory=KeyTable)
     user_owners: Array = field(default_factory=empty(np.int32))  # the user's own row, unless merged away
@@ -152,6 +155,8 @@ class Corpus:
         events = self._events(change, items)
         self.has_impressions |= bool((events.actions == IMPRESSION).any())
         self._recount(items, 1)
+        if not self.listed:
+            self._confirm(items[~change.public] if len(change.public) else items)
         self.newest = float(change.times.max(initial=self.newest))
         return users, events
 
@@ -193,6 +198,7 @@ class Corpus:
             self.item_status = grow_to(self.item_status, count, NAMED)
             self.eligible = grow_to(self.eligible, count)
             self.item_event_counts = grow_to(self.item_event_counts, count)
+            self.item_confirmed = grow_to(self.item_confirmed, count)
             self.histories.grow(len(self.users), count)
         return rows
 
@@ -229,7 +235,19 @@ class Corpus:
         np.add.at(self.item_event_counts, items, np.int32(step))
         self.recounted = items
         if not self.listed:  # then an item exists for as long as an interaction names it
-            self.eligible[items] = (self.item_event_counts[items] > 0) & (self.item_status[items] == NAMED)
+            trusted = self.item_confirmed[items] | (not self.any_confirmed)
+            self.eligible[items] = (
+                (self.item_event_counts[items] > 0) & (self.item_status[items] == NAMED) & trusted
+            )
+
+    def _confirm(self, items: Array) -> None:
+        """Anyone can make an id up in a page. So once the shop itself names items, only those are served."""
+        if not len(items := items[~self.item_confirmed[items]]):
+            return
+        if not self.any_confirmed:
+            self.any_confirmed, self.eligible[:] = True, 0
+            self.recounted = np.arange(len(self.items), dtype=np.int32)
+        self.item_confirmed[items], self.eligible[items] = True, self.item_status[items] == NAMED
 
     def _discount(self, deleted: Events) -> None:
         self._recount(deleted.items, -1)

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import accumulate, pairwise
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 from sqlalchemy import Connection
 
 from foldin import limits
+from foldin.data.changes import PUBLIC_ID_PREFIX
 from foldin.errors import FoldinError, InvalidInput, Refused, TooLarge
 from foldin.schemas.records import USER, Record, epoch_seconds, validate_record
 from foldin.schemas.segment import VISITOR_PREFIX, Message, object_at, translate
@@ -150,10 +152,11 @@ class EventBatch:
         elif isinstance(proven, Refused):
             self._receipt.warn(place, proven)
         # Otherwise a page could take an id that the shop or another visitor is about to use.
-        if id := message.get("messageId"):
-            scoped = repr((visitor or user, id)).encode()
-            id = f"public:{blake2b(scoped, digest_size=16).hexdigest()}"
-        return message | {"userId": user, "messageId": id}
+        id = message.get("messageId")
+        own = (
+            blake2b(repr((visitor or user, id)).encode(), digest_size=16).hexdigest() if id else token_hex(16)
+        )
+        return message | {"userId": user, "messageId": PUBLIC_ID_PREFIX + own}
 
     def _drop_merged_visitors(self, merged: set[str]) -> None:
         """A merged visitor stands for a known user, whose history a further merge would give away."""

@@ -10,8 +10,10 @@ import pytest
 from foldin import limits
 from foldin.service.overload.rates import client_of
 from foldin.store import log, transaction
+from foldin.trainer.daemon.sources import read_corpus
 from tests.service.checks import KEYS, bearer, history, problem, token, track
 from tests.shop import shop_interactions, shop_items
+from tests.store.writing import eligible
 
 RANKING = "/placements/home/ranking"
 TRACKING = {f"/v1/{call}" for call in ("track", "identify", "alias", "batch", "{call}")}
@@ -331,3 +333,28 @@ def test_any_page_may_call_the_public_routes_and_no_other(page):
     }
 
     assert allowed == {RANKING: "*", "/v1/batch": "*", "/interactions": None, "/placements/home": None}
+
+
+def test_without_item_records_a_page_cannot_add_to_the_items_that_the_shop_has_named(serve, engine):
+    served = serve(**KEYS)
+
+    def view(item, id=None):
+        message = track("Product Viewed", "anon:stranger", id, sku=item)
+        served.post("/v1/track", json=message, headers=bearer(KEYS["public_key"])).raise_for_status()
+
+    def offered():
+        listed = set(served.ranking("/popular"))
+        assert listed == set(served.ranking(filter={"id": {"$ne": "x"}})) == eligible(read_corpus(engine))
+        return listed
+
+    view("early")
+    assert offered() == {"early"}
+
+    served.store("/interactions", {"user_id": "buyer", "item_id": "bought"})
+    view("made up")
+    view("made up too", "m-1")
+    assert offered() == {"bought"}
+
+    served.store("/v1/track", track("Product Viewed", "buyer", sku="early"))
+    assert offered() == {"bought", "early"}
+    assert len(history(served, "anon:stranger")) == 3

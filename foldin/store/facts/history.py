@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from foldin.arrays.keys import ITEMS
-from foldin.data.changes import DeleteItems, Expired, NewInteractions, factorize, order_keys
+from foldin.data.changes import PUBLIC_ID_PREFIX, DeleteItems, Expired, NewInteractions, factorize, order_keys
 from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.store import log
 from foldin.store.database import one, run, stream
@@ -22,13 +22,16 @@ FEWEST_REMEMBERED = 1_000  # deleted items; see `read_for_training`
 RECORD_COLUMNS = ["happened_at" if name == "timestamp" else name for name in INTERACTION_FIELDS]
 IN_PAGES = "ctid >= %(first)s::tid AND ctid < %(stop)s::tid"
 # Postgres packs each column of many interactions into one value, so that Python never handles a row.
-PACKED = r"""string_agg(int8send(user_key), ''),
+PACKED = rf"""string_agg(int8send(user_key), ''),
              string_agg(textsend(item_id), '\x00'),
              string_agg(textsend(coalesce(type, '')), '\x00'),
              string_agg(float4send(counts_as), ''),
              string_agg(timestamptz_send(happened_at), ''),
              string_agg(coalesce(float8send(quantity), float8send('NaN')), ''),
              string_agg(coalesce(textsend(order_id), ''), '\x00'),
+             string_agg(boolsend(coalesce(starts_with(id, '{PUBLIC_ID_PREFIX}'), false)), '') FILTER (
+                 WHERE (SELECT max(id) FROM foldin.interactions
+                        WHERE id >= '{PUBLIC_ID_PREFIX}' AND id < '{PUBLIC_ID_PREFIX}~') IS NOT NULL),
              count(quantity), count(order_id)"""
 
 
@@ -47,7 +50,7 @@ def page_ranges(conn: Connection) -> list[dict[str, str]]:
 
 def _unpack(row: tuple[Any, ...]) -> NewInteractions:
     """The interactions in a result of PACKED."""
-    users, item_ids, types, weights, times, quantities, order_ids, any_quantity, any_order = row
+    users, item_ids, types, weights, times, quantities, order_ids, public, any_quantity, any_order = row
     interactions = NewInteractions(
         np.frombuffer(users, ">i8").astype(np.int64),
         *factorize(item_ids.decode().split("\0")),
@@ -59,6 +62,8 @@ def _unpack(row: tuple[Any, ...]) -> NewInteractions:
         interactions.quantities = np.frombuffer(quantities, ">f8").astype(np.float32)
     if any_order:
         interactions.order_keys = order_keys(*factorize(order_ids.decode().split("\0")))
+    if public:  # It is packed only if the index of ids shows that the public key has sent anything.
+        interactions.public = np.frombuffer(public, np.bool_).copy()
     return interactions
 
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
-from foldin.data.changes import NewInteractions, factorize, order_keys
+from foldin.data.changes import PUBLIC_ID_PREFIX, NewInteractions, factorize, order_keys
 from foldin.errors import Conflict, InvalidInput
 from foldin.schemas.records import INTERACTION_FIELDS, Record
 from foldin.schemas.weights import Weights
@@ -81,6 +81,8 @@ class InteractionBatch:
             entry.quantities = self.numbers["quantity"].astype(np.float32)
         if "order_id" in self.texts and any(self.texts["order_id"].values):
             entry.order_keys = order_keys(*self.texts["order_id"])
+        if any(public := [id.startswith(PUBLIC_ID_PREFIX) for id in self.ids]):
+            entry.public = np.array(public)
         return entry
 
     def table_columns(self) -> dict[str, Array | None]:
