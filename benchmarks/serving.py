@@ -4,8 +4,11 @@ Rankings are measured beside a FastAPI route that does nothing and beside LightF
 """
 
 import os
+import shutil
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -23,6 +26,7 @@ from foldin.store import connect
 PATHS = ("/recommend", "/similar")
 OTHER_PATHS = ("/together", "/again", "/popular", "/trending")
 PEER_DIM = 64
+THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def demo_traffic(url: str) -> Traffic:
@@ -63,50 +67,47 @@ def rates(shop: Traffic, seconds: int, rounds: int = 3) -> list[Row]:
     ]
 
 
-def measure(folder: Path, seconds: int, load: float) -> dict[str, list[Row]]:
-    with started("foldin", "demo", "--data-dir", str(folder), probe="/readyz") as url, Client(url) as client:
-        while not (model := client.model())["generation"]:
-            if model["error"]:
-                raise SystemExit(f"the demo did not train: {model['error']}")
-            time.sleep(0.5)
-        client.wait_until_idle()
-        shop = demo_traffic(url)
-        throughput = rates(shop, seconds)
-        if not load:
-            return {"Rankings, one worker": throughput}
-        rate = load * mean_rate(throughput[:2])
-        latencies = [traffic.quiet_latency(shop, rate, 5 * seconds)]
-        for batch in (100, 1):
-            latencies += traffic.latencies(shop, rate, 5 * seconds, batch)
-        freshness = traffic.freshness(shop, 5 * seconds)
-        with embedded(folder) as database_url:
-            engine = connect(database_url)
-            sizes = ((1, 64), (1_000, 4), (10_000, 2))
-            ingested = [traffic.ingestion(shop, engine, *size, 4 * seconds) for size in sizes]
-            engine.dispose()
-    return {
-        "Rankings, one worker": throughput,
-        f"Latency at {load:.0%} of that load": latencies,
-        "Learning from a stream": [freshness],
-        "Ingestion, with the trainer running": ingested,
-    }
+@contextmanager
+def running_demo(folder: Path | None, checkout: Path = THIS_CHECKOUT) -> Iterator[tuple[Traffic, Path]]:
+    """The idle demo and its data folder. That is a copy of `folder`, or else the demo loads and trains."""
+    with tempfile.TemporaryDirectory(prefix="foldin-serving-") as data_dir:
+        if folder:
+            shutil.copytree(folder, data_dir, dirs_exist_ok=True)
+        environment = {**os.environ, "PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
+        with (
+            started(
+                "foldin", "demo", "--data-dir", data_dir, probe="/readyz", environment=environment
+            ) as url,
+            Client(url) as client,
+        ):
+            while not (model := client.model())["generation"]:
+                if model["error"]:
+                    raise SystemExit(f"the demo did not train: {model['error']}")
+                time.sleep(0.5)
+            client.wait_until_idle()
+            yield demo_traffic(url), Path(data_dir)
 
 
-def mean_rate(rows: list[Row]) -> float:
-    """Of an even mix of these routes."""
-    return float(len(rows) / sum(1 / row["requests/s"] for row in rows))
+def writes(shop: Traffic, data_dir: Path, seconds: int) -> dict[str, list[Row]]:
+    freshness = traffic.freshness(shop, 5 * seconds)
+    with embedded(data_dir) as database_url:
+        engine = connect(database_url)
+        sizes = ((1, 64), (1_000, 4), (10_000, 2))
+        ingested = [traffic.ingestion(shop, engine, *size, 4 * seconds) for size in sizes]
+        engine.dispose()
+    return {"Learning from a stream": [freshness], "Ingestion, with the trainer running": ingested}
 
 
 def main() -> None:
     parser = report.options(__doc__, data=False)
     parser.add_argument("--seconds", type=int, default=2, help="of each run of wrk")
-    parser.add_argument(
-        "--load", type=float, default=0.5, help="share of the top rate, for latency; 0 stops after the rates"
-    )
-    parser.add_argument("--data-dir", type=Path, help="a demo's folder to use, and fill with random events")
+    parser.add_argument("--rankings-only", action="store_true", help="leave out the writes")
+    parser.add_argument("--folder", type=Path, help="a trained demo's data folder, which is copied")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="foldin-serving-") as folder:
-        tables = measure(given.data_dir or Path(folder), given.seconds, given.load)
+    with running_demo(given.folder) as (shop, data_dir):
+        tables = {"Rankings, one worker": rates(shop, given.seconds)}
+        if not given.rankings_only:
+            tables |= writes(shop, data_dir, given.seconds)
     report.publish(given.out, "serving", tables)
 
 

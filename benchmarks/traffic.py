@@ -1,4 +1,4 @@
-"""Measurements of any running foldin that needs no key: rates, recall, latency, ingestion and freshness."""
+"""Measurements of any running foldin that needs no key: rates, recall, ingestion and freshness."""
 
 import secrets
 import time
@@ -19,9 +19,7 @@ from foldin.store.database import one
 
 QUERIES = 20_000
 STREAM_RATE = 1_100  # events a second; waiting for commits brings it down to about 1,000
-SETTLING_SECONDS = 3  # after a swap, while the new model learns what came during its training
 LONGEST_SECONDS = 3_600
-LAST_STAGES = ("saving the model", "building indexes", "publishing")
 
 
 @dataclass
@@ -122,24 +120,14 @@ def seconds_to_serve_a_new_feature(traffic: Traffic, patience: float = 30) -> fl
     return None
 
 
-def latency(name: str, result: wrk.Result) -> dict[str, Any]:
-    shown = {"p50 ms": result.p50, "p99 ms": result.p99, "slowest ms": result.slowest}
-    return {"while": name, "rankings/s": result.rate, **shown}
-
-
-def _mixed(traffic: Traffic) -> list[str]:
-    pairs = zip(traffic.rankings("/recommend"), traffic.rankings("/similar"), strict=True)
-    return [request for pair in pairs for request in pair]
-
-
-def _stream(traffic: Traffic, batch: int) -> AbstractContextManager[wrk.Load]:
+def event_stream(traffic: Traffic, batch: int) -> AbstractContextManager[wrk.Load]:
     rate = STREAM_RATE / batch
     return wrk.loading(traffic.url, traffic.writes(batch), LONGEST_SECONDS, rate=rate, rest_seconds=1)
 
 
 def freshness(traffic: Traffic, seconds: int) -> Row:
     """How the trainer keeps up with single events."""
-    with Client(traffic.url) as client, _stream(traffic, 1) as stream:
+    with Client(traffic.url) as client, event_stream(traffic, 1) as stream:
         lags = []
         for _ in range(seconds):
             time.sleep(1)
@@ -152,34 +140,3 @@ def freshness(traffic: Traffic, seconds: int) -> Row:
             "at the end s": lags[-1],
             "new feature served, slowest of 3 s": None if None in waits else max(filter(None, waits)),
         }
-
-
-def quiet_latency(traffic: Traffic, rate: float, seconds: int) -> Row:
-    return latency("nothing else runs", wrk.run(traffic.url, _mixed(traffic), seconds, rate=rate))
-
-
-def latencies(traffic: Traffic, rate: float, seconds: int, batch: int) -> list[Row]:
-    """Of rankings at `rate` while events stream in, and then through a retrain and its snapshot's swap."""
-    rankings = _mixed(traffic)
-    with Client(traffic.url) as client, _stream(traffic, batch) as stream:
-
-        def until(reached: Callable[[Any], bool], seconds_more: float = 0) -> wrk.Result:
-            with wrk.loading(traffic.url, rankings, LONGEST_SECONDS, rate=rate) as load:
-                while not reached(model := client.model()):
-                    if model["error"]:
-                        raise RuntimeError(model["error"])
-                    time.sleep(0.5)
-                time.sleep(seconds_more)
-                return load.stop()
-
-        results = {"events are learned": until(lambda _: True, seconds)}
-        old = client.retrain()["generation"]
-        results["a retrain runs too"] = until(
-            lambda model: (model["activity"] or {}).get("stage") in LAST_STAGES
-        )
-        results["it is indexed and swapped in"] = until(
-            lambda model: model["generation"] != old, SETTLING_SECONDS
-        )
-        events = {"events a request": batch, "events/s": stream.stop().rate * batch}
-        client.wait_until_idle()
-    return [latency(name, result) | events for name, result in results.items()]
