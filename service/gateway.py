@@ -18,6 +18,7 @@ from foldin.schemas.messages import Problem
 from foldin.service.http import problems
 from foldin.service.http.access import Caller, Key, Permission
 from foldin.service.http.bodies import Body, Bulkhead
+from foldin.service.http.protocol import Protocol, content_headers
 from foldin.service.overload.connections import current_connection
 from foldin.service.routes.routing import Route
 from foldin.service.service import Service
@@ -49,7 +50,7 @@ class Gateway:
         request_id = headers.get(b"x-request-id")
         if request_id is None or not REQUEST_ID.fullmatch(request_id):
             request_id = next(self._ids)
-        connection = scope["state"]["connection"]
+        connection: Protocol = scope["state"]["connection"]
         if connection.flow.write_paused:  # A peer that has not read its last answer gets no more work done.
             await connection.flow.drain()
         current_connection.set(connection)
@@ -64,7 +65,7 @@ class Gateway:
         try:
             caller = service.access.check(scope, headers, needs)
             bulkhead = self._bulkhead(caller, needs)
-            body = Body(bulkhead, headers, receive, connection.flow.pause_reading)
+            body = Body(bulkhead, headers, receive, connection)
             bulkhead.requests += 1
             try:
                 # Only slow rankings wait, and they have a limit of their own.
@@ -72,7 +73,8 @@ class Gateway:
                     bulkhead.check()
                 if route and route.fast:
                     status, content = route.status, await route.respond(service, caller, scope, body)
-                    await _answer(send, status, route.media_type, content, [(b"x-request-id", request_id)])
+                    sent = [(b"x-request-id", request_id), *content_headers(route.media_type, content)]
+                    await connection.answer(send, status, sent, content)
                 else:
                     scope["state"].update(service=service, caller=caller, body=body)
                     status = await self._through_fastapi(scope, receive, send, request_id)
@@ -133,7 +135,9 @@ class Gateway:
             headers.append((b"allow", allowed.replace("GET", "GET, HEAD").encode()))
         elif status == 500:
             logger.error("request failed", request_id=problem["request_id"], exc_info=error)
-        await _answer(send, status, problems.MEDIA_TYPE, problems.encoded(problem), headers)
+        content = problems.encoded(problem)
+        headers += content_headers(problems.MEDIA_TYPE, content)
+        await scope["state"]["connection"].answer(send, status, headers, content)
         return problem
 
 
@@ -141,11 +145,3 @@ def _labels(scope: Scope) -> tuple[str, str]:
     """The method and the route's template. Both are from a fixed set, so callers cannot flood metrics."""
     method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
     return method, getattr(scope["route"], "path", "other")
-
-
-async def _answer(
-    send: Send, status: int, media_type: str, content: bytes, headers: list[tuple[bytes, bytes]]
-) -> None:
-    headers += ((b"content-type", media_type.encode()), (b"content-length", b"%d" % len(content)))
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": content})

@@ -2,13 +2,13 @@
 
 import asyncio
 import zlib
-from collections.abc import Callable
 
 from starlette.types import Receive
 
 from foldin import limits
 from foldin.errors import InvalidInput, Refused, TooLarge, Unavailable
 from foldin.service.http.parsing import SMALL_BYTES
+from foldin.service.http.protocol import Protocol
 from foldin.service.overload.memory import BodyMemoryLimiter, Upload
 
 Headers = dict[bytes, bytes]
@@ -32,12 +32,15 @@ class Bulkhead:
 class Body:
     """One request's body. A large one counts against its bulkhead's memory until it is released."""
 
-    __slots__ = ("_bulkhead", "_headers", "_pause", "_receive", "_upload")
+    __slots__ = ("_bulkhead", "_connection", "_headers", "_receive", "_upload")
 
-    def __init__(
-        self, bulkhead: Bulkhead, headers: Headers, receive: Receive, pause: Callable[[], None]
-    ) -> None:
-        self._bulkhead, self._headers, self._receive, self._pause = bulkhead, headers, receive, pause
+    def __init__(self, bulkhead: Bulkhead, headers: Headers, receive: Receive, connection: Protocol) -> None:
+        self._bulkhead, self._headers, self._receive, self._connection = (
+            bulkhead,
+            headers,
+            receive,
+            connection,
+        )
         self._upload: Upload | None = None
 
     def refuse(self) -> None:
@@ -52,6 +55,8 @@ class Body:
         gzipped = from_tracker and self._headers.get(b"content-encoding", b"").lower() == b"gzip"
         self._check_format(from_tracker, gzipped)
         _check_size(declared, limit)
+        if not gzipped and (whole := self._connection.take_body(min(limit, SMALL_BYTES))) is not None:
+            return whole
         content = bytearray()
         self._bulkhead.requests -= 1  # A sender that stalls must not use up the requests in flight.
         try:
@@ -88,7 +93,7 @@ class Body:
                 del message
             _check_size(max(received, len(content)), limit)
             if len(content) > SMALL_BYTES:
-                self._upload = self._upload or Upload(timeout, self._pause)
+                self._upload = self._upload or Upload(timeout, self._connection.flow.pause_reading)
                 unfinished = more or bool(inflater and inflater.unconsumed_tail)
                 await self._bulkhead.memory.grow(self._upload, len(content), unfinished)
         if inflater and not inflater.eof:

@@ -2,14 +2,17 @@
 
 On its own, uvicorn buffers a request's head and pipelined requests without end, and waits for ever on a peer
 that stops sending or reading. It drops the body of a request that offers an upgrade, as Java's HttpClient and
-`curl --http2` do unasked. It also sends each answer's head and body apart, which wakes the client twice.
+`curl --http2` do unasked. It also sends each answer's head and body apart, which wakes the client twice,
+and it sets and cancels a timer for each request.
 """
 
 import asyncio
 import sys
+from typing import Any
 
 from httptools import HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from starlette.types import Send
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from foldin import limits
 from foldin.errors import Refused, TooLarge
@@ -22,6 +25,16 @@ TOO_LARGE = (
 )
 # A peer that has closed its connection looks like one that has only stopped sending, and still reads.
 HALF_CLOSED_SECONDS = 0.25
+
+_header_line = b"%s: %s\r\n".__mod__
+
+
+def _message(first_line: bytes, headers: list[tuple[bytes, bytes]], content: bytes = b"") -> bytes:
+    return b"".join([first_line, *map(_header_line, headers), b"\r\n", content])
+
+
+def content_headers(media_type: str, content: bytes) -> list[tuple[bytes, bytes]]:
+    return [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(content))]
 
 
 class JoinedWrites:
@@ -53,6 +66,7 @@ class JoinedWrites:
 
 class Protocol(HttpToolsProtocol):
     transport: JoinedWrites  # type: ignore[assignment]
+    _served: RequestResponseCycle  # Its answer is next. `cycle` is a later one if requests are pipelined.
     answered = False
     _head_bytes = 0
     _pipeline_full = False
@@ -66,11 +80,12 @@ class Protocol(HttpToolsProtocol):
         self._all: Connections = self.app_state["connections"]
         self._all.add(self)
         self.app_state = {"connection": self}  # Each request's scope gets a copy.
+        self._active_at = self.loop.time()
         self._close_if_silent()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
+        self._silence_check.cancel()
         self._all.remove(self)
         self._mark_gone()
         self.pipeline.clear()
@@ -119,22 +134,65 @@ class Protocol(HttpToolsProtocol):
         return True
 
     def _close_if_silent(self) -> None:
-        """uvicorn sets this timer only after an answer, and any byte cancels it."""
-        self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
-        )
+        """Closes a connection that has been silent between requests, or in the middle of a head."""
+        left = float(self.timeout_keep_alive)
+        if self.cycle is None or self.cycle.response_complete:
+            left -= self.loop.time() - self._active_at
+        self._silence_check = self.loop.call_later(left, self._close_if_silent)
+        if left <= 0:
+            self._silence_check.cancel()
+            self.transport.close()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._served = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def on_response_complete(self) -> None:
+        self._active_at = self.loop.time()
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
+
+    def take_body(self, most: int) -> bytes | None:
+        """The body of the request being served, if all of it has arrived and it is no longer than this."""
+        cycle = self._served
+        if cycle.more_body or cycle.disconnected or len(cycle.body) > most:
+            return None
+        body, cycle.body = bytes(cycle.body), bytearray()
+        return body
+
+    async def answer(
+        self, send: Send, status: int, headers: list[tuple[bytes, bytes]], content: bytes
+    ) -> None:
+        """Sends a whole answer. `headers` must be valid, and must give the content's length.
+
+        The usual answer skips ASGI's messages and their checks. One that middleware would change does not.
+        """
+        cycle = self._served
+        if (
+            send == cycle.send
+            and cycle.keep_alive
+            and cycle.scope["method"] != "HEAD"
+            and not self.flow.write_paused
+        ):
+            self.transport.write(_message(STATUS_LINE[status], cycle.default_headers + headers, content))
+            cycle.response_started = cycle.response_complete = True
+            self.on_response_complete()
+        else:
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": content})
 
     def data_received(self, data: bytes) -> None:
         if self._pipeline_full:
             return
         self._all.heard_from(self)
+        self._active_at = self.loop.time()
         super().data_received(data)
         while self._body_start is not None:
             data, self._body_start = self._plain_head() + data[self._body_start :], None
             self.parser = HttpRequestParser(self)
             super().data_received(data)
-        if self.cycle is None or self.cycle.response_complete:
-            self._close_if_silent()
         # A request gets its cycle when its head is complete.
         if self.scope is None or (self.cycle is not None and self.cycle.scope is self.scope):
             self._head_bytes = 0
@@ -155,14 +213,13 @@ class Protocol(HttpToolsProtocol):
     def _plain_head(self) -> bytes:
         """The request's head without its offer, which a server may ignore (RFC 9110, §7.8)."""
         method, version = self.scope["method"].encode(), self.scope["http_version"].encode()
-        headers = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
-        return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(headers))
+        headers = [header for header in self.headers if header[0] != b"upgrade"]
+        return _message(b"%s %s HTTP/%s\r\n" % (method, self.url, version), headers)
 
     def send_400_response(self, msg: str) -> None:
         if self._pipeline_full:
-            self.cycle.keep_alive = (
-                False  # The queued requests are answered, and the peer must repeat the rest.
-            )
+            # The queued requests are answered, and the peer must repeat the rest.
+            self.cycle.keep_alive = False
             return
         too_long = (
             len(getattr(self, "url", b"")) > limits.HEAD_BYTES or len(self.headers or ()) > limits.HEADERS
@@ -172,8 +229,6 @@ class Protocol(HttpToolsProtocol):
     def _refuse(self, error: Exception) -> None:
         problem = problems.problem_of(error)
         content = problems.encoded(problem)
-        head = (
-            f"content-type: {problems.MEDIA_TYPE}\r\ncontent-length: {len(content)}\r\nconnection: close\r\n"
-        )
-        self.transport.write(STATUS_LINE[problem["status"]] + head.encode() + b"\r\n" + content)
+        headers = [*content_headers(problems.MEDIA_TYPE, content), (b"connection", b"close")]
+        self.transport.write(_message(STATUS_LINE[problem["status"]], headers, content))
         self.transport.close()
