@@ -46,6 +46,8 @@ def _warm_up() -> None:
     # Imports and the compiler leave so many objects that a full collection would pause every request.
     gc.collect()
     gc.freeze()
+    # At the default of 700, requests in flight alone set off collections, which take up to 20 ms.
+    gc.set_threshold(10_000)
 
 
 class Service:

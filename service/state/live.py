@@ -4,6 +4,7 @@ Entries are applied on the event loop, so a query that runs there sees one versi
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from foldin import replica
 from foldin.data.changes import Entry, Position, Published
 from foldin.errors import FoldinError, Unavailable
 from foldin.service.state.database import Database
+from foldin.service.state.idle import IdleTime
 from foldin.service.state.rwlock import RWLock
 from foldin.service.state.slow_queries import SlowQueries
 from foldin.snapshot import Snapshot
@@ -27,8 +29,8 @@ from foldin.store import consistent_view, log
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
-# A backlog is applied for this long, and then requests have the event loop for as long.
-SLICE_SECONDS = 0.001
+# Writes wait during a swap, so a new snapshot catches up beforehand until a pass takes less than this.
+SWAP_SECONDS = 0.05
 RETRY_SECONDS = 0.5
 CATCH_UP_SECONDS = 30
 LOAD_SECONDS = 3_600
@@ -42,6 +44,7 @@ class Follower:
 
     snapshot: Snapshot
     lock: RWLock
+    idle: IdleTime
     outdated: bool = False  # A newer snapshot is published.
     stuck: bool = False  # Its place in the log is lost, or it is damaged.
     damaged: bool = False  # An entry failed, and may have left the arrays half changed.
@@ -66,11 +69,8 @@ class Follower:
             raise
 
     async def _apply(self, entries: Iterable[Entry]) -> None:
-        pause_at = time.perf_counter() + SLICE_SECONDS
         for entry in entries:
-            if time.perf_counter() > pause_at:
-                await asyncio.sleep(SLICE_SECONDS)
-                pause_at = time.perf_counter() + SLICE_SECONDS
+            await self.idle.wait()
             self.stuck = self.damaged = True
             self.snapshot.apply(entry)
             self.stuck = self.damaged = False
@@ -84,15 +84,14 @@ class Live:
     ) -> None:
         """`on_damage` is told when the served snapshot becomes unusable, and when it has been replaced."""
         self._database, self._folder, self._on_damage = database, folder, on_damage
-        self._lock = RWLock()
-        self._serving = Follower(Snapshot.empty(), self._lock, stuck=True)
+        self._lock, self.idle = RWLock(), IdleTime()
+        self._serving = Follower(Snapshot.empty(), self._lock, self.idle, stuck=True)
         self._loading: asyncio.Task[Follower] | None = None
         self._load_after = 0.0
         self._wanted, self._next_round = asyncio.Event(), asyncio.Event()
         self.slow_queries = SlowQueries(self._lock, threads)
         self.loaded = asyncio.Event()
         self.error: str | None = None  # why this process is behind
-        self.queries = 0  # how many `read` has run
 
     @property
     def snapshot(self) -> Snapshot:
@@ -113,7 +112,7 @@ class Live:
 
     async def read(self, query: Callable[[Snapshot], T], *, slow: bool = True) -> T:
         """A slow query runs in a thread while the snapshot stands still. It may be run more than once."""
-        self.queries += 1
+        self.idle.queries += 1
         if not slow:
             return query(self.snapshot)
         return await self.slow_queries.run(lambda: query(self.snapshot))
@@ -169,12 +168,16 @@ class Live:
         started = time.monotonic()
         try:
             snapshot = await self._database.watched(open_published, lambda: None, LOAD_SECONDS)
-            successor = Follower(snapshot, RWLock())
+            successor = Follower(snapshot, RWLock(), self.idle)
             # The log is replayed on the event loop, because a thread would take the GIL from every ranking.
-            await successor.catch_up(self._database)
-            # A second pass applies what came during the first, so that the swap has little left to do.
-            await successor.catch_up(self._database)
-            return successor
+            before = math.inf
+            while True:
+                began = time.monotonic()
+                await successor.catch_up(self._database)
+                took = time.monotonic() - began
+                if not SWAP_SECONDS < took < before:  # Passes that get no shorter would go on for ever.
+                    return successor
+                before = took
         except Exception:
             failed = time.monotonic()
             self._load_after = failed + max(RETRY_SECONDS, min(failed - started, 30))

@@ -17,6 +17,8 @@ B = TypeVar("B", bound=Batch)
 
 COMMIT_DELAY_SECONDS = 0.002
 MOST_DELAYS = 10
+# Rankings get a turn of the loop between these, since answering a large group takes many milliseconds.
+ANSWERS_PER_TURN = 16
 
 
 class GroupCommit(Generic[B]):
@@ -49,9 +51,11 @@ class GroupCommit(Generic[B]):
             answers = await self._commit([batch for batch, _ in group])
             if not all(isinstance(answer, Exception) for answer in answers):
                 await self._live.catch_up()
-            for (_, future), answer in zip(group, answers, strict=True):
+            for at, ((_, future), answer) in enumerate(zip(group, answers, strict=True), 1):
                 if not future.cancelled():
                     future.set_result(answer)
+                if at % ANSWERS_PER_TURN == 0:
+                    await asyncio.sleep(0)
             if size < INTERACTIONS_PER_ENTRY and len(group) + len(self._waiting) > 1:
                 await self._delay()
 
@@ -61,9 +65,9 @@ class GroupCommit(Generic[B]):
         Beside a stream of single events, a fixed delay left rankings with 11 to 20% more CPU time each.
         """
         for _ in range(MOST_DELAYS):
-            queries = self._live.queries
+            queries = self._live.idle.queries
             await asyncio.sleep(COMMIT_DELAY_SECONDS)
-            if self._live.queries == queries:
+            if self._live.idle.queries == queries:
                 return
 
     async def _commit(self, batches: list[B]) -> list[Any]:

@@ -173,12 +173,12 @@ def test_unread_answers_share_a_limit_and_the_newest_is_kept(wordy, clients, mon
 def test_a_pipelined_request_is_not_ranked_before_the_last_answer_is_read(wordy, clients):
     live = wordy.service.live
     wordy.service.recall.latest = None
-    before = live.queries
+    before = live.idle.queries
     clients(wordy, get_head(LARGE_ANSWER) * 5).recv(1)
 
     wordy.get("/healthz")
 
-    assert live.queries == before + 1
+    assert live.idle.queries == before + 1
 
 
 def test_pipelined_requests_are_answered_up_to_the_limit(shared, clients):
