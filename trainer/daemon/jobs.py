@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from foldin.progress import Progress
 from foldin.system.memory import collect_rarely, release_memory
+from foldin.system.priority import call_to_the_end
 from foldin.system.worker import ChildWorker
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class BackgroundJob(Generic[T]):
     def __init__(self, work: Cancellable[T], progress: Progress, child: ChildWorker | None = None) -> None:
         self._cancelled, self._child = threading.Event(), child
         self.outcome: Future[T] = Future()
-        call: Callable[..., T] = partial(child.call, _run_in_child, work) if child else work
+        call: Callable[..., T] = partial(call_to_the_end, child, _run_in_child, work) if child else work
 
         def report(stage: str, done: int, total: int) -> None:
             if self._cancelled.is_set():

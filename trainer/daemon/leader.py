@@ -13,6 +13,7 @@ from foldin.settings import Settings
 from foldin.store import schedule, training
 from foldin.store.schedule import Work
 from foldin.store.training import Deposed, Training
+from foldin.system.priority import use_idle_time_only
 from foldin.system.worker import ChildWorker
 from foldin.trainer.daemon import builds
 from foldin.trainer.daemon.builds import BuildKind
@@ -37,8 +38,11 @@ class Running(NamedTuple):
 
 
 class Leader:
-    def __init__(self, lease: Lease, settings: Settings, progress: Progress, child: ChildWorker | None):
+    def __init__(
+        self, lease: Lease, settings: Settings, progress: Progress, child: ChildWorker | None, *, once: bool
+    ):
         self._lease, self._settings, self._progress, self._child = lease, settings, progress, child
+        self._once = once
         self._model_settings = settings.model.model_dump(mode="json")
         self._pacing, self._retries = Pacing(), Retries(lease)
         self._housekeeper = Housekeeper(lease, settings)
@@ -95,6 +99,9 @@ class Leader:
     def _start_build(self, work: Work, kind: BuildKind, status: Training) -> None:
         logger.info("build started", task=kind.value, interactions=status.totals.stored)
         self._lease.update(building=work)
+        # Someone is waiting for a first model or for `train --once`. Other builds give way to requests.
+        if self._child and status.generation is not None and not self._once:
+            use_idle_time_only(self._child)
         job = BackgroundJob(partial(builds.build, self._settings, kind, status), self._report, self._child)
         self._running = Running(work, job, status)
         self._pacing.build_started()

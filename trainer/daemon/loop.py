@@ -74,7 +74,10 @@ def run_trainer(
             if token is not None:
                 logger.info("leading", fencing_token=token)
                 lease = Lease(engine, token)
-                with lease.keep_alive(), closing(Leader(lease, settings, progress, child)) as leader:
+                with (
+                    lease.keep_alive(),
+                    closing(Leader(lease, settings, progress, child, once=once)) as leader,
+                ):
                     if not once and settings.loss == "softmax" and lease.status().head == 0:  # no data yet
                         _compile(stop, child)
                     _lead(leader, lease, once, stop)
