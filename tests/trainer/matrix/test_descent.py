@@ -138,9 +138,11 @@ def test_kos_weighs_each_positive_by_how_often_sampling_would_pick_it():
 
 
 def test_climf_follows_the_gradient_of_its_bound():
-    def bound(scores):
-        own, drawn = scores[:5], scores[5:]
-        return np.log(expit(own - drawn)).sum() + np.log(expit(own[:, None] - own)).sum() / 5
+    def bound(moved):
+        own, drawn = moved[:5], moved[5:]
+        ranks = 0.5 + expit(scores[:5] - scores[:5, None]).sum(axis=1)
+        pairs = losses.CLIMF_PAIRS * np.log(expit(own[:, None] - own)).mean(axis=1)
+        return ranks**-2 / np.mean(ranks**-2) @ (np.log(expit(own - drawn)) + pairs)
 
     scores = np.random.default_rng(0).normal(size=10)
     scratch = block_scratch(scores)

@@ -20,6 +20,7 @@ LOSSES = {"logistic": LOGISTIC, "bpr": BPR, "warp": WARP, "warp-kos": WARP_KOS, 
 LISTWISE = ("warp-kos", "climf")
 WARP_TRIES = 10
 WARP_STRIDE = 2  # between one interaction's first try and the next one's
+CLIMF_PAIRS = float32(0.3)  # the weight of the mean over other positives; tuned on MovieLens 100K
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
 
 
@@ -142,14 +143,27 @@ def weigh_by_order(weights: Array, order_weights: Array, scratch: BlockScratch) 
 def climf(weights: Array, scratch: BlockScratch) -> None:
     """Shi et al. 2012: a bound on the reciprocal rank, log sigmoid(f_j) + sum_k log sigmoid(f_j - f_k).
 
+    The paper weighs a user's positives j equally. That pulls them all to one score, and on MovieLens 100K it
+    ranks worse than popularity. The bound holds for any weights, so here they fall as the rank squared.
+
     The paper's first term lets all scores rise together. Here it is taken against a drawn item, as in BPR.
-    The sum over the user's other positives is a mean over the block's.
     """
-    bpr(weights, scratch)
-    count = uint64(weights.size)
+    count, positives, total = uint64(weights.size), ZERO, ZERO
+    for at in range(count):
+        rank = HALF  # Its comparison with itself adds the other half.
+        for other in range(count):
+            rank += _sigmoid_neg(scratch.scores[at] - scratch.scores[other]) * float32(weights[other] > 0)
+        scratch.weights[at] = ONE / (rank * rank)
+        if weights[at] > 0:
+            positives, total = positives + ONE, total + scratch.weights[at]
+    for at in range(count):
+        share = scratch.weights[at] * positives / total if weights[at] > 0 else ONE
+        scratch.weights[at] = weights[at] * share
+    bpr(scratch.weights[: weights.size], scratch)
     for at in range(count):
         for other in range(at):
-            share = max(min(weights[at], weights[other]), ZERO) / float32(count)
-            slope = share * (float32(2) * _sigmoid_neg(scratch.scores[at] - scratch.scores[other]) - ONE)
-            scratch.slopes[at] += slope
-            scratch.slopes[other] -= slope
+            if min(weights[at], weights[other]) > 0:
+                behind = _sigmoid_neg(scratch.scores[at] - scratch.scores[other])
+                pull = scratch.weights[at] * behind - scratch.weights[other] * (ONE - behind)
+                scratch.slopes[at] += CLIMF_PAIRS * pull / positives
+                scratch.slopes[other] -= CLIMF_PAIRS * pull / positives
