@@ -54,9 +54,9 @@ class Client(Connection):
         """Merge `patch` into the item; None removes a field."""
         return cast("ItemRecord", self._request("PATCH", path_of("items", id), to_json(patch)))
 
-    def patch_items(self, patches: Iterable[Record]) -> Accepted:
+    def patch_items(self, patches: Record | Iterable[Record]) -> Accepted:
         """Merge each patch into the item that its `id` names."""
-        return cast("Accepted", self._store("/items", patches, "PATCH", accepted=0))
+        return cast("Accepted", self._store("/items", each_record(patches), "PATCH", accepted=0))
 
     def delete_item(self, id: Id) -> None:
         self._request("DELETE", path_of("items", id))
@@ -68,9 +68,9 @@ class Client(Connection):
         """Merge `patch` into the user; None removes a field."""
         return cast("User", self._request("PATCH", path_of("users", id), to_json(patch)))
 
-    def patch_users(self, patches: Iterable[Record]) -> Accepted:
+    def patch_users(self, patches: Record | Iterable[Record]) -> Accepted:
         """Merge each patch into the user that its `id` names."""
-        return cast("Accepted", self._store("/users", patches, "PATCH", accepted=0))
+        return cast("Accepted", self._store("/users", each_record(patches), "PATCH", accepted=0))
 
     def delete_user(self, id: Id) -> None:
         """Erase the user's interactions, metadata, merged ids and own weights."""

@@ -1,7 +1,10 @@
+import time
+
 import orjson
 import pytest
 from typer.testing import CliRunner
 
+from foldin.arrays.keys import USERS
 from foldin.cli import app
 from foldin.errors import InvalidInput, NotFound
 from foldin.ranking.answers import rank
@@ -12,6 +15,7 @@ from foldin.store import log
 from foldin.store.facts import history as stored_history
 from foldin.store.facts import imports, tracking, users
 from foldin.store.facts.deletion import Selection, count_selected, delete_interactions
+from foldin.store.placements import served
 from foldin.store.training import read_training
 from foldin.trainer.daemon.sources import read_corpus
 from tests.store.writing import eligible, history, record, replayed, sql, write
@@ -23,9 +27,9 @@ def shop(engine, monkeypatch):
     monkeypatch.setattr(stored_history, "PAGES_PER_READ", 1)
     types = {"a": "view", "b": "Add to cart", "c": "add_to_cart", "d": "purchase"}
     events = [
-        {"user_id": user, "item_id": item, "type": type, "timestamp": time, "quantity": 2, "order_id": "o"}
+        {"user_id": user, "item_id": item, "type": type, "timestamp": at, "quantity": 2, "order_id": "o"}
         for user in ["v", *(f"u{k}" for k in range(49))]
-        for time, (item, type) in enumerate(types.items(), 1)
+        for at, (item, type) in enumerate(types.items(), 1)
     ]
     record(engine, events)
     write(engine, users.merge_users, "v", "ann")
@@ -92,6 +96,9 @@ def test_deleting_a_whole_import_undoes_the_merges_that_rest_on_it_alone(shop, d
     write(shop, users.put_merges, list(identified.items()))
     write(shop, users.merge_users, "bob", "robert")
 
+    answer = served.Answer(time.time(), USERS.key("robert"), 1, 0, "r", "row", "control", "phone", "[]", b"")
+    write(shop, served.record_answers, [answer], served.NEVER)
+
     assert [delete("--type", "view"), delete("--dry-run"), delete(), delete()] == [0, 2, 2, 0]
 
     assert dict(sql(shop, "SELECT id, into_id FROM foldin.aliases")) == {
@@ -102,6 +109,7 @@ def test_deleting_a_whole_import_undoes_the_merges_that_rest_on_it_alone(shop, d
         "u4": "robert",
         "bob": "robert",
     }
+    assert sql(shop, "SELECT user_key FROM foldin.served") == [(USERS.key("u1"),)]
     corpus = read_corpus(shop)
     assert corpus.user_row("tablet") == corpus.user_row("u1") != corpus.user_row("robert")
     assert history(corpus, "u2") == ["a", "b"]

@@ -107,7 +107,11 @@ def undo_merges(conn: Connection, import_number: int) -> int:
                UNION ALL
                SELECT aliases.key, owner_key, owner_id
                FROM foldin.aliases JOIN parted ON first_into_key = parted.key
-               WHERE import_number IS DISTINCT FROM %(n)s)
+               WHERE import_number IS DISTINCT FROM %(n)s
+           ), answers AS (
+               -- Otherwise an erasure of the visitor would miss what was served under their id.
+               UPDATE foldin.served SET user_key = owner_key FROM parted JOIN foldin.aliases USING (key)
+               WHERE user_key = into_key AND user_id = aliases.id)
            UPDATE foldin.aliases SET into_key = owner_key, into_id = owner_id
            FROM parted WHERE aliases.key = parted.key AND parted.key <> owner_key""",
         n=import_number,
