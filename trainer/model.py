@@ -26,7 +26,7 @@ from foldin.trainer.matrix.stopping import Pairs, mean_auc, validation_pairs
 
 FORMAT = 1  # of a saved model
 PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
-FEW_ITEMS = 0.1  # Fewer items than this share of the features are quicker to score one by one.
+FEW_ITEMS = 0.1  # A smaller share of the items is quicker to score one by one.
 
 
 class Representations(NamedTuple):
@@ -294,15 +294,15 @@ class Model:
     def _matches(self, user: Array, features: Matrix | None, rows: Array | None = None) -> Array:
         """The items' scores for one user's embedding, less that user's bias."""
         learned = self._learned[1]
-        if self.objective.loss == "softmax" or (
-            rows is not None and rows.size < FEW_ITEMS * len(learned.table)
-        ):
+        few = rows is not None and rows.size < FEW_ITEMS * learned.count(features)
+        if few or self.objective.loss == "softmax":
             embeddings, biases = self._represent(1, features, rows)
             return embeddings @ user + biases  # type: ignore[no-any-return]
         # A score is linear in the item's features, so each feature is scored once.
         learned.check(features)
         embeddings, biases = vectors(learned.table, self.objective.dim)
-        return learned.sums(features, rows, embeddings @ user + biases)
+        scores = learned.sums(features, None, embeddings @ user + biases)
+        return scores if rows is None else scores.take(rows)
 
     def _scores(self, rows: tuple[Any, Any], features: tuple[Matrix, Matrix]) -> Array:
         known = list(map(FeatureTable.known_rows, self._learned, rows, features))
@@ -334,7 +334,7 @@ def _best(scores: Array, n: int, excluded: tuple[Array, Array] | None) -> tuple[
     """As `top_n`, for one query whose scores are known."""
     allowed = np.ones(len(scores), np.bool_)
     if excluded:
-        allowed[excluded[1]] = False
+        allowed.put(excluded[1], False)
     best, best_scores = np.full(n, -1, np.int32), np.full(n, -np.inf, np.float32)
     rows, found = best_allowed(allowed, scores, np.arange(len(scores)), n)
     best[: len(rows)], best_scores[: len(rows)] = rows, found

@@ -53,7 +53,6 @@ class FeatureTable:
         table = self.table if table is None else table
         if features is None:
             return table if rows is None else table.take(rows, 0)
-        rows = np.arange(features.shape[0]) if rows is None else rows
         entries = take_rows(features, f"{self.noun}_features", rows, limits.WEIGHT)
         return (sum_rows if table.ndim == 2 else sum_numbers)(*entries, table)
 
