@@ -17,6 +17,7 @@ from foldin.files.read.formats import open_table
 from foldin.files.read.nested import with_paths
 from foldin.files.read.table import Chunk, Table
 from foldin.files.report import Report
+from foldin.files.threads import ahead
 from foldin.progress import Progress
 from foldin.schemas.weights import Weights
 
@@ -94,7 +95,9 @@ class Source:
         size = table.path.stat().st_size
         if table.has_header:
             self._columns.check()
-        for chunk in table.chunks(set(self.fields.values()) if only_fields else None):
+        chunks = table.chunks(set(self.fields.values()) if only_fields else None)
+        # Without a header, the next chunk could add names while this one is being worked on.
+        for chunk in ahead(chunks) if table.has_header else chunks:
             job.report.rows += len(chunk.lines) + len(chunk.unreadable) + chunk.dropped
             job.report.dropped += chunk.dropped
             job.report.reject(self.name, chunk.unreadable)

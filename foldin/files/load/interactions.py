@@ -18,9 +18,9 @@ from foldin.files.load.interaction_rows import SCHEMA, InteractionRows
 from foldin.files.load.posted_orders import find_posted
 from foldin.files.load.spool import HALVES, PARTITION_KEY, Spool, hash_key
 from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored, find_missing, number_copies
-from foldin.files.load.threads import in_threads
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
+from foldin.files.threads import ahead, in_threads
 from foldin.store import transaction
 from foldin.store.database import Lock, lock
 from foldin.store.facts import items, transfer
@@ -153,7 +153,7 @@ def import_interactions(job: ImportJob, paths: Sequence[Path]) -> None:
     by_user, by_id = Spool(job.scratch, optional=SCHEMA), Spool(job.scratch, optional=SCHEMA)
     count, report, sources = 0, job.report, []
     for file, path in enumerate(paths):
-        with job.open(path) as source, closing(in_threads([iter(InteractionRows(source))])) as chunks:
+        with job.open(path) as source, closing(ahead(iter(InteractionRows(source)))) as chunks:
             sources.append(source)
             for rows in filter(len, chunks):
                 if not count:

@@ -20,7 +20,7 @@ from foldin.schemas.records import Record
 from foldin.store.facts.documents import KEY_END
 
 PARTS = ("features", "attributes")
-MARKS = frozenset({"blank", "lines", "has_description", "inferred"})
+MARKS = ("blank", "lines", "has_description", "inferred")
 # Valid parts make a valid record if their JSON has no more bytes and keys than this. A value takes two bytes.
 SAFE_BYTES, SAFE_KEYS = 2 * limits.VALUES_PER_RECORD, limits.FIELDS_PER_RECORD
 
@@ -75,22 +75,25 @@ def _may_be_sold(stored: Record, patch: Record, fields: Record) -> bool:
 
 
 def merged(stored: Record | None, patch: Record) -> Record:
-    given = {field: value for field, value in patch.items() if field not in MARKS}
+    given = patch.copy()
+    for mark in MARKS:
+        given.pop(mark, None)
     if stored is None:
         return given
     record = stored | given
     for part, other in PARTS, PARTS[::-1]:
-        if old := stored.get(part):
-            new = patch.get(part) or {}
+        old, new = stored.get(part), patch.get(part) or {}
+        if old and (not old.keys() <= new.keys() or None in new.values()):
             # A name that the file gives to the other part moves there.
             gone = {*patch.get("blank", ()), *(patch.get(other) or ())}
             gone.update(name for name, value in new.items() if value is None and old.get(name, 0) is not None)
             record[part] = {name: value for name, value in (old | new).items() if name not in gone} or None
-    if stored.get("text") and "lines" in patch:
+    if "lines" in patch and stored.get("text") and stored["text"] != patch.get("text"):
         record["text"] = _merged_text(stored, patch, _fields(record)) or None
     if patch.get("inferred") and patch.get("available"):
         record["available"] = _may_be_sold(stored, patch, _fields(record))
-    _check_size(record)
+    if record != given:
+        _check_size(record)
     return record
 
 

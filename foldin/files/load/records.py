@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from foldin.files.load import patches
 from foldin.files.load.patch_spool import RECORDS_PER_TRANSACTION, PatchSpool
 from foldin.files.load.record_rows import RecordRows
 from foldin.files.load.spool import hash_key
-from foldin.files.load.threads import in_threads, shared
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
+from foldin.files.threads import ahead, in_threads, shared
 from foldin.schemas.records import Record
 from foldin.store import transaction
 from foldin.store.facts import items, transfer, users
@@ -60,10 +61,13 @@ def _undeleted(batch: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
 def _as_sent(batch: pl.DataFrame, overwrite: bool) -> Sent:
     texts = batch["record"].to_list()
     marks = [None] * len(batch) if overwrite else batch["marks"].to_list()
+    parse_marks = cache(orjson.loads)  # Most rows have the same ones.
 
     def patch(place: int) -> Record:
         record: Record = orjson.loads(texts[place])
-        return record | orjson.loads(more) if (more := marks[place]) else record
+        if marks[place]:
+            record |= parse_marks(marks[place])
+        return record
 
     return Sent(batch["id"].to_list(), texts, patch, None if overwrite else patches.merged)
 
@@ -148,8 +152,10 @@ def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
         with job.open(path) as source:
             rows = RecordRows(source)
             spool.files.append(source.name)
-            for built in rows:
-                spool.add(_without_merges(job, _with_one_vector_length(source, built, vector_lengths)))
+            checked = (_with_one_vector_length(source, built, vector_lengths) for built in rows)
+            with closing(ahead(checked)) as parts:
+                for built in parts:
+                    spool.add(_without_merges(job, built))
             listed += rows.id_hashes
             unnamed += rows.unnamed_rows
     if (has_records or len(paths) > 1) and not options.overwrite:

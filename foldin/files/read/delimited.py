@@ -17,6 +17,7 @@ from foldin.files.read.table import CHUNK_CHARACTERS, Cells, Chunk, Table, open_
 
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 PADDING = " \t\n\0\xa0\u2007\u202f\u200b\u3000\ufeff\x1a"
+MOST_REGULAR_COLUMNS = 200  # The pattern for a wider row would be slow to compile.
 Faults = list[tuple[int, str]]
 
 csv.field_size_limit(max(csv.field_size_limit(), 10 * limits.TEXT_LENGTH))
@@ -126,7 +127,12 @@ class Delimited(Table):
         Each row also gets its `line`, its `width` in cells, and the `excess` text after the last column.
         """
         lines, count, faults = pl.Series(block), len(self.names), []
-        if len(self.separator) == 1 and lines.str.contains('"', literal=True).any():
+        has_quotes = len(self.separator) == 1 and lines.str.contains('"', literal=True).any()
+        if has_quotes and self._is_regular(lines):
+            columns = self._regular_cells(block).get_columns()
+            widths, excess = pl.repeat(count, len(block), eager=True), pl.repeat("", len(block), eager=True)
+            numbers = pl.int_range(len(block), eager=True)
+        elif has_quotes:
             flat, starts, lengths = [], [], []
             for at, row in _quoted_rows(block, rest, self.separator, count, self._backslashes):
                 if row is None:
@@ -146,6 +152,21 @@ class Delimited(Table):
         named = {str(at): column.str.strip_chars(PADDING) for at, column in enumerate(columns)}
         excess = excess.str.strip_chars(PADDING + self.separator)
         return pl.DataFrame({**named, "line": numbers + start, "width": widths, "excess": excess}), faults
+
+    def _is_regular(self, lines: pl.Series) -> bool:
+        """Whether each line is one whole row whose quotes follow RFC 4180, so that Polars can read it."""
+        count, separator = len(self.names), self.separator
+        if self._backslashes or separator not in ",;|\t" or not 1 < count <= MOST_REGULAR_COLUMNS:
+            return False
+        cell = rf'''(?:"(?:[^"]|"")*"|[^"{separator}]*)'''
+        is_row = lines.str.contains(rf"^{cell}(?:[{separator}]{cell}){{{count - 1}}}\n?$")
+        return (is_row & (lines.str.len_bytes() < csv.field_size_limit())).all()
+
+    def _regular_cells(self, block: list[str]) -> pl.DataFrame:
+        names = [str(at) for at in range(len(self.names))]
+        # The header keeps Polars from taking the first cell's bytes for a sign of compression.
+        text = "".join([self.separator.join(names), "\n", *block]).encode()
+        return pl.read_csv(text, separator=self.separator, infer_schema=False).fill_null("")
 
     def _data_rows(self, rows: pl.DataFrame, faults: Faults, last: bool) -> pl.DataFrame:
         """Drop empty rows and repeated headers. Rows of the wrong width are added to `faults`."""

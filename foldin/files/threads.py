@@ -33,3 +33,8 @@ def shared(values: Iterator[T], readers: int) -> list[Iterator[T]]:
             yield value
 
     return [read() for _ in range(readers)]
+
+
+def ahead(values: Iterator[T]) -> Generator[T, None, None]:
+    """Yield the values, while a thread works on the next one."""
+    return in_threads([values])
