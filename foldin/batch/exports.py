@@ -64,7 +64,8 @@ def _check(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) -> bool:
 def _suits_blocks(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) -> bool:
     """Whether the model's plain scores and a filter are all that decides this ranking."""
     rules = query.model_dump(exclude_defaults=True).keys() - {"n", "filter", "exact", "user_id", "item_id"}
-    if rules or snapshot.catalogue.variant_count or not (query.exact or len(snapshot.catalogue) < INDEX_FROM):
+    by_index = snapshot.indexes.dot is not None and len(snapshot.catalogue) >= INDEX_FROM and not query.exact
+    if rules or by_index or snapshot.catalogue.variant_count:
         return False
     shown = ranking == "recommend" and (snapshot.corpus.sequences.pool.actions == IMPRESSION).any()
     return ranking in ("recommend", "similar") and not shown
@@ -141,29 +142,12 @@ def ranked(
     nothing = Tops(np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32), np.zeros(0, np.bool_))
     progress("ranking", 0, total)
     yield _long_form(snapshot.corpus, ranking, [], nothing)
-    with mapper(scheduler) as run:
+    # Matrix products use threads. Ranking one subject at a time holds the GIL too much for that.
+    with mapper(scheduler, 1 if in_blocks else threads) as run:
         for tops in run(rank_in_blocks if in_blocks else rank_each, job, tasks()):
             ids = waiting.popleft()
             progress("ranking", done := done + len(ids), max(total, done))
             yield _long_form(snapshot.corpus, ranking, ids, tops)
-
-
-def similar(
-    snapshot: Snapshot, n: int = 10, filter: dict[str, Any] | None = None, **how: Any
-) -> Iterator[Columns]:
-    return ranked(snapshot, "similar", {"n": n, "filter": filter}, **how)
-
-
-def recommendations(
-    snapshot: Snapshot,
-    user_id_batches: Iterable[list[str]],
-    n: int = 10,
-    filter: dict[str, Any] | None = None,
-    exclude_seen: bool = True,
-    **how: Any,
-) -> Iterator[Columns]:
-    params = {"n": n, "filter": filter, "exclude_seen": exclude_seen}
-    return ranked(snapshot, "recommend", params, user_id_batches, **how)
 
 
 def embeddings(snapshot: Snapshot, progress: Progress = quiet) -> Iterator[Columns]:

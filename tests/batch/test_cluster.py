@@ -75,9 +75,11 @@ def test_only_a_few_tasks_are_in_flight(scheduler):
 def test_exports_on_a_cluster_equal_local_ones(scheduler, snapshot, user_ids):
     rules = {"filter": {"stock": {"$ne": 1}}, "exclude_seen": False}
 
-    assert table(exports.similar(snapshot, scheduler=scheduler)).equals(table(exports.similar(snapshot)))
-    assert table(exports.recommendations(snapshot, user_ids, scheduler=scheduler, **rules)).equals(
-        table(exports.recommendations(snapshot, user_ids, **rules))
+    assert table(exports.ranked(snapshot, "similar", {}, scheduler=scheduler)).equals(
+        table(exports.ranked(snapshot, "similar", {}))
+    )
+    assert table(exports.ranked(snapshot, "recommend", rules, user_ids, scheduler=scheduler)).equals(
+        table(exports.ranked(snapshot, "recommend", rules, user_ids))
     )
 
 
@@ -92,9 +94,9 @@ def test_an_export_survives_killed_workers(scheduler, snapshot, monkeypatch, kil
         for pid in workers[:killed] if done == 50 else ():
             os.kill(pid, signal.SIGKILL)
 
-    found = table(exports.similar(snapshot, scheduler=scheduler, progress=kill_midway))
+    found = table(exports.ranked(snapshot, "similar", {}, scheduler=scheduler, progress=kill_midway))
 
-    assert found.equals(table(exports.similar(snapshot)))
+    assert found.equals(table(exports.ranked(snapshot, "similar", {})))
 
 
 def test_a_cluster_with_no_worker_is_named(monkeypatch):

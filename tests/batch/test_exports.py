@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,6 +8,8 @@ from foldin.batch import exports
 from foldin.batch.tasks import subject_of
 from foldin.data.changes import PutItems
 from foldin.errors import InvalidInput
+from foldin.retrieval.indexes import ItemIndexes
+from foldin.settings import Settings
 from foldin.snapshot import Snapshot
 from tests.batch.tables import table
 from tests.ranking.shops import apply, ask, copied, ids, interactions
@@ -24,7 +28,9 @@ def assert_served(rows, column, ranking):
 def test_exported_recommendations_are_those_that_the_service_gives(snapshot, user_ids, rules, monkeypatch):
     monkeypatch.setattr(exports, "QUERIES_PER_TASK", 32)
 
-    found = table(exports.recommendations(snapshot, user_ids, **rules)).partition_by("user_id", as_dict=True)
+    found = table(exports.ranked(snapshot, "recommend", rules, user_ids)).partition_by(
+        "user_id", as_dict=True
+    )
 
     assert len(found) == 101
     assert set(found["idle",]["source"]) == {"popular"}
@@ -34,7 +40,7 @@ def test_exported_recommendations_are_those_that_the_service_gives(snapshot, use
 
 @pytest.mark.parametrize("rules", [{}, {"filter": {"id": {"$in": ["i1", "i2", "i3", "i4"]}}}])
 def test_exported_neighbours_are_those_that_the_service_gives(snapshot, rules):
-    found = table(exports.similar(snapshot, **rules)).partition_by("item_id", as_dict=True)
+    found = table(exports.ranked(snapshot, "similar", rules)).partition_by("item_id", as_dict=True)
 
     assert len(found) == 300
     for (item_id,), rows in found.items():
@@ -84,17 +90,40 @@ def test_exported_embeddings_give_the_nearest_item(snapshot):
 def test_progress_reaches_its_total(snapshot, user_ids):
     reports = []
 
-    list(exports.recommendations(snapshot, user_ids, progress=lambda *report: reports.append(report[1:])))
+    list(
+        exports.ranked(
+            snapshot, "recommend", {}, user_ids, progress=lambda *report: reports.append(report[1:])
+        )
+    )
 
     assert reports[-1] == (101, 101)
 
 
 def test_an_empty_database_exports_just_the_columns():
-    (batch,) = exports.similar(Snapshot.empty())
+    (batch,) = exports.ranked(Snapshot.empty(), "similar", {})
 
     assert pl.DataFrame(batch).shape == (0, 5)
 
 
 def test_a_filter_on_a_field_that_no_item_has_is_refused(snapshot):
     with pytest.raises(InvalidInput, match='no item has the field "colour"'):
-        list(exports.similar(snapshot, filter={"colour": "red"}))
+        list(exports.ranked(snapshot, "similar", {"filter": {"colour": "red"}}))
+
+
+@pytest.mark.parametrize("ranking", ["recommend", "similar"])
+def test_a_large_catalogue_goes_through_the_index_in_several_processes(
+    snapshot, user_ids, ranking, monkeypatch
+):
+    indexes = ItemIndexes.build(snapshot.corpus, snapshot.scorer, Settings(index_from=1, threads=1))
+    indexed = replace(snapshot, indexes=indexes)
+    monkeypatch.setattr(exports, "QUERIES_PER_TASK", 16)
+    monkeypatch.setattr(exports, "INDEX_FROM", 300)
+
+    with monkeypatch.context() as without_one_route:
+        without_one_route.setattr(exports, "rank_each", None)
+        exact = table(exports.ranked(indexed, ranking, {"exact": True}, user_ids))
+    monkeypatch.setattr(exports, "rank_in_blocks", None)
+    found = table(exports.ranked(indexed, ranking, {}, user_ids, threads=2))
+
+    assert found.equals(table(exports.ranked(indexed, ranking, {}, user_ids)))
+    assert len(found.join(exact, exports.ID_COLUMNS[ranking])) >= 0.95 * len(exact)
