@@ -24,6 +24,7 @@ class Options:
 
     type: str | None = None  # for interactions that have none
     rating_threshold: float | None = None
+    skip_item: Sequence[str] = ()
 
     features: Sequence[str] = ()
     text: Sequence[str] = ()

@@ -9,6 +9,7 @@ from foldin.errors import InvalidInput
 
 BAD_ROWS_KEPT = 1_000
 BAD_ROWS_SHOWN = 20
+IGNORED = "ignored"  # the role of a column that is not used
 
 
 class BadRow(NamedTuple):
@@ -33,7 +34,7 @@ class Report:
     number: int | None = None  # None in a dry run, and if items or users were all left as they were
     rows: int = 0
     bad: int = 0
-    dropped: int = 0  # analytics events that are not about a product
+    dropped: int = 0  # analytics events that are not about a product, and fees
     new: int = 0
     changed: int = 0
     restored: int = 0  # items that had been deleted

@@ -10,13 +10,13 @@ import polars as pl
 from sqlalchemy import Engine
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import FieldColumns, named
+from foldin.files.columns import FieldColumns, fitting, named
 from foldin.files.layouts import Layout, Shop, find_layout
 from foldin.files.options import Kind, Options
 from foldin.files.read.formats import open_table
 from foldin.files.read.nested import with_paths
 from foldin.files.read.table import Chunk, Table
-from foldin.files.report import Report
+from foldin.files.report import IGNORED, Report
 from foldin.files.threads import ahead
 from foldin.progress import Progress
 from foldin.schemas.weights import Weights
@@ -89,6 +89,13 @@ class Source:
 
     def flagged(self, flag: str) -> list[str]:
         return named(self.table.names, getattr(self.job.options, flag), f"--{flag}")
+
+    def report_roles(self, roles: dict[str, str]) -> None:
+        """Report each column's role. A column that the layout added passes its role on to its origins."""
+        for added, pattern in self.layout.origins.items():
+            role = roles.pop(added, IGNORED)
+            roles |= {name: role for name in fitting(list(roles), pattern) if roles[name] == IGNORED}
+        self.job.report.roles |= roles
 
     def chunks(self, only_fields: bool = False) -> Iterator[Chunk]:
         job, table = self.job, self.table

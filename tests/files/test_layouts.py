@@ -372,3 +372,71 @@ def test_shopify_variants_that_share_a_sku_stay_apart_and_get_their_own_orders(s
         ("rail", "Rail"),
     ]
     assert events(shop, "item_id", "quantity") == [("X", 2), ("rail", 1)]
+
+
+FEE_ORDERS = """\
+Name,Email,Financial Status,Lineitem quantity,Lineitem name,Lineitem sku,Lineitem requires shipping,Notes
+#1,Ann@Shop.example,partially_refunded,1,Shipping Protection - 2.00,SP,false,
+#1,,,1,Knitting tips (PDF),PDF,false,
+#1,,,1,Gift box,BOX,true,
+#2,bob@shop.example,refunded,1,Old mug,GONE,true,
+#2,,,1,Tip,,false,
+"""
+FEE_PRODUCTS = """\
+Handle,Title,Variant SKU,Variant Requires Shipping
+sp,Shipping Protection,SP,false
+pdf,Knitting tips (PDF),PDF,false
+box,Gift box,BOX,true
+"""
+
+
+def test_shopify_fees_are_hidden_and_their_lines_left_out_but_downloads_are_not(shop):
+    shop.load("items", FEE_PRODUCTS)
+
+    report = shop.load("interactions", FEE_ORDERS, skip_item=["BOX"])
+
+    assert [item["id"] for item in shop.stored("items") if not item["available"]] == ["SP"]
+    assert events(shop, "item_id", "type") == [("GONE", "purchase"), ("GONE", "refund"), ("PDF", "purchase")]
+    assert (report.rows, report.new, report.dropped, report.unchanged) == (6, 3, 3, 0)
+
+
+def test_a_shopify_report_names_the_files_own_columns_and_what_was_not_applied(shop):
+    shop.load("items", FEE_PRODUCTS)
+
+    report = shop.load("interactions", FEE_ORDERS)
+
+    assert list(report.roles) == FEE_ORDERS.partition("\n")[0].split(",")
+    assert (report.roles["Lineitem sku"], report.roles["Financial Status"]) == ("item_id", "type")
+    notes = "\n".join(report.notes)
+    assert "in no list: 'GONE' (1)" in notes
+    assert "came back: 1, such as '#1'" in notes
+
+
+def test_a_shopify_buyer_is_also_known_by_their_address_in_lower_case(shop):
+    shop.load("interactions", FEE_ORDERS)
+
+    assert shop.stored("users") == [{"id": "ann@shop.example", "merged_into": "Ann@Shop.example"}]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_ga4_refund_with_no_items_takes_back_what_is_left_of_its_order(shop, together):
+    order = [ga4(1, "purchase", ["peg", "rail"], order="T1"), ga4(2, "refund", ["peg"], order="T1")]
+    refunds = [ga4(3, "refund", order="T1"), ga4(4, "refund", order="T9")]
+    if not together:
+        shop.load("interactions", order)
+    files = [refunds, order] if together else [refunds]
+
+    report = shop.load("interactions", *files)
+
+    assert events(shop, "type", "item_id", "quantity", "price", "timestamp")[2:] == [
+        ("refund", "peg", 2, 4.5, "2025-03-01T09:30:02Z"),
+        ("refund", "rail", 2, 4.5, "2025-03-01T09:30:03Z"),
+    ]
+    assert (report.dropped, report.unchanged, "'T9'" in report.notes[-1]) == (1, 0, True)
+    assert shop.load("interactions", *files).new == 0
+
+
+def test_a_ga4_login_with_an_empty_list_of_items_merges_the_visitor(shop):
+    shop.load("interactions", [ga4(0, "view_item", ["peg"]), ga4(1, "login", user="ann")])
+
+    assert shop.stored("users") == [{"id": "anon:88.1740", "merged_into": "ann"}]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from foldin.files import Report
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
+MOST_IGNORED_LINES = 5
 Texts = list[str] | None
 
 
@@ -63,12 +65,26 @@ def _summary(report: Report, kind: str, dry_run: bool) -> str:
     return f"Read {report.rows:,} row{'s' * (report.rows > 1)}: {', '.join(counts)}."
 
 
+def _print_roles(roles: dict[str, str]) -> None:
+    """A shop's export has dozens of unused columns, which on lines of their own would bury the notes."""
+    from foldin.files.report import IGNORED
+
+    ignored = [_printable(column) for column, role in roles.items() if role == IGNORED]
+    if len(ignored) > MOST_IGNORED_LINES:
+        roles = {column: role for column, role in roles.items() if role != IGNORED}
+    width = max(map(len, roles), default=0)
+    for column, role in roles.items():
+        print(f"  {_printable(column):{width}}  {role}")
+    if len(ignored) > MOST_IGNORED_LINES:
+        print(
+            textwrap.fill(f"Ignored: {', '.join(ignored)}.", 100, initial_indent="  ", subsequent_indent="  ")
+        )
+
+
 def _print_import(report: Report, kind: str, dry_run: bool, database: str) -> None:
     if report.layout:
         print(f"Reading {report.layout}.")
-    width = max(map(len, report.roles), default=0)
-    for column, role in report.roles.items():
-        print(f"  {_printable(column):{width}}  {role}")
+    _print_roles(report.roles)
     for note in report.notes:
         print(f"Note: {_printable(note)}")
     if report.bad:
@@ -107,6 +123,14 @@ def import_files(
     ] = None,
     rating_threshold: Annotated[
         float | None, typer.Option(metavar="RATING", help="The lowest rating that is a like; 4 by default.")
+    ] = None,
+    skip_item: Annotated[
+        Texts,
+        typer.Option(
+            "--skip-item",
+            metavar="ID",
+            help="Leave out this item's interactions, as for a fee; repeat for more.",
+        ),
     ] = None,
     repeats: Annotated[
         Literal["last", "commonest"] | None,
@@ -190,6 +214,7 @@ def import_files(
         keep_ids=keep_ids,
         sheet=sheet,
         rating_threshold=rating_threshold,
+        skip_item=skip_item or (),
         overwrite=overwrite,
         force=force,
         type=type,

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from foldin.files.columns import fitting
-from foldin.files.layouts import ga4, merchant, own, segment, shopify, woocommerce
-from foldin.files.layouts.layout import Layout, Shop
+from foldin.files.layouts import ga4, merchant, own, segment, shopify, shopify_orders, woocommerce
+from foldin.files.layouts.layout import WHOLE_ORDER, Layout, Shop
 from foldin.files.options import Kind
 
-__all__ = ["Layout", "Shop", "find_layout"]
+__all__ = ["WHOLE_ORDER", "Layout", "Shop", "find_layout"]
 
 LAYOUTS = [
     own.ITEMS,
     own.USERS,
     own.INTERACTIONS,
     shopify.PRODUCTS,
-    shopify.ORDERS,
-    shopify.ORDERED_PRODUCTS,
+    shopify_orders.ORDERS,
+    shopify_orders.ORDERED_PRODUCTS,
     woocommerce.PRODUCTS,
     merchant.FEED,
     ga4.EVENTS,

@@ -8,7 +8,7 @@ from foldin.errors import InvalidInput
 from foldin.files.columns import fitting, matching
 from foldin.files.infer.id_spellings import check_not_stored_as_floats, without_null_ids
 from foldin.files.infer.numbers import POINT_ZERO, ROUNDED
-from foldin.files.layouts.layout import Layout, Shop
+from foldin.files.layouts.layout import WHOLE_ORDER, Layout, Shop
 from foldin.files.read.nested import with_paths
 from foldin.files.read.table import Chunk, DerivedTable, Table, as_text
 from foldin.schemas.segment import VISITOR_PREFIX
@@ -62,9 +62,14 @@ class _Events:
         columns = {field: fitting(names, *patterns) for field, patterns in FIELDS.items()}
         columns |= {field: matching(names, column) for field, column in self._map.items()}
         values = {field: text(found) for field, found in columns.items()}
-        cells = {found[0]: values[field] for field, found in columns.items() if found}
         if "items" in names and not columns["item_id"]:  # No event so far has had an item.
-            cells[PATHS[0]] = blank
+            columns["item_id"] = PATHS[:1]
+        # Google's way to refund a whole order is to list no items.
+        is_whole = (
+            values["item_id"].is_null() & values["order_id"].is_not_null() & (values["type"] == "refund")
+        )
+        values["item_id"] = values["item_id"].set(is_whole.fill_null(False), WHOLE_ORDER)
+        cells = {found[0]: values[field] for field, found in columns.items() if found}
         merges = []
         if "user_id" not in self._map:
             users = self._user_ids(text(fitting(names, "userid")))
@@ -89,7 +94,7 @@ class _Events:
 
 def _events(source: Table, shop: Shop) -> Table:
     mapped = shop.options.map
-    table = with_paths(source, [*PATHS, *mapped.values()], mapped.get("item_id", PATHS[0]))
+    table = with_paths(source, [*PATHS, *mapped.values()], mapped.get("item_id", PATHS[0]), keep_empty=True)
     events = DerivedTable(table, _Events(shop, table.notes), typed=False)
     events.head()  # This finds the first names.
     return events

@@ -11,6 +11,8 @@ from foldin.files.read.table import Table
 from foldin.schemas.records import Record
 from foldin.schemas.weights import Weights
 
+WHOLE_ORDER = "(the whole order)"  # A layout gives this as the item of a refund that lists none.
+
 
 @dataclass
 class Shop:
@@ -32,6 +34,8 @@ class Layout:
     # The flags that a column gets unless the caller flags it. The first pattern that fits decides.
     flags: Mapping[str, str] = field(default_factory=dict)
     reshape: Callable[[Table, Shop], Table] = lambda table, _: table
+    # For a column that `reshape` adds, the file's columns that it is made from. Reports name those instead.
+    origins: Mapping[str, str] = field(default_factory=dict)
     keeps_ids: bool = False
     first_id_wins: bool = False  # whether a row with a known id is a duplicate even if its content differs
 

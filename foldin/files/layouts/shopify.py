@@ -1,6 +1,4 @@
-"""Shopify's exports of products and of orders. Products have an older and a newer set of headers."""
-
-from itertools import chain
+"""Shopify's export of products, which has an older and a newer set of headers."""
 
 import polars as pl
 
@@ -9,8 +7,6 @@ from foldin.files.infer.availability import FOR_SALE, NO_OVERSELLING, POLICY, ST
 from foldin.files.layouts.layout import Layout, Shop
 from foldin.files.layouts.whole_table import PRODUCT_FIELDS, WholeTable
 from foldin.files.read.table import Table
-from foldin.store import transaction
-from foldin.store.facts import items
 
 HANDLE = "(?:url)?handle"
 SKU = "(?:variant)?sku"
@@ -24,9 +20,21 @@ VARIANT_COLUMNS = (
     "|inventory.*|continueselling.*|weight.*|requiresshipping|fulfillmentservice|.*mpn|.*variantmetafields.*"
 )
 NO_OPTIONS = "Default Title"  # the option value of a product that has no variants
+# Apps sell these as products. Being unshipped is no proof of a fee, since downloads are unshipped too.
+FEE = (
+    r"(?i)\b(?:shipping|package|parcel|delivery) (?:protection|insurance)\b"
+    r"|\b(?:handling|service|processing|payment|card|delivery|shipping) (?:fee|charge|surcharge)\b"
+    r"|^(?:tip|postage|shipping)$"
+)
 
 
-def _without_apostrophes(table: WholeTable, pattern: str) -> None:
+def is_fee(table: WholeTable, name: str) -> pl.Expr:
+    """Whether the column that fits `name` names a fee, and the row does not say that it is shipped."""
+    shipped = table.column(".*requiresshipping").str.to_lowercase().eq_missing("true")
+    return table.column(name).str.contains(FEE).fill_null(False) & ~shipped
+
+
+def without_apostrophes(table: WholeTable, pattern: str) -> None:
     """Shopify puts an apostrophe before a code of digits, so that spreadsheets keep it as text."""
     for name in table.find(pattern):
         table.put(name, pl.col(name).str.replace("^'([0-9])", "$1"))
@@ -72,7 +80,7 @@ def _variants(source: Table, shop: Shop) -> Table:
     table = WholeTable(source)
     handle = table.column(HANDLE)
     by_product = bool(matching(table.find(HANDLE), shop.options.map.get("id", "")))
-    _without_apostrophes(table, f"{SKU}|(?:variant)?barcodes?")
+    without_apostrophes(table, f"{SKU}|(?:variant)?barcodes?")
     _keep_variant_rows(table, handle)
     values = [table.column(f"option{k}value").replace(NO_OPTIONS, None) for k in (1, 2, 3)]
     made_up = pl.when(handle.is_not_null()).then(
@@ -81,8 +89,12 @@ def _variants(source: Table, shop: Shop) -> Table:
     table.put("item id", made_up)
     _use_skus(table)
     table.put("item group", handle)
-    if table.find(PUBLISHED, POLICY, STOCK):
-        table.put(FOR_SALE, _for_sale(table))
+    if len(fees := table.rows.filter(is_fee(table, "title")).select(table.column("title"))):
+        table.notes.append(
+            f"fees, such as {fees.item(0, 0)!r}, are stored as unavailable and so are in no list"
+        )
+    if table.find(PUBLISHED, POLICY, STOCK) or len(fees):
+        table.put(FOR_SALE, _for_sale(table) & ~is_fee(table, "title"))
         if by_product:
             table.put(FOR_SALE, (pl.col(FOR_SALE) == "true").any().over(handle))
     options: list[dict[str, object]] = [{} for _ in range(len(table.rows))]
@@ -120,94 +132,4 @@ PRODUCTS = Layout(
         ".*": "attributes",
     },
     reshape=_variants,
-)
-
-
-def _ids_by_line(shop: Shop) -> dict[str, str]:
-    """Return the stored items whose id is not a SKU, by the SKU and the name that an order's line has.
-
-    That name is the title and the option values, as in `Tee - S / Red`.
-    """
-    ids = {}
-    with transaction(shop.engine) as conn:
-        for item in chain.from_iterable(items.read_items(conn)):
-            cells = item.get("attributes", {})
-            sku = "".join(str(cells[name]) for name in fitting(list(cells), SKU)[:1])
-            values = [str(cells[name]) for name in sorted(fitting(list(cells), OPTION_VALUE))]
-            variant = " / ".join(value for value in values if value != NO_OPTIONS)
-            for title in fitting(list(cells), "title") if sku != item["id"] else ():
-                ids[f"{sku}\0{cells[title]}" + f" - {variant}" * bool(variant)] = item["id"]
-    return ids
-
-
-def _order_lines(source: Table, shop: Shop) -> WholeTable:
-    table = WholeTable(source)
-    _without_apostrophes(table, "lineitemsku")
-    sku, name = table.column("lineitemsku"), table.column("lineitemname")
-    line = pl.concat_str(sku.fill_null(""), name, separator="\0")
-    stored = line.replace_strict(_ids_by_line(shop), default=None, return_dtype=pl.String)
-    table.put("item id", pl.coalesce(stored, sku, name))
-    if unknown := table.rows.filter(sku.is_null() & (pl.col("item id") == name))["item id"].to_list():
-        table.notes.append(
-            f"lines with no SKU and no product of their name, such as {unknown[0]!r}, take that name "
-            "as their id; import the products before the orders"
-        )
-    return table
-
-
-def _purchases(source: Table, shop: Shop) -> Table:
-    """Each line is a purchase. In an order that was cancelled or wholly refunded, a return follows it."""
-    table = _order_lines(source, shop)
-    of_the_order = "email|customerid|createdat|paidat|cancelledat|financialstatus"
-    table.fill_blanks(table.find(of_the_order), table.column("name"))
-    table.put("event", pl.lit(shop.options.type or "purchase"))
-    status, cancelled_at = table.column("financialstatus").str.to_lowercase(), table.column("cancelledat")
-    undone = cancelled_at.is_not_null() | status.is_in(["refunded", "voided", "expired"])
-    returns = table.rows.filter(undone).with_columns(
-        ("-" + table.column("lineitemquantity")).alias(table.find("lineitemquantity")[0]),
-        *(pl.coalesce(cancelled_at, name).alias(name) for name in table.find("createdat")),
-        event=pl.when(cancelled_at.is_null() & (status == "refunded"))
-        .then(pl.lit("refund"))
-        .otherwise(pl.lit("cancel")),
-    )
-    # An order may be refunded in one export and cancelled in a later one. Its id makes the return count once.
-    order, item = table.column("name"), pl.col("item id")
-    return_id = pl.concat_str(
-        order, item, pl.int_range(pl.len()).over(order, item), pl.lit("return"), separator="/"
-    )
-    table.rows = pl.concat([table.rows, returns.with_columns(return_id.alias("return id"))], how="diagonal")
-    table.add_names(["return id"])
-    return table
-
-
-ORDER_COLUMNS = ("name", "lineitemquantity", "lineitemsku|lineitemname")
-ORDERS = Layout(
-    "Shopify's orders",
-    "interactions",
-    needs=ORDER_COLUMNS,
-    fields={
-        "user_id": ["customerid", "email"],
-        "item_id": ["itemid"],
-        "type": ["event"],
-        "timestamp": ["createdat"],
-        "quantity": ["lineitemquantity"],
-        "price": ["lineitemprice"],
-        "order_id": ["name"],
-        "id": ["returnid"],
-    },
-    first_id_wins=True,
-    reshape=_purchases,
-)
-ORDERED_PRODUCTS = Layout(
-    "the products in Shopify's orders",
-    "items",
-    needs=ORDER_COLUMNS,
-    fields={"id": ["itemid"]},
-    flags={
-        "lineitemname": "text attributes strings",
-        "lineitemprice": "features",
-        "vendor": "features strings",
-        ".*": "ignore",
-    },
-    reshape=_order_lines,
 )

@@ -30,6 +30,8 @@ class WholeTable(Table):
         super().__init__(table.path)
         self.separator, self.notes = table.separator, table.notes
         self._unreadable: list[tuple[int, str]] = []
+        self.dropped = 0  # rows that a layout left out
+        self.merges: list[tuple[str, str]] = []
         frames = []
         for chunk in table.chunks():
             self._unreadable += chunk.unreadable
@@ -82,4 +84,7 @@ class WholeTable(Table):
             rows = self.rows.slice(start, ROWS_PER_CHUNK)
             cells: dict[str, Cells] = {name: rows[name] for name in self.names}
             bytes_read = file_size * (start + len(rows)) // total
-            yield Chunk(rows[LINE], cells, [] if start else list(self._unreadable), bytes_read)
+            if start:
+                yield Chunk(rows[LINE], cells, [], bytes_read)
+            else:
+                yield Chunk(rows[LINE], cells, self._unreadable, bytes_read, None, self.dropped, self.merges)

@@ -25,8 +25,8 @@ from foldin.settings import Settings
 
 NOT_FOR: dict[Kind, tuple[str, ...]] = {
     "interactions": ("features", "text", "attributes", "lists", "strings", "repeats", "overwrite", "replace"),
-    "items": ("type", "rating_threshold"),
-    "users": ("type", "rating_threshold", "attributes", "replace"),
+    "items": ("type", "rating_threshold", "skip_item"),
+    "users": ("type", "rating_threshold", "skip_item", "attributes", "replace"),
 }
 
 

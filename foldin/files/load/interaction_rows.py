@@ -16,6 +16,7 @@ from foldin.files.infer.numbers import Numbers, null_placeholders
 from foldin.files.load.checks import AMOUNTS, TIMESTAMPS, TYPES, WEIGHTS, RowChecks
 from foldin.files.load.ids import IdColumn
 from foldin.files.read.table import Cells, Chunk, as_text
+from foldin.files.report import IGNORED
 from foldin.files.source import Source
 from foldin.schemas.records import INTERACTION_FIELDS
 from foldin.schemas.weights import Action, action_of
@@ -62,8 +63,8 @@ class InteractionRows:
         yield from map(self._rows, source.chunks(only_fields=True))
         self._check_rating_scale()
         fields = source.fields
-        self._report.roles |= dict.fromkeys(source.table.names, "ignored")
-        self._report.roles |= {column: field for field, column in fields.items()}
+        roles = {column: field for field, column in fields.items()}
+        source.report_roles(dict.fromkeys(source.table.names, IGNORED) | roles)
         if "timestamp" not in fields:
             self._report.note("no column is the timestamp, so the rows count as happening now, in order")
         for column, field in likely.items():
@@ -133,6 +134,10 @@ class InteractionRows:
             rows = self._with_returns(rows, chunk.lines.filter(undone))
         if len(ratings := rows["rating"].filter(rows["weight"].is_null()).drop_nulls().to_numpy()):
             self._ratings += [ratings.min(), ratings.max()]
+        if self._options.skip_item:
+            skipped = rows["item_id"].is_in(list(self._options.skip_item))
+            rows = rows.filter(~skipped)
+            self._report.dropped += int(skipped.sum())
         self._note_surprises(rows)
         return rows
 

@@ -14,10 +14,12 @@ import polars as pl
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
+from foldin.files.layouts import WHOLE_ORDER
 from foldin.files.load.interaction_rows import SCHEMA, InteractionRows
 from foldin.files.load.posted_orders import find_posted
 from foldin.files.load.spool import HALVES, PARTITION_KEY, Spool, hash_key
 from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored, find_missing, number_copies
+from foldin.files.load.whole_refunds import refunded_lines
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.files.threads import ahead, in_threads
@@ -65,7 +67,7 @@ def _batch(rows: pl.DataFrame, number: int | None = None) -> InteractionBatch:
     )
 
 
-def _with_keys(conn: Connection, rows: pl.DataFrame, file: int, first_row: int) -> pl.DataFrame:
+def _with_keys(conn: Connection, rows: pl.DataFrame, first_row: int) -> pl.DataFrame:
     guests_orders = _factorize(rows["order_id"]) if rows["user_id"].has_nulls() else None
     keys, sent_at = (
         user_keys(_factorize(rows["user_id"]), guests_orders),
@@ -79,7 +81,6 @@ def _with_keys(conn: Connection, rows: pl.DataFrame, file: int, first_row: int) 
         user_key=keys,
         timestamp=sent_at,
         happened_at=CLOCK.happened_at(conn, sent_at.to_numpy()),
-        file=pl.lit(file, pl.UInt32),
         row=pl.int_range(first_row, first_row + len(rows)),
     )
 
@@ -151,22 +152,35 @@ def _check_sample(job: ImportJob, by_user: Spool, known: Array, files: int) -> N
 
 def import_interactions(job: ImportJob, paths: Sequence[Path]) -> None:
     by_user, by_id = Spool(job.scratch, optional=SCHEMA), Spool(job.scratch, optional=SCHEMA)
-    count, report, sources = 0, job.report, []
+    count, report, sources, whole_refunds = 0, job.report, [], []
+
+    def add(rows: pl.DataFrame) -> None:
+        nonlocal count
+        if rows.is_empty():
+            return
+        if not count:
+            _note_unknown_items(job, rows)
+        with transaction(job.engine) as conn:
+            rows = _with_keys(conn, rows, count)
+        count += len(rows)
+        by_user.add(rows.drop("line"))
+        by_id.add(rows.drop_nulls("id").with_columns(hash_key("id")))
+
     for file, path in enumerate(paths):
         with job.open(path) as source, closing(ahead(iter(InteractionRows(source)))) as chunks:
             sources.append(source)
-            for rows in filter(len, chunks):
-                if not count:
-                    _note_unknown_items(job, rows)
-                with transaction(job.engine) as conn:
-                    rows = _with_keys(conn, rows, file, count)
-                count += len(rows)
-                by_user.add(rows.drop("line"))
-                by_id.add(rows.drop_nulls("id").with_columns(hash_key("id")))
+            for rows in chunks:
+                rows = rows.with_columns(file=pl.lit(file, pl.UInt32))
+                if (is_whole := rows["item_id"] == WHOLE_ORDER).any():
+                    whole_refunds.append(rows.filter(is_whole))
+                    rows = rows.filter(~is_whole)
+                add(rows)
+    if whole_refunds:
+        add(refunded_lines(job, pl.concat(whole_refunds), by_user))
     known = np.zeros(count, bool)
     _check_ids(job, sources, by_id, known)
     report.check(job.options.skip_bad_rows)
-    if not count and not job.merges:
+    if report.bad + report.dropped == report.rows and not job.merges:
         raise report.refusal("no event in the files is about an item")
     _check_sample(job, by_user, known, len(paths))
 

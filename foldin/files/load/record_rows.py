@@ -185,7 +185,7 @@ class RecordRows:
             cells, self._counts, self._excluded(sample, by_vote), self._stored_fields(last["id"])
         )
         roles = choose_roles(self._source, evidence)
-        self._report.roles |= {column: str(role) for column, role in roles.items()}
+        self._source.report_roles({column: str(role) for column, role in roles.items()})
         for column, role in roles.items():
             counts = self._counts.get(column)
             is_value = role.name and role.parts and "text" not in role.parts and role.type == "string"

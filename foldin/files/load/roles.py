@@ -14,6 +14,7 @@ from foldin.files.infer.dates import IS_DATE
 from foldin.files.infer.lists import LABEL_KEYS, OBJECT
 from foldin.files.infer.stored_fields import StoredField
 from foldin.files.options import COLUMN_FLAGS
+from foldin.files.report import IGNORED
 from foldin.files.source import Source
 
 
@@ -71,7 +72,7 @@ class Role:
 
     def __str__(self) -> str:
         if not self.parts:
-            return f"ignored: {self.reason}" if self.reason else "ignored"
+            return f"{IGNORED}: {self.reason}" if self.reason else IGNORED
         if self.name is None:
             return self.parts[0]
         parts = " and ".join(part.removesuffix("s") for part in self.parts)

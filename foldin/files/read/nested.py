@@ -21,25 +21,34 @@ def _look_up(value: Any, steps: Sequence[str]) -> Any:
     return value
 
 
-def _one_row_per_member(chunk: Chunk, path: str) -> Chunk:
+def _one_row_per_member(chunk: Chunk, path: str, keep_empty: bool) -> Chunk:
     """Repeat each row for each member of its list at `path`, as an order is for each of its lines."""
     lengths = [len(cell) if isinstance(cell, list) else 1 for cell in chunk.cells[path]]
-    places = [(row, member) for row, length in enumerate(lengths) for member in range(length)]
+    places = [(row, at) for row, length in enumerate(lengths) for at in range(max(length, keep_empty))]
     rows, parent = [row for row, _ in places], path.partition(".")[0] + "."
     cells: dict[str, Cells] = {}
     for name, column in chunk.cells.items():
         cells[name] = gather(column, rows)
         if name.startswith(parent):
             cells[name] = [
-                cell[member] if isinstance(cell, list) and len(cell) == lengths[row] else cell
+                (cell[member] if cell else None)
+                if isinstance(cell, list) and len(cell) == lengths[row]
+                else cell
                 for cell, (row, member) in zip(cells[name], places, strict=True)
             ]
     lines = chunk.lines.gather(rows) if rows else chunk.lines.clear()
-    return replace(chunk, lines=lines, cells=cells, objects=None, dropped=lengths.count(0))
+    return replace(
+        chunk, lines=lines, cells=cells, objects=None, dropped=chunk.dropped + len(lengths) - len(set(rows))
+    )
 
 
-def with_paths(table: Table, paths: Sequence[str], row_path: str | None = None) -> Table:
-    """Add a column for each path that leads to a value. Each member of a list on `row_path` is a row."""
+def with_paths(
+    table: Table, paths: Sequence[str], row_path: str | None = None, keep_empty: bool = False
+) -> Table:
+    """Add a column for each path that leads to a value.
+
+    Each member of a list on `row_path` is a row. An empty list gives no row, or with `keep_empty` a blank one.
+    """
     paths = [path for path in paths if "." in path and path not in table.names]
     if not paths or not table.typed:
         return table
@@ -56,7 +65,7 @@ def with_paths(table: Table, paths: Sequence[str], row_path: str | None = None) 
                     found.add(path)
                     cells[path] = values
         chunk = replace(chunk, cells=cells)
-        return _one_row_per_member(chunk, row_path) if row_path in found else chunk
+        return _one_row_per_member(chunk, row_path, keep_empty) if row_path in found else chunk
 
     nested = DerivedTable(table, add_columns, typed=True)
     nested.head()  # This finds the first names.

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.arrays.keys import USERS
+from foldin.data.changes import ORDERS
 from foldin.schemas.records import FIRST_SECOND, LAST_SECOND, Record
 from foldin.store.database import array_text, one, run, stream
 from foldin.store.facts.clock import NO_TIME, microseconds
@@ -67,6 +68,21 @@ def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) ->
         ROWS_PER_READ,
         {name: array_text(values[known]) for name, values in spans.items()},
     )
+
+
+def order_lines(conn: Connection, order_ids: list[str], user_ids: list[str]) -> list[Any]:
+    """Return the lines of these orders that were sent over HTTP, or belong to guests or to these users.
+
+    Imported lines have no index by order, so those of other users are not found.
+    """
+    select = f"SELECT {INTERACTION} FROM foldin.interactions WHERE order_id = ANY(%(orders)s)"
+    return run(
+        conn,
+        f"""{select} AND import_number IS NULL
+            UNION ALL {select} AND import_number IS NOT NULL AND user_key = ANY(%(keys)s::bigint[])""",
+        orders=order_ids,
+        keys=array_text(np.concatenate((USERS.keys(user_ids), ORDERS.keys(order_ids)))),
+    ).fetchall()
 
 
 def read_interaction_rows(conn: Connection) -> Iterator[list[Any]]:
