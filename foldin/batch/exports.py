@@ -30,7 +30,8 @@ from foldin.snapshot import Snapshot
 
 QUERIES_PER_TASK = 1_024
 EMBEDDINGS_PER_BATCH = 20_000
-INDEX_FROM = 200_000  # items; with fewer, exact matrix products take about as long as the index
+# Items. The index catches up with exact products at about 30,000 in benchmarks/exports.py, and misses a few.
+INDEX_FROM = 50_000
 # The columns that name a row's subject and its result. A ranking that is for nobody has no subject.
 ID_COLUMNS: dict[RankingName, tuple[str | None, str]] = {
     "recommend": ("user_id", "item_id"),
