@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldin.files.infer.cell_types import parse_number
-from foldin.files.load.json_text import CANONICAL_NUMBER, json_strings
+from foldin.files.json_text import CANONICAL_NUMBER, json_strings
 from foldin.store.facts import items
 from tests.store.writing import write
 

@@ -1,6 +1,7 @@
 """Exporting what is stored, as of one moment, and what the model computes."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from sqlalchemy import Connection, Engine
 from foldin.files.export.writing import Format, atomic_file, format_of, write_frames
 from foldin.files.load.interaction_rows import SCHEMA, frame_of
 from foldin.files.options import Kind
+from foldin.files.threads import ahead
 from foldin.progress import Progress, quiet
 from foldin.schemas.records import Record
 from foldin.store import consistent_view, log
@@ -61,8 +63,9 @@ def export_records(
 ) -> int:
     """Return how many rows were written."""
     format, rows = format or format_of(path), 0
-    with atomic_file(path) as (file, scratch), consistent_view(engine) as conn:
+    with atomic_file(path) as (file, scratch), consistent_view(engine) as conn, ExitStack() as stack:
         stored, total = _stored(conn, kind)
+        stored = stack.enter_context(closing(ahead(stored)))  # Postgres reads on while Python writes.
 
         def batches() -> Iterator[list[Any]]:
             nonlocal rows

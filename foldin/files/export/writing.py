@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Literal, cast
+from typing import IO, Literal, cast
 
-import orjson
 import polars as pl
 import polars.selectors as cs
 
 from foldin.errors import InvalidInput
 from foldin.files.formulas import escape_formulas
+from foldin.files.json_text import enclosed, json_values, members
 from foldin.files.read.formats import format_suffix
 
 Format = Literal["csv", "tsv", "jsonl", "parquet"]
@@ -66,22 +66,19 @@ def _cells(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(escape_formulas(cs.string().as_expr()), ("[" + members + "]").name.keep())
 
 
-def _without_nulls(row: dict[str, Any]) -> dict[str, Any]:
-    present = {name: value for name, value in row.items() if value is not None}
-    # An import would take order lines with no `type` key for purchases.
-    if "type" in row and ("quantity" in present or "order_id" in present):
-        present["type"] = row["type"]
-    return present
-
-
 def _json_lines(frame: pl.DataFrame) -> bytes:
+    """Null values are left out."""
     frame = frame.with_columns(cs.datetime().dt.strftime(TIME))
     if not any(frame.null_count().row(0)):
         return frame.write_ndjson().encode()
-    return b"".join(
-        orjson.dumps(_without_nulls(row), option=orjson.OPT_APPEND_NEWLINE)
-        for row in frame.iter_rows(named=True)
-    )
+    texts = pl.DataFrame({cells.name: json_values(cells) for cells in frame if cells.count()})
+    values = {name: pl.col(name) for name in texts.columns}
+    # An import would take order lines with no `type` key for purchases.
+    if "type" in frame.columns and (of_orders := values.keys() & {"quantity", "order_id"}):
+        no_type = pl.when(pl.any_horizontal(pl.col(of_orders).is_not_null())).then(pl.lit("null"))
+        values["type"] = values["type"].fill_null(no_type) if "type" in values else no_type
+    lines: str = texts.select(enclosed("{", members(values), "}\n").str.join()).item()
+    return lines.encode()
 
 
 def write_frames(frames: Iterable[pl.DataFrame], file: IO[bytes], format: Format, scratch: Path) -> int:

@@ -10,7 +10,7 @@ from pydantic import StrictBool, TypeAdapter
 from foldin import limits
 from foldin.errors import InvalidInput
 from foldin.files.infer.availability import FOR_SALE
-from foldin.files.load.json_text import dumps, enclosed, joined, json_strings, members
+from foldin.files.json_text import dumps, enclosed, joined, json_strings, members
 from foldin.files.load.patches import PARTS
 from foldin.files.load.record_cells import RecordColumn
 from foldin.files.load.roles import EMPTY, Role, is_title
@@ -90,7 +90,8 @@ class PatchBuilder:
         rows = rows.with_columns(json_strings(rows["id"]).alias("id json"), *values)
         fields = self._fields()
         rows = rows.with_columns(value.alias(f"{field} json") for field, value in fields.items())
-        stored = {field: _json(field) for field in ("id", *fields) if field not in INSTRUCTIONS}
+        # Canonical text has its keys in order.
+        stored = {field: _json(field) for field in sorted(["id", *fields]) if field not in INSTRUCTIONS}
         instructions = {field: _json(field) for field in fields if field in INSTRUCTIONS}
         patches = rows.select(
             "line",
@@ -121,7 +122,7 @@ class PatchBuilder:
         fields = {field: _json(at) for field, at in self._whole.items()}
         for part in PARTS:
             if named := {role.name: _json(at) for at, role in self._having(part).items() if role.name}:
-                added = members(named)
+                added = members(dict(sorted(named.items())))
                 fields[part] = (
                     _with_members(fields[part], added) if part in fields else enclosed("{", added, "}")
                 )

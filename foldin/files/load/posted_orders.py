@@ -7,18 +7,15 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.schemas.segment import VISITOR_PREFIX
 from foldin.schemas.weights import Action, action_of
-from foldin.store.database import one, run
-from foldin.store.facts import users
+from foldin.store.facts import transfer, users
 
 COLUMNS = ("order_id", "item_id", "type", "quantity", "user_id")
-POSTED = "FROM foldin.interactions WHERE order_id IS NOT NULL AND import_number IS NULL"
 
 
 def _line(order_id: str, item_id: str, type: str | None, quantity: float | None) -> tuple[Any, float]:
@@ -41,16 +38,10 @@ def find_posted(conn: Connection, rows: pl.DataFrame, among: Array) -> Array:
     A purchase was, if its order's item was. Returns are counted by their units, since there may be several.
     """
     posted = np.zeros(len(rows), bool)
-    if not rows["order_id"].count() or one(conn, f"SELECT max(order_id) {POSTED}") is None:
+    if not rows["order_id"].count() or not transfer.has_posted_orders(conn):
         return posted
     rows = rows.select(COLUMNS).with_row_index().filter(among).drop_nulls("order_id")
-    # OFFSET keeps this to one index probe for each order, whatever the planner believes of the table.
-    found = run(
-        conn,
-        f"""SELECT stored.* FROM json_array_elements_text(%(orders)s::json) sent,
-            LATERAL (SELECT {", ".join(COLUMNS)} {POSTED} AND order_id = sent OFFSET 0) stored""",
-        orders=orjson.dumps(rows["order_id"].unique().to_list()).decode(),
-    )
+    found = transfer.posted_lines(conn, rows["order_id"].unique().to_list(), COLUMNS)
     unmatched: defaultdict[Any, defaultdict[str | None, float]] = defaultdict(lambda: defaultdict(float))
     for *stored, user_id in found:
         subject, units = _line(*stored)

@@ -12,9 +12,9 @@ from foldin.arrays import Array
 from foldin.files.infer.cell_types import CellCounts
 from foldin.files.infer.order_columns import order_columns
 from foldin.files.infer.stored_fields import StoredField, stored_fields
+from foldin.files.json_text import json_values
 from foldin.files.load.checks import RowChecks
 from foldin.files.load.ids import IdColumn
-from foldin.files.load.json_text import json_strings
 from foldin.files.load.patch_builder import PatchBuilder
 from foldin.files.load.record_cells import RecordColumn
 from foldin.files.load.roles import Evidence, Role, choose_roles
@@ -38,11 +38,10 @@ def _as_json(checks: RowChecks, column: str, chunk: Chunk) -> pl.Series:
     if isinstance(cells, pl.Series) and cells.dtype.is_float():
         checks.refuse(column, cells, cells.is_infinite(), "is not a finite number")
         cells = cells.fill_nan(None).cast(pl.String).cast(pl.Float64)  # a 32-bit 0.1 stays 0.1
-    if isinstance(cells, pl.Series) and cells.dtype == pl.String:
-        return json_strings(cells)
-    if isinstance(cells, pl.Series) and cells.dtype.is_numeric() and not cells.dtype.is_decimal():
-        objects = cells.to_frame("v").to_struct().struct.json_encode()  # each is {"v":...}
-        return objects.str.slice(5).str.head(-1).replace("null", None)
+    if isinstance(cells, pl.Series) and (
+        cells.dtype == pl.String or cells.dtype.is_integer() or cells.dtype.is_float()
+    ):
+        return json_values(cells)
     texts: list[str | None] = []
     for at, value in enumerate(as_list(cells)):
         try:

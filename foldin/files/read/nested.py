@@ -47,7 +47,7 @@ def with_paths(
 ) -> Table:
     """Add a column for each path that leads to a value.
 
-    Each member of a list on `row_path` is a row. An empty list gives no row, or with `keep_empty` a blank one.
+    Each member of a list on `row_path` is a row. An empty list gives none, or with `keep_empty` a blank one.
     """
     paths = [path for path in paths if "." in path and path not in table.names]
     if not paths or not table.typed:

@@ -19,6 +19,7 @@ from foldin.store.facts.items import any_between
 
 ROWS_PER_READ = 50_000
 INTERACTION = ", ".join(microseconds(name) if name == "happened_at" else name for name in RECORD_COLUMNS)
+POSTED = "FROM foldin.interactions WHERE order_id IS NOT NULL AND import_number IS NULL"  # It has an index.
 
 
 def has_ids(conn: Connection) -> bool:
@@ -70,19 +71,32 @@ def read_spans(conn: Connection, user_keys: Array, first: Array, last: Array) ->
     )
 
 
+def has_posted_orders(conn: Connection) -> bool:
+    return one(conn, f"SELECT max(order_id) {POSTED}") is not None
+
+
+def posted_lines(conn: Connection, order_ids: list[str], columns: Sequence[str]) -> list[Any]:
+    """Return the lines of these orders that were sent over HTTP."""
+    # OFFSET keeps this to one index probe for each order, whatever the planner believes of the table.
+    query = f"""SELECT stored.* FROM json_array_elements_text(%(orders)s::json) sent,
+                LATERAL (SELECT {", ".join(columns)} {POSTED} AND order_id = sent OFFSET 0) stored"""
+    return run(conn, query, orders=orjson.dumps(order_ids).decode()).fetchall()
+
+
 def order_lines(conn: Connection, order_ids: list[str], user_ids: list[str]) -> list[Any]:
     """Return the lines of these orders that were sent over HTTP, or belong to guests or to these users.
 
     Imported lines have no index by order, so those of other users are not found.
     """
-    select = f"SELECT {INTERACTION} FROM foldin.interactions WHERE order_id = ANY(%(orders)s)"
-    return run(
+    imported = run(
         conn,
-        f"""{select} AND import_number IS NULL
-            UNION ALL {select} AND import_number IS NOT NULL AND user_key = ANY(%(keys)s::bigint[])""",
+        f"""SELECT {INTERACTION} FROM foldin.interactions
+            WHERE user_key = ANY(%(keys)s::bigint[]) AND order_id = ANY(%(orders)s)
+              AND import_number IS NOT NULL""",
         orders=order_ids,
         keys=array_text(np.concatenate((USERS.keys(user_ids), ORDERS.keys(order_ids)))),
-    ).fetchall()
+    )
+    return [*imported, *posted_lines(conn, order_ids, [INTERACTION])]
 
 
 def read_interaction_rows(conn: Connection) -> Iterator[list[Any]]:

@@ -1,4 +1,4 @@
-"""JSON text, written a column at a time. It is spelt exactly as orjson would spell it."""
+"""JSON text, written a column at a time. A stored record must be spelt exactly as orjson spells it."""
 
 from collections.abc import Iterable, Mapping
 
@@ -22,14 +22,22 @@ def json_strings(texts: pl.Series) -> pl.Series:
     return pl.select(pl.concat_str(pl.lit('"'), texts, pl.lit('"'))).to_series()
 
 
+def json_values(cells: pl.Series) -> pl.Series:
+    """Return the JSON of each cell that is not null. Only strings are sure to have orjson's spelling."""
+    if cells.dtype == pl.String:
+        return json_strings(cells)
+    objects = cells.to_frame("v").to_struct().struct.json_encode()  # Each is {"v":...}.
+    return objects.str.slice(5).str.head(-1).replace("null", None)
+
+
 def joined(texts: Iterable[pl.Expr]) -> pl.Expr:
     """Join the texts that are not null with commas. The result is null if all are."""
     return pl.concat_str(list(texts) or [pl.lit("")], separator=",", ignore_nulls=True).replace("", None)
 
 
 def members(values: Mapping[str, pl.Expr]) -> pl.Expr:
-    """Return what is between an object's braces, in the order of the keys. Null values are left out."""
-    return joined(pl.concat_str(pl.lit(f"{dumps(key)}:"), values[key]) for key in sorted(values))
+    """Return what is between an object's braces. Null values are left out."""
+    return joined(pl.concat_str(pl.lit(f"{dumps(key)}:"), values[key]) for key in values)
 
 
 def enclosed(opening: str, inside: pl.Expr, closing: str) -> pl.Expr:
