@@ -1,4 +1,4 @@
-"""Work on every user or item at once, here or on a Dask cluster."""
+"""Work on every user or item at once, in this process, in several, or on a Dask cluster."""
 
 from foldin.batch.mapping import Mapper
 from foldin.batch.scheduling import mapper

@@ -76,6 +76,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\W_]", "", spelt) or name
 
 
+def field_name(name: str) -> str:
+    """Return the nearest name that a feature or an attribute may have."""
+    return name.replace(":", "_").lstrip("$") or "_"
+
+
 def matching(names: Sequence[str], wanted: str) -> list[str]:
     return [wanted] if wanted in names else [name for name in names if name_key(name) == name_key(wanted)]
 

@@ -1,6 +1,7 @@
 """Files as people save them give the same rows as clean ones."""
 
 import gzip
+import itertools
 
 import polars as pl
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from foldin.errors import InvalidInput
 from foldin.files import Options
 from foldin.files.load.importing import validate_options
-from foldin.files.load.interaction_rows import InteractionRows
+from foldin.files.load.interactions.rows import InteractionRows
 from foldin.files.read import delimited
 from foldin.files.source import ImportJob
 from foldin.progress import quiet
@@ -176,3 +177,21 @@ def test_json_lines_are_checked_as_http_checks_them(read):
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(read, content, name, cause):
     with pytest.raises(InvalidInput, match=f"{name}: .*{cause}"):
         read(content, name)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+def test_regular_quoted_rows_are_read_the_same_by_polars_and_by_python(tmp_path, monkeypatch, separator):
+    cells = ["x^", '""', '"a""b"', '""""', f'"a{separator} b"', " é ", "", '" a"', "#c", '"\\"', "NA", "\0"]
+    rows = [separator.join(pair) for pair in itertools.product(cells, repeat=2)]
+    (path := tmp_path / "rows.csv").write_text("\n".join([f"id{separator}name", *rows]))
+
+    def read():
+        (chunk,) = delimited.Delimited(path, "utf-8", Options(separator=separator), len).chunks()
+        return chunk.lines.to_list(), {name: list(column) for name, column in chunk.cells.items()}
+
+    with monkeypatch.context() as without_python:
+        without_python.setattr(delimited, "_quoted_rows", None)
+        by_polars = read()
+    monkeypatch.setattr(delimited, "MOST_REGULAR_COLUMNS", 0)
+
+    assert by_polars == read()

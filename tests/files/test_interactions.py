@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from foldin.files import Refused
-from foldin.files.load import interactions, spool
+from foldin.files.load import spool
+from foldin.files.load.interactions import importing
 from foldin.store import log
 from tests.store.writing import history, record, replayed, write
 
@@ -25,7 +26,7 @@ def pairs(shop):
 @pytest.fixture
 def busy_file(shop, monkeypatch):
     """Many repeats and one huge user, in parts and transactions so small that both are cut through."""
-    monkeypatch.setattr(interactions, "ROWS_PER_TRANSACTION", 97)
+    monkeypatch.setattr(importing, "ROWS_PER_TRANSACTION", 97)
     monkeypatch.setattr(spool, "PART_BYTES", 20_000)
     rng = np.random.default_rng(0)
     rows = [

@@ -4,6 +4,8 @@ import pytest
 
 from foldin.errors import InvalidInput
 from foldin.files import Refused
+from foldin.files.load import spool
+from foldin.files.load.records import patch_spool
 from foldin.store import log
 from foldin.store.facts import items
 from tests.store.writing import sql, write
@@ -189,3 +191,20 @@ def test_one_text_column_replaces_only_its_own_part_of_the_text(shop, update, te
 
     assert shop.stored("items")[0]["text"] == text
     assert shop.load("items", update).stored == 0
+
+
+def test_files_that_span_many_batches_are_applied_in_order_to_every_id(shop, monkeypatch):
+    monkeypatch.setattr(spool, "PART_BYTES", 20_000)
+    monkeypatch.setattr(patch_spool, "RECORDS_PER_TRANSACTION", 150)
+    monkeypatch.setattr(items, "FEWEST_COPIED", 20)
+    shop.load("items", "id,brand\nz300,old\n")
+    # All the ids of the later files fall into the last of the ranges that the first file sets.
+    prices = "id,price\n" + "".join(f"z{k},{k}\n" for k in range(600))
+    raised = "id,price\n" + "".join(f"z{k},{k + 1}\n" for k in range(0, 600, 2))
+
+    report = shop.load("items", "id\na\nb\n", prices, raised)
+
+    features = {item["id"]: item.get("features") for item in shop.stored("items")}
+    expected = {f"z{k}": {"price": k | 1} for k in range(600)} | {"z300": {"brand": "old", "price": 301}}
+    assert features == expected | {"a": None, "b": None}
+    assert (report.new, report.changed) == (601, 1)

@@ -12,7 +12,7 @@ import polars.selectors as cs
 from sqlalchemy import Connection, Engine
 
 from foldin.files.export.writing import Format, atomic_file, format_of, write_frames
-from foldin.files.load.interaction_rows import SCHEMA, frame_of
+from foldin.files.load.interactions.rows import SCHEMA, frame_of
 from foldin.files.options import Kind
 from foldin.files.threads import ahead
 from foldin.progress import Progress, quiet

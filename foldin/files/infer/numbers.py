@@ -12,9 +12,8 @@ CURRENCY_CODES = (
     "NGN|NOK|NZD|PEN|PHP|PKR|PLN|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
 )
 CURRENCY = rf"\s*(?:\p{{Sc}}|\b(?:{CURRENCY_CODES})\b)\s*"
-ROUNDED = (
-    r"^[0-9][.,][0-9]{1,14}E\+[0-9]{2}$"  # how a spreadsheet saves a long number, without its last digits
-)
+# A spreadsheet saves a long number like this, without its last digits.
+ROUNDED = r"^[0-9][.,][0-9]{1,14}E\+[0-9]{2}$"
 POINT_ZERO = r"^([0-9]+)(?:\.0+|,0)$"  # how a data frame saves the integers of a column that has blanks
 PLACEHOLDER = r"(?i)^(?:n/?a|null|none|nil|\\N|[-\u2013\u2014?])$"
 FAILED = r"(?i)^(?:[-+]?(?:nan|inf|infinity|∞)|#[A-Z/0]+[!?]?|#+)$"  # NaN, #DIV/0! and the like

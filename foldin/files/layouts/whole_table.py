@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import orjson
 import polars as pl
 
-from foldin.files.columns import FIELDS, fitting
+from foldin.files.columns import FIELDS, field_name, fitting
 from foldin.files.infer.availability import availability
 from foldin.files.read.table import Cells, Chunk, Table, as_text
 
@@ -71,7 +71,7 @@ class WholeTable(Table):
         """Add features whose names are in the cells, such as a size, as one JSON object for each row."""
 
         def own_name(name: str) -> str:
-            name = name.replace(":", "_").lstrip("$") or "_"
+            name = field_name(name)
             return f"{name} option" if name in self.names else name
 
         objects = [{own_name(name): value for name, value in row.items()} for row in options]

@@ -12,9 +12,9 @@ from sqlalchemy import Engine
 from foldin.errors import InvalidInput
 from foldin.files.columns import FIELDS, QUANTITY, fitting, matching
 from foldin.files.infer.dates import NAMED_FORMATS
-from foldin.files.load.interactions import import_interactions
+from foldin.files.load.interactions.importing import import_interactions
 from foldin.files.load.merges import write_merges
-from foldin.files.load.records import import_records
+from foldin.files.load.records.importing import import_records
 from foldin.files.options import Kind, Options
 from foldin.files.report import Report
 from foldin.files.source import ImportJob

@@ -108,7 +108,7 @@ def open_sheet(path: Path, options: Options, count_fields: FieldCounter, scratch
     """Open the sheet that `options` names, or else the first visible one that has the required columns."""
     with _workbook(path) as book:
         titles = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        if options.sheet and options.sheet not in book.sheetnames:
+        if options.sheet and options.sheet not in [sheet.title for sheet in book.worksheets]:
             raise InvalidInput(f"--sheet {quoted(options.sheet)} is none of {', '.join(map(quoted, titles))}")
         tables = {}
         for title in [options.sheet] if options.sheet else titles:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from foldin.files.load.interaction_rows import SCHEMA, frame_of
+from foldin.files.load.interactions.rows import SCHEMA, frame_of
 from foldin.files.load.spool import Spool
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob

@@ -15,11 +15,17 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.files.layouts import WHOLE_ORDER
-from foldin.files.load.interaction_rows import SCHEMA, InteractionRows
-from foldin.files.load.posted_orders import find_posted
+from foldin.files.load.interactions.posted_orders import find_posted
+from foldin.files.load.interactions.rows import SCHEMA, InteractionRows
+from foldin.files.load.interactions.stored_rows import (
+    DETAILS,
+    SAMPLE_ROWS,
+    check_not_stored,
+    find_missing,
+    number_copies,
+)
+from foldin.files.load.interactions.whole_refunds import refunded_lines
 from foldin.files.load.spool import HALVES, PARTITION_KEY, Spool, hash_key
-from foldin.files.load.stored_rows import DETAILS, SAMPLE_ROWS, check_not_stored, find_missing, number_copies
-from foldin.files.load.whole_refunds import refunded_lines
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.files.threads import ahead, in_threads

@@ -18,8 +18,8 @@ from foldin.files.infer.lists import LIST_SEPARATORS, labels, parse_json, parse_
 from foldin.files.infer.numbers import POINT_ZERO, Numbers, null_placeholders
 from foldin.files.json_text import CANONICAL_NUMBER, dumps, json_strings
 from foldin.files.load.checks import RowChecks
-from foldin.files.load.patches import as_words
-from foldin.files.load.roles import Role
+from foldin.files.load.records.patches import as_words
+from foldin.files.load.records.roles import Role
 from foldin.files.report import quoted
 from foldin.files.source import Source
 

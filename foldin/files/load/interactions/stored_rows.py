@@ -11,7 +11,7 @@ import polars as pl
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
-from foldin.files.load.interaction_rows import SCHEMA, frame_of
+from foldin.files.load.interactions.rows import SCHEMA, frame_of
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob
 from foldin.store import transaction

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from foldin.errors import InvalidInput
-from foldin.files.columns import FIELDS, fitting, name_key
+from foldin.files.columns import FIELDS, field_name, fitting, name_key
 from foldin.files.infer.availability import tells_availability
 from foldin.files.infer.cell_types import CellCounts, CellType
 from foldin.files.infer.dates import IS_DATE
@@ -30,9 +30,8 @@ PERSONAL = _words(
 )
 TITLES = _words("title name headline")
 PROSE = _words("description desc summary overview abstract body content about bio plot synopsis")
-OWN = _words(
-    "product item lineitem article movie book short long full display me html"
-)  # may go with a title or prose
+# These words may go with a title or prose.
+OWN = _words("product item lineitem article movie book short long full display me html")
 PLURALS = _words("tags genres categories keywords labels topics interests ids")
 LINK = (
     r"(?i)^(?:[a-z][a-z0-9+.-]*://|www\.|/\S*$|\S+@\S+\.\w+$|\S+\.(?:jpe?g|png|gif|webp|avif|svg|html?|pdf)$)"
@@ -144,7 +143,7 @@ def _guess_parts(name: str, type: CellType, cells: pl.Series, for_users: bool) -
 
 
 def _infer_type(name: str, counts: CellCounts | None, cells: pl.Series) -> CellType:
-    """With no tally the cells are JSON."""
+    """With no counts the cells are JSON."""
     starts: dict[CellType, str] = {"number": "^[-0-9]", "boolean": "^[tf]", "list": r"^\[", "json": r"^\{"}
     found = [type for type, start in starts.items() if _share(cells, start) > 0.5]
     type: CellType = counts.type if counts else found[0] if found else "as it is"
@@ -206,7 +205,7 @@ def _named_role(source: Source, evidence: Evidence, column: str, name: str, flag
     """The role of a column that goes under its own name, if anywhere."""
     cells, counts = evidence.sample[column].drop_nulls(), evidence.counts.get(column)
     asked = bool(flags) or column in map(source.fields.get, source.job.options.map)
-    name = name.replace(":", "_").lstrip("$") or "_"
+    name = field_name(name)
     stored = evidence.stored.get(name_key(name))
     if stored and name == column and stored.name not in source.table.names:
         name = stored.name  # `Stock` in this file updates `stock`.

@@ -2,26 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
 from pathlib import Path
 
 import numpy as np
-import orjson
 import polars as pl
 
 from foldin.arrays import Array
-from foldin.errors import InvalidInput
-from foldin.files.load import patches
-from foldin.files.load.patch_spool import RECORDS_PER_TRANSACTION, PatchSpool
-from foldin.files.load.record_rows import RecordRows
+from foldin.files.load.records.patch_spool import RECORDS_PER_TRANSACTION, PatchSpool, as_sent, undeleted
+from foldin.files.load.records.rows import RecordRows
+from foldin.files.load.records.size_limits import reject_past_limits
 from foldin.files.load.spool import hash_key
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob, Source
 from foldin.files.threads import ahead, in_threads, shared
-from foldin.schemas.records import Record
 from foldin.store import transaction
 from foldin.store.facts import items, transfer, users
-from foldin.store.facts.documents import KEY_END, Sent, Written
+from foldin.store.facts.documents import Written
 from foldin.store.facts.imports import begin_import
 
 # `--replace` needs `--force` to delete more than this share of a catalogue that has at least so many items.
@@ -48,61 +44,6 @@ def _without_merges(job: ImportJob, built: pl.DataFrame) -> pl.DataFrame:
     for visitor, user in built.select("id", "merged_into").drop_nulls().iter_rows():
         job.merges.setdefault(visitor, user)
     return built.filter(pl.col("merged_into").is_null())
-
-
-def _undeleted(batch: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """Return the patches that are to be stored, and the ids that are to be deleted."""
-    if not batch["deleted"].any():
-        return batch, []
-    is_deleted = pl.col("deleted").drop_nulls().last().over("id").fill_null(False)
-    return batch.filter(~is_deleted), batch.filter(is_deleted)["id"].unique(maintain_order=True).to_list()
-
-
-def _as_sent(batch: pl.DataFrame, overwrite: bool) -> Sent:
-    texts = batch["record"].to_list()
-    marks = [None] * len(batch) if overwrite else batch["marks"].to_list()
-    parse_marks = cache(orjson.loads)  # Most rows have the same ones.
-
-    def patch(place: int) -> Record:
-        record: Record = orjson.loads(texts[place])
-        if marks[place]:
-            record |= parse_marks(marks[place])
-        return record
-
-    return Sent(batch["id"].to_list(), texts, patch, None if overwrite else patches.merged)
-
-
-def _past_a_limit(job: ImportJob, batch: pl.DataFrame) -> list[tuple[str, int, int, str]]:
-    """Return each patch that would take its record past a limit, as its id, file, line and the cause."""
-    batch, record = _undeleted(batch)[0], pl.col("record")
-    if not len(batch):
-        return []
-    sizes = batch.select(size=record.str.len_bytes(), keys=record.str.count_matches(KEY_END, literal=True))
-    repeated = batch["id"].is_duplicated()
-    size, keys = (sizes.select(pl.all().sum().over(batch["id"])) if repeated.any() else sizes).max().row(0)
-    size, keys = patches.SAFE_BYTES - size, patches.SAFE_KEYS - keys
-    with transaction(job.engine) as conn:
-        stored = transfer.large_records(conn, job.kind, batch["id"].to_list(), size, keys)
-    batch = batch.filter(pl.col("id").is_in(list(stored)) | (repeated & (min(size, keys) < 0)))
-    sent, found = _as_sent(batch, overwrite=False), []
-    latest: dict[str, Record] = {}
-    for place, (id, file, line) in enumerate(batch.select("id", "file", "line").iter_rows()):
-        try:
-            latest[id] = patches.merged(
-                latest.get(id) or orjson.loads(stored.get(id, "null")), sent.record(place)
-            )
-        except InvalidInput as error:
-            found.append((id, file, line, str(error)))
-    return found
-
-
-def _reject_past_limits(job: ImportJob, spool: PatchSpool) -> None:
-    checkers = [(_past_a_limit(job, batch) for batch in some) for some in shared(spool.batches(), 2)]
-    with closing(in_threads(checkers)) as steps:
-        for found in steps:
-            for id, file, line, cause in found:
-                job.report.reject(spool.files[file], [(line, cause)])
-                spool.discard(id, file)
 
 
 def _unlisted_items(job: ImportJob, listed: Array) -> list[str]:
@@ -133,11 +74,11 @@ def _delete(job: ImportJob, ids: list[str]) -> int:
 def _write(job: ImportJob, batches: Iterator[pl.DataFrame]) -> Iterator[tuple[Written, list[str]]]:
     """Write one transaction at each step. Yield its counts, and the ids that are to be deleted."""
     write = items.write_items if job.kind == "items" else users.write_users
-    for kept, deleted in map(_undeleted, batches):
+    for kept, deleted in map(undeleted, batches):
         if job.kind == "users":  # Several ids may stand for one user, and then the last row wins.
             kept = kept.sort("file", "line")
         with transaction(job.engine) as conn:
-            written = write(conn, _as_sent(kept, job.options.overwrite), dry_run=job.options.dry_run)
+            written = write(conn, as_sent(kept, job.options.overwrite), dry_run=job.options.dry_run)
         yield written, deleted
 
 
@@ -159,7 +100,7 @@ def import_records(job: ImportJob, paths: Sequence[Path]) -> None:
             listed += rows.id_hashes
             unnamed += rows.unnamed_rows
     if (has_records or len(paths) > 1) and not options.overwrite:
-        _reject_past_limits(job, spool)
+        reject_past_limits(job, spool)
     count = len(spool)
     report.check(options.skip_bad_rows)
     if not count and not job.merges:

@@ -11,9 +11,9 @@ from foldin import limits
 from foldin.errors import InvalidInput
 from foldin.files.infer.availability import FOR_SALE
 from foldin.files.json_text import dumps, enclosed, joined, json_strings, members
-from foldin.files.load.patches import PARTS
-from foldin.files.load.record_cells import RecordColumn
-from foldin.files.load.roles import EMPTY, Role, is_title
+from foldin.files.load.records.cells import RecordColumn
+from foldin.files.load.records.patches import PARTS
+from foldin.files.load.records.roles import EMPTY, Role, is_title
 from foldin.files.source import Source
 from foldin.schemas import records
 from foldin.store.facts.documents import canonical_text

@@ -1,12 +1,17 @@
 """The patches of an import, kept on disk until all its files are checked."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import orjson
 import polars as pl
 
+from foldin.files.load.records.patches import merged
 from foldin.files.load.spool import PARTITION_KEY, Spool, hash_key
+from foldin.schemas.records import Record
+from foldin.store.facts.documents import Sent
 
 RECORDS_PER_TRANSACTION = 5_000
 BYTES_PER_TRANSACTION = 8 * 2**20
@@ -57,3 +62,25 @@ class PatchSpool:
             step = max(1, min(RECORDS_PER_TRANSACTION, BYTES_PER_TRANSACTION // int(largest)))
             starts = part["id"].is_first_distinct().arg_true().gather_every(step).to_list()
             yield from (part[start:stop] for start, stop in zip(starts, [*starts[1:], None], strict=False))
+
+
+def undeleted(batch: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Return the patches that are to be stored, and the ids that are to be deleted."""
+    if not batch["deleted"].any():
+        return batch, []
+    is_deleted = pl.col("deleted").drop_nulls().last().over("id").fill_null(False)
+    return batch.filter(~is_deleted), batch.filter(is_deleted)["id"].unique(maintain_order=True).to_list()
+
+
+def as_sent(batch: pl.DataFrame, overwrite: bool) -> Sent:
+    texts = batch["record"].to_list()
+    marks = [None] * len(batch) if overwrite else batch["marks"].to_list()
+    parse_marks = cache(orjson.loads)  # Most rows have the same ones.
+
+    def patch(place: int) -> Record:
+        record: Record = orjson.loads(texts[place])
+        if marks[place]:
+            record |= parse_marks(marks[place])
+        return record
+
+    return Sent(batch["id"].to_list(), texts, patch, None if overwrite else merged)

@@ -15,9 +15,9 @@ from foldin.files.infer.stored_fields import StoredField, stored_fields
 from foldin.files.json_text import json_values
 from foldin.files.load.checks import RowChecks
 from foldin.files.load.ids import IdColumn
-from foldin.files.load.patch_builder import PatchBuilder
-from foldin.files.load.record_cells import RecordColumn
-from foldin.files.load.roles import Evidence, Role, choose_roles
+from foldin.files.load.records.cells import RecordColumn
+from foldin.files.load.records.patch_builder import PatchBuilder
+from foldin.files.load.records.roles import Evidence, Role, choose_roles
 from foldin.files.load.spool import Spool, hash_key
 from foldin.files.read.table import Chunk, as_list
 from foldin.files.source import Source
