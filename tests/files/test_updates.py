@@ -208,3 +208,10 @@ def test_files_that_span_many_batches_are_applied_in_order_to_every_id(shop, mon
     expected = {f"z{k}": {"price": k | 1} for k in range(600)} | {"z300": {"brand": "old", "price": 301}}
     assert features == expected | {"a": None, "b": None}
     assert (report.new, report.changed) == (601, 1)
+
+
+def test_a_field_that_only_the_last_items_have_keeps_its_role_in_a_later_file(shop):
+    catalogue = "id,size\n" + "".join(f"i{k:04},{'XL' * (k > 1_500)}\n" for k in range(2_000))
+    shop.load("items", catalogue, attributes=["size"])
+
+    assert shop.load("items", "id,size\nnew,S\n").roles["size"] == "attribute"

@@ -132,10 +132,16 @@ def stored_float_id(conn: Connection, field: str, ids: list[str]) -> str | None:
 
 
 def sample_records(conn: Connection, table: str, ids: list[str], others: int) -> list[Record]:
-    """Return the items or users that have these ids, and up to so many `others`."""
+    """Return the items or users that have these ids, and up to twice so many `others`."""
     wanted = "id = ANY(%(ids)s)" if table == "items" else "key = ANY(%(keys)s::bigint[])"
     select = f"SELECT record::text FROM foldin.{table} WHERE record IS NOT NULL"
-    query = f"{select} AND {wanted} UNION ALL ({select} LIMIT %(others)s)"
+    # Imported items lie in id order, so the first rows may all be of one kind. These are spread evenly.
+    pages = f"pg_relation_size('foldin.{table}') / current_setting('block_size')::int"
+    spread = (
+        f"SELECT ('(' || {pages} * k / %(others)s || ',1)')::tid FROM generate_series(0, %(others)s::int) k"
+    )
+    query = f"""{select} AND {wanted} UNION ALL ({select} LIMIT %(others)s)
+                UNION ALL {select} AND ctid = ANY(ARRAY({spread}))"""
     return parse_records(run(conn, query, ids=ids, keys=array_text(USERS.keys(ids)), others=others))
 
 
