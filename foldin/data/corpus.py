@@ -127,7 +127,8 @@ class Corpus:
         """A corpus for reading, with only the events that the mask `kept` marks in the pool of sequences."""
         sequences, added = self.sequences.only(kept)
         histories = Histories()
-        histories.grow(len(self.users), len(self.items))
+        histories.grow(len(self.users))
+        histories.grow_items(len(self.items))
         histories.update(sequences, added)
         histories.compact()
         return replace(self, sequences=sequences, histories=histories, newest=sequences.newest_time())
@@ -199,7 +200,7 @@ class Corpus:
             self.eligible = grow_to(self.eligible, count)
             self.item_event_counts = grow_to(self.item_event_counts, count)
             self.item_confirmed = grow_to(self.item_confirmed, count)
-            self.histories.grow(len(self.users), count)
+            self.histories.grow_items(count)
         return rows
 
     def _add_users(self, keys: Array) -> Array:
@@ -211,8 +212,8 @@ class Corpus:
             self.user_recorded = grow_to(self.user_recorded, count)
             self.user_is_merged = grow_to(self.user_is_merged, count)
             self.user_is_guest = grow_to(self.user_is_guest, count)
-            self.sequences.add_users(count)
-            self.histories.grow(count, len(self.items))
+            self.sequences.grow(count)
+            self.histories.grow(count)
         return rows
 
     def _add_type(self, word: str) -> int:

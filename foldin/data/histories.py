@@ -263,11 +263,10 @@ class Histories(Segments):
     longest: int = 0  # no history has more entries than this
     _slots: Array = field(default_factory=empty(np.int32), init=False)  # scratch for `_update`
 
-    def grow(self, users: int, items: int) -> None:
-        self.add_users(users)
+    def grow_items(self, count: int) -> None:
         self.item_counts, self.lone_counts = (
-            grow_to(self.item_counts, items),
-            grow_to(self.lone_counts, items),
+            grow_to(self.item_counts, count),
+            grow_to(self.lone_counts, count),
         )
 
     def of(self, user: int) -> HistoryEntries:
@@ -297,6 +296,6 @@ class Histories(Segments):
             (self.item_counts, users),
             (self.lone_counts, users[self.stops[users] - self.starts[users] == 1]),
         ):
-            positions, _ = self.positions(counted)
+            positions = self.positions(counted)
             np.subtract.at(counts, self.pool.items[positions[self.pool.weights[positions] > 0]], 1)
-        self.stops[users] = self.starts[users]
+        self.clear(users)

@@ -77,8 +77,8 @@ def load_events(corpus: Corpus, batches: Iterable[Batch], folder: Path | None, p
         blocks = _blocks(runs.read(), run_bounds, edges)
         for (first, stop), (users, events) in zip(pairwise(edges.tolist()), blocks, strict=True):
             sequences, histories = Sequences(), Histories(item_counts=item_counts, lone_counts=lone_counts)
-            sequences.add_users(stop - first)
-            histories.add_users(stop - first)
+            sequences.grow(stop - first)
+            histories.grow(stop - first)
             histories.update(sequences, sequences.add(users - first, events))
             histories.compact()
             entry_counts[first:stop] = histories.lengths

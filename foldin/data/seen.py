@@ -20,9 +20,9 @@ def _had_types(corpus: Corpus, users: Array, codes: list[int]) -> Array:
         raise InvalidInput(
             f"exclude_seen: can name only the first {LAST_TYPE:,} types stored", "exclude_seen"
         )
-    events, event_users = corpus.sequences.positions(np.unique(users).astype(np.int64))
+    events, event_users = corpus.sequences.positions_and_users(np.unique(users).astype(np.int64))
     typed = np.isin(corpus.sequences.pool.types[events], codes)
-    entries, entry_users = corpus.histories.positions(users.astype(np.int64))
+    entries, entry_users = corpus.histories.positions_and_users(users.astype(np.int64))
     return np.isin(
         entry_users << 32 | corpus.histories.pool.items[entries],
         event_users[typed] << 32 | corpus.sequences.pool.items[events[typed]],

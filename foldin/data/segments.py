@@ -1,14 +1,14 @@
 """Lists that grow, one for each user, packed into shared columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from foldin.arrays import Array, empty, grow_to, spans
-from foldin.arrays.jit import bare_kernel
+from foldin.arrays import Array, grow_to, spans
+from foldin.arrays.ragged import Spans
 from foldin.arrays.spill import release_pages
 
 BLOCK_ROWS = 2**19
@@ -21,53 +21,15 @@ def block_edges(lengths: Array) -> Array:
     return np.concatenate(([0], np.flatnonzero(np.diff(numbers)) + 1, [len(lengths)]))
 
 
-@bare_kernel
-def _place(
-    starts: Array,
-    stops: Array,
-    ends: Array,
-    users: Array,
-    added: Array,
-    longest: int,
-    size: int,
-    targets: Array,
-) -> int:
-    """Fill in `targets` and move `ends`, for a pool of `size` rows. Returns the size that it then needs."""
-    for k in range(users.size):
-        user = users[k]
-        targets[k], length = starts[user], min(stops[user] - starts[user] + added[k], longest)
-        if starts[user] + length > ends[user]:
-            # A new list gets no spare room, because a build reads most lists in one piece.
-            targets[k] = size
-            size += length + (length // 2 + 2 if ends[user] else 0)
-            ends[user] = size
-    return size
-
-
 @dataclass
-class Segments:
-    """User u's list is rows `starts[u]:stops[u]` of `pool`, and may grow in place up to `ends[u]`.
+class Segments(Spans):
+    """Each user's list is a span of `pool`."""
 
-    A list that outgrows its room moves to the end of the pool. The gap stays until `compact`.
-    """
-
-    starts: Array = field(default_factory=empty(np.int64))
-    stops: Array = field(default_factory=empty(np.int64))
-    ends: Array = field(default_factory=empty(np.int64))
     pool: Any = None  # a named tuple of columns, one of which is `times`
 
-    @property
-    def lengths(self) -> Array:
-        lengths: Array = self.stops - self.starts
-        return lengths
-
-    def add_users(self, count: int) -> None:
-        self.starts, self.stops, self.ends = (grow_to(a, count) for a in (self.starts, self.stops, self.ends))
-
-    def positions(self, users: Array) -> tuple[Array, Array]:
+    def positions_and_users(self, users: Array) -> tuple[Array, Array]:
         """The rows of these users' lists in the pool, and for each row its user."""
-        starts, stops = self.starts[users], self.stops[users]
-        return spans(starts, stops), np.repeat(users, stops - starts)
+        return self.positions(users), np.repeat(users, self.stops[users] - self.starts[users])
 
     def blocks(self) -> Iterator[Array]:
         """All the users, a block at a time. A pass that goes by these holds little of a spilled pool."""
@@ -94,9 +56,8 @@ class Segments:
 
         Returns where each list is to start. The caller moves those that start elsewhere.
         """
-        targets, size = np.empty(len(users), np.int64), len(self.pool[0])
-        needed = _place(self.starts, self.stops, self.ends, users, added, longest, size, targets)
-        if needed > size:
+        targets, needed = self._make_room(users, added, len(self.pool[0]), longest)
+        if needed > len(self.pool[0]):
             self.pool = self.pool._make(grow_to(column, needed) for column in self.pool)
         return targets
 

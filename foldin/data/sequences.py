@@ -222,15 +222,15 @@ class Sequences(Segments):
 
     def remove(self, users: Array) -> tuple[Array, Events]:
         """Empty the sequences of distinct users, and return the events that they held with their users."""
-        positions, owners = self.positions(users)
-        self.stops[users] = self.starts[users]
+        positions, owners = self.positions_and_users(users)
+        self.clear(users)
         return owners, self.pool.take(positions)
 
     def only(self, kept: Array) -> tuple["Sequences", Added]:
         """A compact copy with the events that the mask `kept` marks in the pool, all of them as added."""
-        positions, owners = self.positions(np.arange(len(self.starts), dtype=np.int32))
+        positions, owners = self.positions_and_users(np.arange(len(self), dtype=np.int32))
         chosen = kept[positions]
         positions, owners = positions[chosen], owners[chosen]
         copy = Sequences()
-        copy.pack(np.bincount(owners, minlength=len(self.starts)), self.pool.take(positions))
+        copy.pack(np.bincount(owners, minlength=len(self)), self.pool.take(positions))
         return copy, _by_user(owners)._replace(positions=np.arange(len(positions)))

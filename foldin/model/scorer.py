@@ -33,7 +33,7 @@ def _known_features(corpus: Corpus, record: Record, encoder: Encoder, namespace:
     found = encoder.encode(record)
     rows = corpus.features.find(namespace.keys(found))
     values, known = np.array(list(found.values()), np.float32), rows != MISSING
-    return Ragged(FIRST_ROW, FIRST_ROW + np.count_nonzero(known), rows[known], values[known])
+    return Ragged.of(np.array([0, np.count_nonzero(known)]), rows[known], values[known])
 
 
 def _content_share(usual: float, has_vector: float, has_features: float) -> float:

@@ -63,7 +63,7 @@ class Parameters:
         """Run the item encoder on a few items or users, reading only the rows that they need."""
         positions, bounds = records.positions(rows), bounds_of(records.stops[rows] - records.starts[rows])
         features, places = np.unique(records.indices[positions], return_inverse=True)
-        renumbered = Ragged(bounds[:-1], bounds[1:], places.astype(np.int32), records.weights[positions])
+        renumbered = Ragged.of(bounds, places.astype(np.int32), records.weights[positions])
         ids, tables = (
             self.values(keys[rows]),
             map(self.values, (corpus.features.keys[features], dense_keys(centre))),

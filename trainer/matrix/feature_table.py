@@ -7,8 +7,9 @@ import numpy as np
 
 from foldin import limits
 from foldin.arrays import Array
+from foldin.arrays.csr import Csr
 from foldin.errors import InvalidInput
-from foldin.trainer.kernels.descent import Features, Side
+from foldin.trainer.kernels.descent import Side
 from foldin.trainer.matrix.checks import Matrix, as_positions
 from foldin.trainer.matrix.rows import sum_numbers, sum_rows, take_rows
 
@@ -59,5 +60,4 @@ class FeatureTable:
     def side(self, features: Matrix | None) -> Side:
         if features is None:
             return Side(self.table)
-        bounds = features.indptr.astype(np.int64)
-        return Side(self.table, Features(bounds[:-1], bounds[1:], features.indices, features.data))
+        return Side(self.table, Csr(features.indptr.astype(np.int64), features.indices, features.data))

@@ -21,7 +21,7 @@ def _counts(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_a
 
 def liked_events(corpus: Corpus) -> tuple[Array, Array]:
     """The places of the events with a positive weight, by user and then time, and the user of each."""
-    positions, users = corpus.sequences.positions(np.arange(len(corpus.users), dtype=np.int32))
+    positions, users = corpus.sequences.positions_and_users(np.arange(len(corpus.users), dtype=np.int32))
     liked = corpus.sequences.pool.weights[positions] > 0
     return positions[liked], users[liked]
 

@@ -43,7 +43,7 @@ def _flag_first_lines(bounds: Array, items: Array, last_baskets: Array, flags: A
 
 def _positive_events(sequences: Sequences, users: Array, since: float = -np.inf) -> tuple[Array, Array]:
     """The positions of these users' positive events from a time on, and each one's user."""
-    found, owners = sequences.positions(users)
+    found, owners = sequences.positions_and_users(users)
     kept = (sequences.pool.weights[found] > 0) & (sequences.pool.times[found] >= since)
     return found[kept], owners[kept]
 

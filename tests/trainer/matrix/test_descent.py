@@ -6,9 +6,9 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 
+from foldin.arrays.csr import Csr
 from foldin.trainer.kernels.descent import (
     Descent,
-    Features,
     Objective,
     Side,
     losses,
@@ -33,7 +33,7 @@ def trained_table(rng, features, dim):
 
 def listed(dense):
     matrix = sparse.csr_array(dense)
-    return Features(matrix.indptr[:-1], matrix.indptr[1:], matrix.indices, matrix.data)
+    return Csr(matrix.indptr, matrix.indices, matrix.data)
 
 
 def twin_slopes(loss, weights, own, drawn):

@@ -18,8 +18,7 @@ BIAS_WEIGHTS = {"learned": 0.5, "popularity": 0.3, "recent_popularity": 0.1, "la
 
 def _epoch(data: TrainingSet, config: ModelConfig, threads: int, known: tuple[Array, Array] | None) -> Epoch:
     def side(*parts: Csr) -> descent.Side:
-        bounds, slots, weights = joined(*parts)
-        return descent.Side(data.parameters.table, descent.Features(bounds[:-1], bounds[1:], slots, weights))
+        return descent.Side(data.parameters.table, joined(*parts))
 
     events, count, settings = data.events, len(data.items), config.settings
     if not count:

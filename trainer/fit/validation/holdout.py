@@ -144,7 +144,7 @@ def hold_out(
     With a `visitor_share` of 0, no user is hidden and anyone's late items make a session.
     """
     sequences, pool = corpus.sequences, corpus.sequences.pool
-    found, users = sequences.positions(np.arange(len(corpus.users), dtype=np.int32))
+    found, users = sequences.positions_and_users(np.arange(len(corpus.users), dtype=np.int32))
     items, weighted = pool.items[found], pool.weights[found] != 0
     late = _latest(pool.times[found] * timed, weighted, late_share, random)
     new = random.random(len(corpus.items)) < new_share
@@ -152,7 +152,7 @@ def hold_out(
     kept, in_pool = ~(late | new[items] | visiting), np.zeros(len(pool.items), np.bool_)
     in_pool[found] = kept
     rest = corpus.with_events(in_pool)
-    first, unseen = _first_likes(pool, found, bounds_of(sequences.stops - sequences.starts), kept, len(new))
+    first, unseen = _first_likes(pool, found, bounds_of(sequences.lengths), kept, len(new))
     following = np.flatnonzero(late & ~new[items] & (pool.weights[found] > 0) & timed)
     next_items = _next_items(users[following], pool.take(found[following]), unseen[following], random)
     hidden = np.flatnonzero(first & (corpus.eligible[items] != 0))

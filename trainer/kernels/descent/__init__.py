@@ -2,13 +2,12 @@
 
 from foldin.trainer.kernels.descent.losses import LOSSES
 from foldin.trainer.kernels.descent.passes import MAX_WEIGHT, Descent, Objective
-from foldin.trainer.kernels.descent.tables import Features, Side, new_table, row_width, vectors
+from foldin.trainer.kernels.descent.tables import Side, new_table, row_width, vectors
 
 __all__ = [
     "LOSSES",
     "MAX_WEIGHT",
     "Descent",
-    "Features",
     "Objective",
     "Side",
     "new_table",

@@ -40,10 +40,10 @@ class Step(NamedTuple):
 @helper
 def prefetch_features(side: Rows, row: Any, shape: Shape) -> None:
     """Ask for a row's memory early. Of several features the rare one, the id, usually comes first or last."""
-    if not side.starts.size:
+    if not side.bounds.size:
         prefetch_for_write(shape, floats_at(address_of(side, row)))
         return
-    start, stop = uint64(side.starts[row]), uint64(side.stops[row])
+    start, stop = uint64(side.bounds[row]), uint64(side.bounds[uint64(row) + uint64(1)])
     if start < stop:
         prefetch(side.weights, start)
         prefetch_for_write(shape, floats_at(address_of(side, uint32(side.indices[start]))))
@@ -54,11 +54,11 @@ def prefetch_features(side: Rows, row: Any, shape: Shape) -> None:
 def sum_features(side: Rows, row: Any, shape: Shape) -> tuple[Any, Any]:
     """The weighted sums of a row's feature embeddings and biases."""
     end = len(shape) * LANES
-    if not side.starts.size:
+    if not side.bounds.size:
         values = floats_at(address_of(side, row))
         return load(shape, values), values[end + BIAS]
     vector, bias = zeros(shape), ZERO
-    for at in range(uint64(side.starts[row]), uint64(side.stops[row])):
+    for at in range(uint64(side.bounds[row]), uint64(side.bounds[uint64(row) + uint64(1)])):
         values = floats_at(address_of(side, uint32(side.indices[at])))
         vector = weighted_sum(ONE, vector, side.weights[at], load(shape, values))
         bias += side.weights[at] * values[end + BIAS]
@@ -68,10 +68,10 @@ def sum_features(side: Rows, row: Any, shape: Shape) -> tuple[Any, Any]:
 @helper
 def update(side: Rows, row: Any, slope: Any, step: Step, shape: Shape) -> None:
     """Move each feature of a row, whose gradient is `slope` times the step's directions."""
-    if not side.starts.size:
+    if not side.bounds.size:
         _adagrad_step(side, row, slope, step, shape)
         return
-    for at in range(uint64(side.starts[row]), uint64(side.stops[row])):
+    for at in range(uint64(side.bounds[row]), uint64(side.bounds[uint64(row) + uint64(1)])):
         _adagrad_step(side, uint32(side.indices[at]), slope * side.weights[at], step, shape)
 
 

@@ -35,8 +35,7 @@ class Rows(NamedTuple):
     """Users or items as one thread sees them. An array that is not needed is empty."""
 
     table: Array
-    starts: Array  # empty: each row is its own only feature
-    stops: Array
+    bounds: Array  # empty: each row is its own only feature
     indices: Array
     weights: Array
     addresses: Array  # where this thread keeps each feature's row; empty: all in the table
@@ -46,7 +45,7 @@ class ThreadView:
     """One thread's view of a side, with copies of the `hot` features' rows."""
 
     def __init__(self, side: Side, hot: Array) -> None:
-        starts, stops, indices, weights = side.features or (None,) * 4
+        bounds, indices, weights = side.features or (None,) * 3
         self._copies = grow_to(np.zeros((0, side.table.shape[1]), np.float32), 2 * len(hot))
         addresses = _addresses(side.table if len(hot) else side.table[:0])
         # For each hot feature: its shared row, its copy, and the copy as it was last merged.
@@ -56,8 +55,7 @@ class ThreadView:
         self._table = side.table  # kernels hold only its address
         self.rows = Rows(
             self._copies if whole else side.table,
-            plain(starts, np.int64),
-            plain(stops, np.int64),
+            plain(bounds, np.int64),
             plain(indices, np.int32),
             plain(weights, np.float32),
             addresses[:0] if whole else addresses,
@@ -78,9 +76,9 @@ def hot_features(side: Side, visits: Array | None, threads: int) -> tuple[Array,
     if side.features is None:
         uses = np.pad(visits, (0, len(side.table) - len(visits)))
     else:
-        starts, stops = side.features.starts[: len(visits)], side.features.stops[: len(visits)]
-        features = side.features.indices[spans(starts, stops)]
-        uses = np.bincount(features, np.repeat(visits, stops - starts), len(side.table))
+        bounds = side.features.bounds[: len(visits) + 1]
+        features = side.features.indices[: bounds[-1]]
+        uses = np.bincount(features, np.repeat(visits, np.diff(bounds)), len(side.table))
     hot, room = (
         np.flatnonzero(uses >= HOT_UPDATES * threads),
         MAX_COPIED_BYTES // (2 * side.table.shape[1] * 4),

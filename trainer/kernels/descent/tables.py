@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array, grow_to
+from foldin.arrays.csr import Csr
 from foldin.trainer.kernels.descent.lanes import LANES, Shape
 
 # What follows the embedding, which is padded to whole lanes. Accumulators start at 1, so 0 marks a fresh row.
@@ -16,27 +17,18 @@ BIAS, ACCUMULATOR, BIAS_ACCUMULATOR, EXTRAS = range(4)
 CACHE_LINE = 16  # floats
 
 
-class Features(NamedTuple):
-    """Row `r` has the features `indices[starts[r]:stops[r]]`. The caller keeps them inside the table."""
-
-    starts: Array
-    stops: Array
-    indices: Array
-    weights: Array
-
-
 class Side(NamedTuple):
     """Users or items. The two sides may share a table."""
 
     table: Array
-    features: Features | None = None  # None: each row is its own only feature
+    features: Csr | None = None  # rows of the table, unchecked. None: each row is its own only feature.
 
     def check(self, noun: str, dim: int, *rows: Array) -> None:
         """Kernels check nothing, so refuse what would send them out of bounds."""
         table, width = self.table, row_width(dim)
         if table.dtype != np.float32 or table.shape[1:] != (width,) or not table.flags.carray:
             raise ValueError(f"the {noun} table must be writable, C-contiguous float32 with {width} columns")
-        count = len(table if self.features is None else self.features.starts)
+        count = len(table) if self.features is None else len(self.features.bounds) - 1
         for some in rows:
             if len(some) and not 0 <= some.min() <= some.max() < count:
                 raise ValueError(f"{noun} rows run from {some.min()} to {some.max()}, but there are {count}")
