@@ -3,6 +3,8 @@
 Users appear by key alone wherever their id is not needed.
 """
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,8 +27,9 @@ PUBLIC_ID_PREFIX = "public:"  # starts the id of every interaction that was sent
 
 def factorize(texts: Sequence[str]) -> tuple[list[str], Array]:
     """The distinct texts in order of appearance, and each text's position among them."""
-    codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-    return list(codes), np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))
+    codes: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    coded = np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))
+    return list(codes), coded
 
 
 def order_keys(order_ids: list[str], codes: Array) -> Array:

@@ -10,8 +10,10 @@ import numpy as np
 from foldin.arrays import NO_ROWS, Array, append_rows
 from foldin.arrays.csr import NO_WEIGHTS, Csr
 from foldin.arrays.jit import kernel
+from foldin.arrays.simd import prefetch
 from foldin.model.config import TermWeight
 from foldin.model.context import Context, add_entry
+from foldin.model.encoders.sums import AHEAD, LINE
 from foldin.model.events import Events, event_blocks, shares
 from foldin.model.terms.base import Term, TermSource
 from foldin.model.terms.votes import add_votes, build_lists, keep_best, votes_for
@@ -40,7 +42,11 @@ def _fill(
     for item in rows:
         count, stride = 0, (item_bounds[item + 1] - item_bounds[item]) // MOST_USERS + 1
         for k in range(item_bounds[item], item_bounds[item + 1], stride):
-            at = positions[k]
+            at, coming = positions[k], positions[min(k + AHEAD * stride, positions.size - 1)]
+            prefetch(reaches, 2 * coming)
+            for line in (-LINE, 0, LINE):
+                prefetch(items, coming + line)
+                prefetch(weights, coming + line)
             start, stop = at - reaches[at, 0], at + reaches[at, 1]
             share = np.float32(stride * (stop - start) ** -LENGTH_POWER)
             for other in range(np.uint64(start), np.uint64(stop)):
