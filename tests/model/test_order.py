@@ -8,6 +8,7 @@ import pytest
 from foldin.model.encoders.order import DECAYS
 from foldin.model.explanation import break_down
 from foldin.schemas.model_settings import ModelSettings
+from foldin.trainer.fit import shards
 from foldin.trainer.fit.learner import Learner
 from tests.trainer.fit.shops import DAY, Trained, copied, corpus_of, interactions
 
@@ -66,6 +67,15 @@ def test_the_next_item_comes_first_for_a_user_and_for_a_visitor(trained):
         assert trained.for_user(f"u{user}", n=1) == walk(ring, int(last) + 1, 1)
     assert trained.for_visitor("1-20", "1-4", "1-5", n=1) == ["1-6"]
     assert trained.for_visitor("1-4", "1-5", "1-19", "1-20", n=1) == ["1-21"]
+
+
+def test_a_corpus_of_several_shards_learns_the_order_too(monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_EVENTS", 3_000)
+
+    shop = Trained(ITEMS, walks(), dim=16)
+
+    assert shop.scorer.order_weights
+    assert shop.for_visitor("1-4", "1-5", "1-19", "1-20", n=1) == ["1-21"]
 
 
 @pytest.mark.parametrize("term", ["transitions", "order"])
