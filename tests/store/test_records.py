@@ -285,3 +285,14 @@ def test_a_large_batch_of_new_items_is_stored_like_a_small_one(engine, extra):
         [(True, 1 if "vector" in extra else None)],
         batch[7],
     )
+
+
+@pytest.mark.parametrize("step", [1, 7])
+def test_a_large_batch_finds_its_stored_items_whether_or_not_others_lie_between(engine, monkeypatch, step):
+    monkeypatch.setattr(items, "FEWEST_COPIED", 2)
+    stored = [{"id": f"i{k:02}"} for k in range(50)]
+    write(engine, items.write_items, stored)
+    write(engine, items.delete_items, ["i14"])
+    batch = [*stored[7:42:step], {"id": "i42", "text": "edited"}, {"id": "i20b"}]
+
+    assert write(engine, items.write_items, batch) == Written(1, 1, 1, len(batch) - 3)

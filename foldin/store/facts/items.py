@@ -1,6 +1,7 @@
 """Item records."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import orjson
@@ -26,10 +27,23 @@ from foldin.store.facts.documents import (
 FEWEST_COPIED = 1_000  # new items in a batch; for fewer, COPY is not worth its extra round trips
 
 
-def any_between(conn: Connection, first: str, last: str) -> bool:
-    """An import goes through its ids in order, so this one probe often stands for a batch of them."""
-    query = "SELECT min(id) <= %(last)s FROM foldin.items WHERE id >= %(first)s"
-    return bool(one(conn, query, first=first, last=last))
+def scan_range(conn: Connection, ids: list[str], columns: str) -> list[Any] | None:
+    """Return `columns` of all rows from the lowest of these ids to the highest, unless there are many more.
+
+    An import goes through its ids in order, so this one scan can stand for a probe for each.
+    """
+    most = len(ids) + len(ids) // 4 + 1
+    # With only a lower bound inside, the planner walks the index whatever it believes of the table.
+    rows = run(
+        conn,
+        f"""SELECT {columns} FROM (
+                SELECT id, record, xmin FROM foldin.items WHERE id >= %(first)s ORDER BY id LIMIT %(most)s
+            ) following WHERE id <= %(last)s""",
+        first=min(ids),
+        last=max(ids),
+        most=most,
+    ).fetchall()
+    return rows if len(rows) < most else None
 
 
 def _has_vectors(texts: Iterable[str]) -> bool:
@@ -38,17 +52,21 @@ def _has_vectors(texts: Iterable[str]) -> bool:
 
 
 def _read_versions(conn: Connection, ids: list[str]) -> tuple[dict[str, str | None], dict[str, str]]:
-    """The stored text of each id that has a row, which is None for a deleted item; and the row's version."""
-    if len(ids) >= FEWEST_COPIED and not any_between(conn, min(ids), max(ids)):
-        return {}, {}
-    # LIMIT forces one index probe for each id, whatever the planner believes of the table.
-    rows = run(
-        conn,
-        """SELECT sent, text, version FROM json_array_elements_text(%(ids)s::json) sent, LATERAL (
-               SELECT record::text AS text, xmin::text AS version FROM foldin.items WHERE id = sent LIMIT 1
-           ) stored""",
-        ids=orjson.dumps(ids).decode(),
-    ).fetchall()
+    """The stored text of each id that has a row, which is None for a deleted item; and the row's version.
+
+    Some other ids may be included.
+    """
+    rows = scan_range(conn, ids, "id, record::text, xmin::text") if len(ids) >= FEWEST_COPIED else None
+    if rows is None:
+        # LIMIT forces one index probe for each id, whatever the planner believes of the table.
+        rows = run(
+            conn,
+            """SELECT sent, text, version FROM json_array_elements_text(%(ids)s::json) sent, LATERAL (
+                   SELECT record::text AS text, xmin::text AS version
+                   FROM foldin.items WHERE id = sent LIMIT 1
+               ) stored""",
+            ids=orjson.dumps(ids).decode(),
+        ).fetchall()
     return {id: text for id, text, _ in rows}, {id: version for id, _, version in rows}
 
 

@@ -15,7 +15,7 @@ from foldin.store.database import array_text, one, run, stream
 from foldin.store.facts.clock import NO_TIME, microseconds
 from foldin.store.facts.documents import KEY_END, parse_records
 from foldin.store.facts.history import IN_PAGES, RECORD_COLUMNS, page_ranges
-from foldin.store.facts.items import any_between
+from foldin.store.facts.items import scan_range
 
 ROWS_PER_READ = 50_000
 INTERACTION = ", ".join(microseconds(name) if name == "happened_at" else name for name in RECORD_COLUMNS)
@@ -147,24 +147,24 @@ def sample_records(conn: Connection, table: str, ids: list[str], others: int) ->
 
 def large_records(conn: Connection, table: str, ids: list[str], size: int, keys: int) -> dict[str, str]:
     """Return the text of those of these items or users that may have over so many bytes or keys."""
+    length = "octet_length(record::text)"
+    # A key with its value takes at least five bytes, so the keys of a short record need no counting.
+    is_large = f"""{length} > {size} OR {length} > {5 * keys}
+                   AND {length} - octet_length(replace(record::text, '{KEY_END}', ':')) > {keys}"""
     if table == "items":
-        if not any_between(conn, min(ids), max(ids)):
+        if (flags := scan_range(conn, ids, is_large)) is not None and (True,) not in flags:
             return {}
         sent, wanted = "json_array_elements_text(%(sent)s::json)", "id = sent"
     else:
         sent = "unnest(%(sent)s::bigint[])"
         wanted = "key = coalesce((SELECT into_key FROM foldin.aliases WHERE key = sent), sent)"
-    # LIMIT forces one index probe for each id. A key with its value takes at least five bytes.
+    # LIMIT forces one index probe for each id, whatever the planner believes of the table.
     rows = run(
         conn,
-        f"""SELECT place, text FROM {sent} WITH ORDINALITY batch (sent, place),
-                LATERAL (SELECT record::text AS text FROM foldin.{table} WHERE {wanted} LIMIT 1) stored
-            WHERE octet_length(text) > %(size)s OR octet_length(text) > 5 * %(keys)s::int
-              AND octet_length(text) - octet_length(replace(text, %(key_end)s, ':')) > %(keys)s""",
+        f"""SELECT place, record::text FROM {sent} WITH ORDINALITY batch (sent, place),
+                LATERAL (SELECT record FROM foldin.{table} WHERE {wanted} LIMIT 1) stored
+            WHERE {is_large}""",
         sent=orjson.dumps(ids).decode() if table == "items" else array_text(USERS.keys(ids)),
-        size=size,
-        keys=keys,
-        key_end=KEY_END,
     )
     return {ids[place - 1]: text for place, text in rows}
 
