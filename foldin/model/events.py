@@ -47,16 +47,17 @@ def _skip_to_latest(weights: Array, starts: Array, stops: Array, longest: int) -
         starts[user] = at
 
 
-def latest_positions(
-    histories: Histories, users: Array | None = None, longest: int = LONGEST
-) -> tuple[Array, Array]:
+def latest_positions(histories: Histories, users: Array, longest: int = LONGEST) -> tuple[Array, Array]:
     """Where the users' latest weighted interactions are in the pool, and each one's place in `users`."""
-    users = np.arange(len(histories.starts)) if users is None else users
     starts, stops = histories.starts[users], histories.stops[users]
     _skip_to_latest(histories.pool.weights, starts, stops, longest)
     found, owners = spans(starts, stops), np.repeat(np.arange(len(users), dtype=np.int32), stops - starts)
     has_weight = histories.pool.weights[found] != 0
     return found[has_weight], owners[has_weight]
+
+
+def count_events(histories: Histories) -> int:
+    return sum(len(latest_positions(histories, users)[0]) for users in histories.blocks())
 
 
 def _sampled_times(histories: Histories) -> Array:

@@ -110,8 +110,9 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
         if kind is BuildKind.ROLL_BACK:
             _learn_missed(conn, corpus, learner, status, progress)
     if not generation:
+        quick = status.generation is None
         learner = Learner.fit(
-            corpus, settings.model, settings.threads, progress, quick=status.generation is None
+            corpus, settings.model, settings.threads, progress, quick, settings.snapshot_dir
         )
         provisional = learner.provisional
         progress("learning baskets", 0, 1)

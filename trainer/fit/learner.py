@@ -1,6 +1,7 @@
 """One generation of the model: trained from scratch, then kept up to date."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,11 @@ class Learner:
         threads: int = 1,
         progress: Progress = quiet,
         quick: bool = False,
+        folder: Path | None = None,
     ) -> "Learner":
         """Train from scratch, choosing from the data whatever the settings leave open."""
         with threadpool_limits(1):  # the threads are our own, and each has only small matrix products
-            training = Training(corpus, settings, threads, progress, quick)
+            training = Training(corpus, settings, threads, progress, quick, folder)
             report = training.run()
         learner = cls(corpus, training.config, training.parameters)
         learner.report, learner.provisional, learner._unsaved = report, training.provisional, True

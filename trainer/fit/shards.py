@@ -29,14 +29,15 @@ class Shards:
         release_pages()
         return self.corpus if self.count == 1 else self.corpus.with_users(self._numbers == number)
 
-    def passes(self, count: int) -> Iterator[tuple[Corpus, range]]:
-        """Shards in turn, with the numbers of the passes to make over each, `count` passes in all.
+    def all_but(self, number: int) -> Corpus:
+        return self.corpus.with_users(self._numbers != number)
 
-        The first shard comes last, since validation has just learned from it.
-        """
+    def passes(self, count: int, random: np.random.Generator) -> Iterator[tuple[Corpus, range]]:
+        """Shards in turn, with the numbers of the passes to make over each, `count` passes in all."""
         if self.count == 1:
             yield self.corpus, range(count)
         else:
+            turns = random.permutation(self.count)
             for number in range(count):
-                yield self.shard((number + 1) % self.count), range(number, number + 1)
+                yield self.shard(turns[number % self.count]), range(number, number + 1)
         release_pages()

@@ -2,12 +2,13 @@
 
 A model is trained with some interactions held out, which choose its temperature, its epochs and its blend.
 The same model then carries on with all of them, so tuning costs little more than training.
-A large corpus is validated on one shard of its users, and then learned from a shard at a time.
+A large corpus is learned from a shard of its users at a time, and one shard's users are the ones asked.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from foldin.data.corpus import Corpus
 from foldin.errors import RejectedModel
 from foldin.model import Blend, ModelConfig
 from foldin.model.encoders.order import OrderNetwork
-from foldin.model.events import LONGEST, is_timed, latest_positions, read_events
+from foldin.model.events import LONGEST, count_events, is_timed, read_events
 from foldin.model.terms import Terms
 from foldin.progress import Progress
 from foldin.schemas.model_settings import ModelSettings
@@ -37,17 +38,15 @@ FEWEST_VALIDATED = 1_000  # with fewer interactions than this, the defaults stan
 LATE_SHARE, NEW_SHARE, MOST_HELD_OUT = 0.15, 0.1, 200_000
 BUDGET = 10_000_000  # how many interactions to learn from while validating, over all epochs
 FEWEST_EPOCHS, MOST_EPOCHS = 4, 24
+LARGEST_BUDGET = 100_000_000  # it overrules FEWEST_EPOCHS, down to one epoch
 DEFAULT_EPOCHS, BLIND_EPOCHS = 20, 10  # with no validation, and with too little of it to stop early
 READINGS, PATIENCE = 15, 3
 FINAL_SHARE = 0.5  # of the validated epochs, which are then run on all the data
-# With several shards, the final epochs are as many as learn from this many interactions. There is at least
-# one, and there are no more than in validation.
-FINAL_BUDGET = 100_000_000
 # The more that users differ, the wider the range of logits they need, and any more than that overfits.
 # The inverse temperature is steered to this base plus this slope times `Reading.personal_gain`.
 BASE_INVERSE_TEMPERATURE, INVERSE_TEMPERATURE_PER_NAT = 2.0, 4.0
 ORDER_BUDGET, MOST_ORDER_EPOCHS = 6_000_000, 12  # likewise for the order encoder, in each of its two stages
-MOST_ORDER_PASSES = 3  # over shards, if there are several. One costs as much as many of the embedding's.
+MOST_ORDER_SHARDS = 3  # that it learns from in each stage, since it is far slower than the embedding
 ANNEALING = 1.5  # its learning rate falls over the last 1 / ANNEALING of the second stage
 SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
 REPORTED_PAIRS = 50_000_000  # how many pairs of a query and an item are scored for each case in the report
@@ -62,22 +61,25 @@ class Training:
     threads: int
     progress: Progress
     quick: bool = False  # whether to leave out the order encoder, so that a first model is served soon
+    folder: Path | None = None  # for temporary files, if the events are many
 
     def __post_init__(self) -> None:
         corpus, settings = self.corpus, self.settings
         self.random, self.objective = np.random.default_rng(settings.seed), objective_of(settings.loss)
-        self.shards, timed = Shards(corpus), is_timed(corpus.histories)
-        validated = self.shards.shard(0)
-        self.event_count = len(latest_positions(validated.histories)[0])  # in one shard
+        timed, shards = is_timed(corpus.histories), Shards(corpus)
+        self.event_count, asked = count_events(corpus.histories), shards.shard(0)
         self.holdout, ordered = None, False
-        if self.event_count >= FEWEST_VALIDATED:
-            shrink = min(1, MOST_HELD_OUT / (LATE_SHARE * self.event_count))
+        if (asked_count := count_events(asked.histories)) >= FEWEST_VALIDATED:
+            shrink = min(1, MOST_HELD_OUT / (LATE_SHARE * asked_count))
             self.holdout = hold_out(
-                validated, timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, self.random
+                asked, timed, LATE_SHARE * shrink, NEW_SHARE * shrink**0.5, 0, self.random
             )
             ordered = self.objective.learns_order and order_matters(self.holdout, self.random, self.threads)
+            if shards.count > 1:
+                # A blend that was fitted on one shard alone would trust the embedding too little.
+                self.holdout = self.holdout.widened(shards.all_but(0), timed, self.folder, self.progress)
         # Most of a large build is reading and publishing, so a provisional one would not be quick.
-        self.provisional = ordered and self.quick and self.shards.count == 1
+        self.provisional = ordered and self.quick and shards.count == 1
         terms = Terms.default_weights(ordered)
         if self.provisional:
             del terms["order"]
@@ -101,15 +103,13 @@ class Training:
         """Train, and return the report."""
         if self.holdout:
             report, self.holdout = self._validate(self.holdout), None
-            epochs = report["final_epochs"] = self._final_epochs(report["epochs"])
+            epochs = report["final_epochs"] = int(np.ceil(FINAL_SHARE * report["epochs"]))
         else:
             epochs = self.settings.epochs or DEFAULT_EPOCHS
             report = {"curve": [], "epochs": epochs, "validation": {}}
-        passes = epochs * self.shards.count
-        for shard, numbers in self.shards.passes(passes):
-            list(self._epochs(shard, "training", numbers, passes))
+        list(self._epochs(Shards(self.corpus), "training", epochs))
         if "order_epochs" in report:
-            self._finish_order(report["order_epochs"])
+            self._train_order(Shards(self.corpus), "training order", report["order_epochs"], anneal=True)
         self._check(self.corpus)
         config = self.config
         chosen = {"loss": self.settings.loss, "dim": config.dim, "learning_rate": config.learning_rate}
@@ -117,25 +117,24 @@ class Training:
             chosen["temperature"] = round(1 / config.inverse_temperature, 3)
         return chosen | report | {"blend": config.blend.as_json()}
 
-    def _final_epochs(self, validated: int) -> int:
-        if self.shards.count == 1:
-            return int(np.ceil(FINAL_SHARE * validated))
-        affordable = FINAL_BUDGET // (self.shards.count * self.event_count)
-        return self.settings.epochs or int(np.clip(affordable, 1, validated))
+    def _epochs(self, shards: Shards, stage: str, epochs: int) -> Iterator[int]:
+        """Train on each shard `epochs` times, and yield how many such passes are done as each ends."""
+        passes = epochs * shards.count
+        for shard, numbers in shards.passes(passes, self.random):
+            yield from self._passes(shard, stage, numbers, passes)
 
-    def _epochs(self, corpus: Corpus, stage: str, numbers: range, epochs: int) -> Iterator[int]:
-        """Train on a corpus for some of a stage's epochs, and yield how many are done as each ends."""
+    def _passes(self, corpus: Corpus, stage: str, numbers: range, passes: int) -> Iterator[int]:
         config, objective, parameters = self.config, self.objective, self.parameters
         events = objective.informative(corpus, read_events(corpus.histories, config.timed))
         centre = config.weighting.centre
         data = make_training_set(corpus, self.idf, centre, parameters, events, objective.users_with_ids)
         del events
         run, update_counts = objective.epoch(data, config, self.random, self.threads), data.update_counts()
-        for epoch in numbers:
-            run(int(self.random.integers(2**32)), partial(self.progress, stage, epoch, epochs))
+        for number in numbers:
+            run(int(self.random.integers(2**32)), partial(self.progress, stage, number, passes))
             parameters.update_counts += update_counts
-            self.progress(stage, epoch + 1, epochs)
-            yield epoch + 1
+            self.progress(stage, number + 1, passes)
+            yield number + 1
 
     def _order_trainer(self, corpus: Corpus, validated: bool) -> tuple[OrderTrainer, Array]:
         """A trainer, and what each of its epochs adds to the rows' update counts."""
@@ -149,6 +148,9 @@ class Training:
 
     def _validate_order(self, corpus: Corpus) -> int:
         """Train the order encoder while its loss falls. Returns the number of epochs that were of use."""
+        if (shards := Shards(corpus)).count > 1:  # there is time for one epoch at most
+            self._train_order(shards, "validating order", 1, anneal=False)
+            return 1
         (trainer, update_counts), least = self._order_trainer(corpus, True), np.inf
         epochs = int(np.clip(ORDER_BUDGET // self.event_count, 1, MOST_ORDER_EPOCHS))
         for epoch in range(epochs):
@@ -160,14 +162,14 @@ class Training:
             least = loss
         return epochs
 
-    def _finish_order(self, epochs: int) -> None:
-        """Carry on with all the data, at a learning rate that falls to zero."""
-        passes = epochs if self.shards.count == 1 else min(epochs * self.shards.count, MOST_ORDER_PASSES)
-        rates = np.minimum(np.linspace(ANNEALING, 0, passes + 1), 1).tolist()
-        for shard, numbers in self.shards.passes(passes):
+    def _train_order(self, shards: Shards, stage: str, epochs: int, anneal: bool) -> None:
+        """With `anneal`, the learning rate falls to zero."""
+        passes = epochs * min(shards.count, MOST_ORDER_SHARDS)
+        rates = np.minimum(np.linspace(ANNEALING, 0 if anneal else ANNEALING, passes + 1), 1).tolist()
+        for shard, numbers in shards.passes(passes, self.random):
             trainer, update_counts = self._order_trainer(shard, False)
             for number in numbers:
-                report = partial(self.progress, "training order", number, passes)
+                report = partial(self.progress, stage, number, passes)
                 trainer.epoch(rates[number], rates[number + 1], report)
                 self.parameters.update_counts += update_counts
             del trainer  # before the next shard is read
@@ -193,13 +195,17 @@ class Training:
             Validator(holdout, self.config, self.idf, self.random),
         )
         most = MOST_EPOCHS if validator.usable else BLIND_EPOCHS
-        epochs = settings.epochs or int(np.clip(BUDGET // self.event_count, FEWEST_EPOCHS, most))
+        fewest = np.clip(LARGEST_BUDGET // self.event_count, 1, FEWEST_EPOCHS)
+        epochs = settings.epochs or int(np.clip(BUDGET // self.event_count, fewest, most))
         if self.provisional:
             epochs = -(-epochs // 2)
         _, coldest, warmest = self.objective.temperatures
         curve: list[dict[str, float]] = []
-        for epoch in self._epochs(holdout.corpus, "validating", range(epochs), epochs):
-            if validator.usable and (epoch % -(-epochs // READINGS) == 0 or epoch == epochs):
+        shards = Shards(holdout.corpus)
+        passes = epochs * shards.count
+        for done in self._epochs(shards, "validating", epochs):
+            epoch = done if shards.count == 1 else round(done / shards.count, 2)
+            if validator.usable and (done % -(-passes // READINGS) == 0 or done == passes):
                 with np.errstate(all="ignore"):  # a model that diverged is rejected afterwards
                     score, personal_gain = validator.read(self.parameters)
                 curve.append({"epoch": epoch, "validation_score": score})
@@ -208,9 +214,9 @@ class Training:
                     wanted = np.clip(wanted, 1 / warmest, 1 / coldest)
                     config.inverse_temperature = float(np.sqrt(config.inverse_temperature * wanted))
                 stale = len(curve) - 1 - np.argmax([point["validation_score"] for point in curve])
-                if stale >= PATIENCE and not settings.epochs:
+                if stale >= PATIENCE and epoch >= 1 and not settings.epochs:
                     break
-        return {"curve": curve, "epochs": epoch}
+        return {"curve": curve, "epochs": -(-done // shards.count)}
 
     def _validate(self, holdout: Holdout) -> dict[str, Any]:
         """Train without some interactions, and settle the config by them. Returns that part of the report."""
@@ -224,7 +230,7 @@ class Training:
         scorer = assemble(holdout.corpus, config, self.parameters, self.threads)
         self.progress("blending", 1, 3)
         config.blend = scorer.blend = fit_blend(scorer, holdout, config.timed, random, self.threads)
-        config.blended_on = int(holdout.corpus.histories.item_counts.sum()) * self.shards.count
+        config.blended_on = int(holdout.corpus.histories.item_counts.sum())
         scorer.refresh(holdout.corpus, np.arange(items))
         self.progress("blending", 2, 3)
         sample = holdout.sample(int(np.clip(REPORTED_PAIRS // items, 20, 200)), random)

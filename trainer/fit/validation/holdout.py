@@ -4,7 +4,9 @@ Events are split before they are added up into histories. Someone who buys milk 
 milk buyer in what is learned from, and is not asked for milk as if it were new to them.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -14,10 +16,13 @@ from foldin.arrays.jit import kernel
 from foldin.arrays.keytable import MISSING
 from foldin.data.changes import NO_ORDER
 from foldin.data.corpus import Corpus
+from foldin.data.histories import Histories
+from foldin.data.loading import Batch, load_events
 from foldin.data.seen import withheld
-from foldin.data.sequences import IMPRESSION, Events
+from foldin.data.sequences import IMPRESSION, Events, Sequences
 from foldin.model import Scorer
 from foldin.model.context import Subject
+from foldin.progress import Progress
 
 LONGEST_SESSION = 4
 LONGEST_LEAD_IN = 6  # the most hidden events that are shown before a next item
@@ -71,6 +76,22 @@ class Holdout:
         """With at most this many queries of each kind."""
         kinds = (self.known, self.new_items, self.visitors, self.next_items)
         return Holdout(self.corpus, self.new, *(queries.sample(most, random) for queries in kinds))
+
+    def widened(self, others: Corpus, timed: bool, folder: Path | None, progress: Progress) -> "Holdout":
+        """With other users to learn from too. Their later events are hidden, and those on the new items."""
+        newest = self.corpus.newest if timed else others.newest
+
+        def batches() -> Iterator[Batch]:
+            for sequences in self.corpus.sequences, others.sequences:
+                for block in sequences.blocks():
+                    found, users = sequences.positions_and_users(block)
+                    kept = (sequences.pool.times[found] <= newest) & ~self.new[sequences.pool.items[found]]
+                    yield users[kept], sequences.pool.take(found[kept])
+
+        corpus = replace(others, sequences=Sequences(), histories=Histories(), newest=newest)
+        corpus.histories.grow_items(len(corpus.items))
+        load_events(corpus, batches(), folder, progress)
+        return replace(self, corpus=corpus)
 
     def cases(self) -> dict[str, tuple[EvalQueries, Array]]:
         """Each kind of query, and a mask of the items that may answer it."""
