@@ -1,6 +1,7 @@
 """Building a snapshot from the stored facts, with weights that are trained afresh or stored already."""
 
 import time
+from contextlib import closing
 from dataclasses import replace
 from enum import Enum
 from typing import Any, NamedTuple
@@ -141,9 +142,10 @@ def _learn_missed(
 ) -> None:
     """Teach the previous generation what arrived after it was replaced. The log no longer has that."""
     done, missed = 0, status.totals.arrived - status.previous_arrivals
-    for interactions in history.read_latest(conn, missed):
-        online.learn(learner, corpus, [interactions], seed=status.head + done)
-        progress("learning what came since", done := done + len(interactions), missed)
+    with closing(history.read_latest(conn, missed)) as slices:
+        for interactions in slices:
+            online.learn(learner, corpus, [interactions], seed=status.head + done)
+            progress("learning what came since", done := done + len(interactions), missed)
 
 
 def publish(lease: Lease, built: Built, status: Training, **training_columns: Any) -> None:

@@ -1,6 +1,6 @@
 """Stored interactions, read back and expired."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
 from typing import Any
@@ -86,12 +86,17 @@ def select_interactions(conn: Connection, statement: str, **values: Any) -> Iter
     yield from _interactions(*_fetch(conn, statement, values))
 
 
-def read_interactions(conn: Connection) -> Iterator[NewInteractions]:
-    """All stored interactions, a slice of the table at a time. Postgres packs the next slice meanwhile."""
-    statement, pending = f"SELECT * FROM foldin.interactions WHERE {IN_PAGES}", []
+def read_interactions(
+    conn: Connection, condition: str = "true", **values: Any
+) -> Generator[NewInteractions, None, None]:
+    """Those that meet a condition, a slice of the table at a time. Postgres packs the next slice meanwhile.
+
+    A caller that stops early must close the generator before it uses the connection again.
+    """
+    statement, pending = f"SELECT * FROM foldin.interactions WHERE {IN_PAGES} AND ({condition})", []
     with ThreadPoolExecutor(1) as reader:
         for pages in page_ranges(conn):
-            pending.append(reader.submit(_fetch, conn, statement, pages))
+            pending.append(reader.submit(_fetch, conn, statement, pages | values))
             if len(pending) > 1:
                 yield from _interactions(*pending.pop(0).result())
         for fetched in pending:
@@ -127,11 +132,14 @@ def read_for_training(conn: Connection) -> Iterator[DeleteItems | NewInteraction
         yield found
 
 
-def read_latest(conn: Connection, count: int) -> Iterator[NewInteractions]:
+def read_latest(conn: Connection, count: int) -> Generator[NewInteractions, None, None]:
     """The `count` interactions that were stored last, going by the age of their transactions."""
-    latest = """SELECT * FROM foldin.interactions
-                ORDER BY age(xmin)::bigint & 4294967295, ctid DESC LIMIT %(count)s"""
-    return select_interactions(conn, latest, count=count)
+    age = "(age(xmin)::bigint & 4294967295)"
+    query = f"SELECT {age}, ctid::text FROM foldin.interactions ORDER BY 1, interactions.ctid DESC"
+    if left_out := run(conn, f"{query} OFFSET %(count)s LIMIT 1", count=count).fetchone():
+        later = f"{age} < %(age)s OR {age} = %(age)s AND ctid > %(place)s::tid"
+        return read_interactions(conn, later, age=left_out[0], place=left_out[1])
+    return read_interactions(conn)
 
 
 def _record(row: tuple[Any, ...]) -> Record:
