@@ -8,6 +8,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from foldin.system.memory import release_memory_of
+
 # The guard kills its process group when its input closes. The kernel closes it even if we are killed.
 GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0")
 
@@ -34,8 +36,15 @@ class Child:
             if self._guard.returncode is None:  # once the guard is reaped, its id may be another group's
                 with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
                     os.killpg(self._guard.pid, signal.SIGKILL)
+                if self.process.returncode is None and self.has_idle_policy():
+                    release_memory_of(self.process.pid)
                 self._guard.communicate()
             self.process.wait()
+
+    def has_idle_policy(self) -> bool:
+        with suppress(OSError):
+            return sys.platform == "linux" and os.sched_getscheduler(self.process.pid) == os.SCHED_IDLE
+        return False
 
     def cause_of_death(self) -> str:
         code = self.process.returncode

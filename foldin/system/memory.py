@@ -1,7 +1,11 @@
-"""Settings for the memory of a process that does bulk work."""
+"""The memory of processes that do bulk work."""
 
 import ctypes
 import gc
+import os
+from contextlib import suppress
+
+PROCESS_MRELEASE = 448  # the number of this system call, since Linux 5.15
 
 
 def collect_rarely() -> None:
@@ -13,3 +17,12 @@ def release_memory() -> None:
     """glibc keeps what threads have freed, so without this a process would only ever grow."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def release_memory_of(killed_pid: int) -> None:
+    """Free a killed process's memory. At the lowest priority, it could take minutes to do that itself."""
+    if pidfd_open := getattr(os, "pidfd_open", None):
+        with suppress(OSError):
+            process = pidfd_open(killed_pid)
+            ctypes.CDLL(None).syscall(*map(ctypes.c_long, (PROCESS_MRELEASE, process, 0)))
+            os.close(process)

@@ -32,12 +32,6 @@ def use_idle_time_only(worker: ChildWorker) -> None:
             os.sched_setscheduler(worker.start()[0].process.pid, os.SCHED_IDLE, os.sched_param(0))
 
 
-def _has_idle_policy(child: Child) -> bool:
-    with suppress(OSError):
-        return sys.platform == "linux" and os.sched_getscheduler(child.process.pid) == os.SCHED_IDLE
-    return False
-
-
 def _cpu_seconds(process: psutil.Process) -> float:
     times = process.cpu_times()
     return float(times.user + times.system)
@@ -74,7 +68,7 @@ def call_to_the_end(
 ) -> T:
     """As `worker.call`. If the child finds no idle time, the call starts again at this process's priority."""
     child, ended, killed = worker.start()[0], threading.Event(), threading.Event()
-    if _has_idle_policy(child):
+    if child.has_idle_policy():
         watcher = threading.Thread(target=_kill_if_starved, args=(child, ended, killed), daemon=True)
         watcher.start()
         try:
