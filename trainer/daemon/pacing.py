@@ -5,6 +5,7 @@ import math
 from foldin.store.training import Training
 
 QUIET_SECONDS = 0.5
+PAUSE_SECONDS = 0.15  # longer than the gaps between the group commits of a steady stream
 STEP_SECONDS = 1.0  # between steps under steady writes, since each step rewrites the popular rows
 FLOOD_PER_SECOND = 10_000
 FLOOD_LAG_SECONDS = 30
@@ -45,7 +46,8 @@ class Pacing:
         # Learning in step with a backfill would halve its rate, so steps are then fewer and larger.
         if self._is_flooded() and status.lag_seconds < FLOOD_LAG_SECONDS:
             return False
-        if self._now > self._written_at or self._now - self._stepped_at >= STEP_SECONDS:
+        paused = self._now - self._written_at >= PAUSE_SECONDS
+        if paused or self._now - self._stepped_at >= STEP_SECONDS:
             self._stepped_at = self._now
             return True
         return False
