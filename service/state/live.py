@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import structlog
-from anyio import to_thread
 from sqlalchemy import Connection
 
 from foldin import replica
@@ -190,7 +189,8 @@ class Live:
         self._on_damage(False)
         self.loaded.set()
         logger.info("serving a snapshot", snapshot=successor.snapshot.id, version=successor.snapshot.version)
-        await to_thread.run_sync(retired.clear)  # unmapping gigabytes takes a while
+        # Unmapping gigabytes takes a while, and neither rankings nor writes should wait for it.
+        asyncio.get_running_loop().run_in_executor(None, retired.clear)
 
     def _report(self, error: Exception | None) -> None:
         """Logs only a change of state, because the same failure comes back with every poll."""
