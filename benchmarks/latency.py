@@ -1,6 +1,7 @@
 """The latency of rankings on the demo: at rest, while events arrive, and through a retrain and its swap.
 
 One worker answers an even mix of /recommend and /similar, at a share of the most that it can.
+The tail means little if much CPU is stolen, that is, withheld by the host of a virtual machine.
 """
 
 import time
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+import psutil
 
 from benchmarks import report, wrk
 from benchmarks.report import Row
@@ -42,6 +45,7 @@ def latencies(shop: Traffic, rate: float, seconds: int, batch: int) -> Iterator[
     def phase(name: str, ended: Callable[[Any], bool], seconds_more: float) -> Row:
         with Client(shop.url) as client, wrk.loading(shop.url, rankings, LONGEST_SECONDS, rate=rate) as load:
             before = model = client.model()
+            psutil.cpu_times_percent()  # The next call reports on the time since this one.
             while not ended(model):
                 if model["error"]:
                     raise RuntimeError(model["error"])
@@ -57,6 +61,7 @@ def latencies(shop: Traffic, rate: float, seconds: int, batch: int) -> Iterator[
             "p50 ms": result.p50,
             "p99 ms": result.p99,
             "slowest ms": result.slowest,
+            "CPU stolen, %": getattr(psutil.cpu_times_percent(), "steal", None),
         }
 
     yield phase("nothing else runs", lambda _: True, seconds)
