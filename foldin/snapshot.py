@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldin.arrays import packing
+from foldin.arrays import NO_ROWS, packing
 from foldin.data.catalogue import Catalogue
 from foldin.data.changes import DeleteInteractions, DeleteUser, Entry, Learned, Position
 from foldin.data.corpus import Corpus
 from foldin.model import Patch, Scorer
 from foldin.model.shopping import Shopping
 from foldin.retrieval.indexes import ItemIndexes
+from foldin.retrieval.picking import Ceilings
 from foldin.retrieval.windows import Windows
 
 
@@ -26,10 +27,12 @@ class Snapshot:
     shopping: Shopping = field(default_factory=Shopping, kw_only=True)
     id: str | None = field(default=None, init=False)  # of the published snapshot that this one began as
     windows: Windows = field(default_factory=Windows, init=False, repr=False)
+    popularity_ceilings: Ceilings = field(default_factory=Ceilings, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.shopping.counts.items) < len(self.corpus.items):  # it was given no counts
             self.shopping = Shopping.build(self.corpus, self.shopping.networks)
+        self.popularity_ceilings.follow(self.scorer.popularity, NO_ROWS)
 
     @classmethod
     def empty(cls) -> "Snapshot":
@@ -58,6 +61,7 @@ class Snapshot:
             self.scorer.refresh(self.corpus, described)
             self.indexes.update(self.scorer, described, self.corpus)
             self.scorer.count(self.corpus, self.corpus.recounted)
+            self.popularity_ceilings.follow(self.scorer.popularity, self.corpus.recounted)
             if isinstance(change, DeleteUser):
                 self.scorer.forget(self.corpus, change.user_keys)
         self.position = entry.position

@@ -10,7 +10,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from foldin.arrays import Array, append_rows, grow_to
+from foldin.arrays import NO_ROWS, Array, append_rows, grow_to
+from foldin.arrays.rowset import RowSet
 from foldin.errors import InvalidInput
 from foldin.index import top_n
 from foldin.progress import Progress, quiet
@@ -332,12 +333,10 @@ class Model:
 
 def _best(scores: Array, n: int, excluded: tuple[Array, Array] | None) -> tuple[Array, Array]:
     """As `top_n`, for one query whose scores are known."""
-    allowed = np.ones(len(scores), np.bool_)
-    if excluded:
-        allowed.put(excluded[1], False)
+    allowed, banned = RowSet.of_mask(np.ones(len(scores), np.bool_)), excluded[1] if excluded else NO_ROWS
     best, best_scores = np.full(n, -1, np.int32), np.full(n, -np.inf, np.float32)
-    rows, found = best_allowed(allowed, scores, np.arange(len(scores)), n)
-    best[: len(rows)], best_scores[: len(rows)] = rows, found
+    rows = best_allowed(allowed, banned.astype(np.int32), scores, np.arange(len(scores)), n)
+    best[: len(rows)], best_scores[: len(rows)] = rows, scores[rows]
     return best, best_scores
 
 

@@ -91,10 +91,10 @@ replace_least, sort_descending = ordered_by(_is_less)
 
 @helper
 def unpack_best(heap: Array, size: int, rows: Array, scores: Array) -> int:
-    """Sort a heap of `pack_row` entries into `rows` and `scores`, best first. Returns how many there were."""
+    """Sort a heap of `pack_row` entries into `rows` and `scores`, best first. Returns how many it wrote."""
     sort_descending(heap, size)
     count = 0
-    while count < size and heap[count] != EMPTY:
+    while count < min(size, len(rows)) and heap[count] != EMPTY:
         rows[count], scores[count] = row_of(heap[count]), score_of(heap[count])
         count += 1
     return count

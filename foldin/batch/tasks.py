@@ -56,7 +56,7 @@ def rank_each(job: ExportJob, ids: list[str]) -> Tops:
 def rank_in_blocks(job: ExportJob, ids: list[str]) -> Tops:
     """Score all the subjects in blocked matrix products. It follows no rule but a filter."""
     corpus, scorer, query = job.snapshot.corpus, job.snapshot.scorer, _query(job, ids[0])
-    allowed = select(corpus, job.snapshot.catalogue, Parser().parse(query.filter or {})).mask
+    allowed = select(corpus, job.snapshot.catalogue, Parser().parse(query.filter or {})).to_mask()
     if job.ranking == "similar":
         return tops_for_items(corpus, scorer, corpus.item_rows(ids), query.n, allowed, job.threads)
     users = np.array([corpus.user_row(user_id) for user_id in ids], np.int32)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foldin.arrays import Array
+from foldin.arrays.rowset import RowSet
 from foldin.errors import FoldinError
 from foldin.index.calibration import COUNT, FEW_ROWS, least_passing, recall_checks
 from foldin.index.inputs import BuildInput
@@ -68,9 +69,9 @@ class AnnoyBackend:
         everything = float(TREES * max(len(source.rows), COUNT))
         backend = cls(dim, cosine, length, file, source.rows, np.ones(len(source.rows), bool), everything)
 
-        def search(search_k: float, query: Array, banned_rows: Array) -> Array:
-            rows = backend.rows[backend._ask(query, COUNT + 1, search_k)[0]]
-            others: Array = rows[np.isin(rows, banned_rows, invert=True)][:COUNT]
+        def search(search_k: float, query: Array, count: int, banned_rows: Array) -> Array:
+            rows = backend.rows[backend._ask(query, count + 1, search_k)[0]]
+            others: Array = rows[np.isin(rows, banned_rows, invert=True)][:count]
             return others
 
         if len(source.rows) > FEW_ROWS:
@@ -86,7 +87,7 @@ class AnnoyBackend:
         query: Array,
         count: int,
         effort: float,
-        allowed: Array | None,
+        allowed: RowSet | None,
         banned_rows: Array,
         budget: int,
         late: tuple[Array, Array],
@@ -103,7 +104,7 @@ class AnnoyBackend:
             items, scores = self._ask(query, wanted, search_k)
             rows, eligible = self.rows[items], self.current[items] & ~np.isin(items, banned)
             if allowed is not None:
-                eligible &= (rows < len(allowed)) & (allowed.take(rows, mode="clip") != 0)
+                eligible &= allowed.contains(rows)
             if eligible.sum() >= count or wanted == len(self.rows):
                 break
             wanted *= 4

@@ -17,10 +17,11 @@ from foldin.index.nodes import (
     no_nodes,
     no_slots,
     reserve,
+    set_positions,
 )
 from foldin.index.splits import Points, divide
 
-LEAF_SIZE = 48
+LEAF_SIZE = 96
 FAN_OUT = 8
 TOP_KMEANS_ROUNDS = 8  # of the division into trees; more than the usual 3 save a third of a search
 MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
@@ -35,16 +36,14 @@ def build_trees(points_of: Points, rows: Array, dim: int, threads: int, seed: in
     sizes = _part_sizes(len(rows))
     random, run = np.random.default_rng(seed), partial(run_in_threads, threads=threads)
     trees = (
-        divide(points_of, rows, sizes[0], 3 * int(sizes[0]), random, TOP_KMEANS_ROUNDS, run)
+        divide(points_of, rows, sizes[0], _largest(sizes, 0), random, TOP_KMEANS_ROUNDS, run)
         if len(rows)
         else []
     )
     shapes: list[Levels] = [[] for _ in trees]
 
     def grow(tree: int) -> None:
-        trees[tree], shapes[tree] = _grow(
-            points_of, trees[tree], sizes[1:], np.random.default_rng([seed, tree])
-        )
+        trees[tree], shapes[tree] = _grow(points_of, trees[tree], sizes, np.random.default_rng([seed, tree]))
 
     run(grow, range(len(trees)))
     levels = [
@@ -66,16 +65,24 @@ def build_trees(points_of: Points, rows: Array, dim: int, threads: int, seed: in
         slots.children[targets] = trees[tree]
 
     run(encode, range(len(trees)))
+    for first, stop in pairwise(FIRST_NODE + np.cumsum([0, *map(len, levels)])):
+        set_positions(slots, nodes, np.arange(first, stop))
     return slots, nodes
 
 
 def _part_sizes(count: int) -> list[float]:
     """The rows to aim for under a node, on each level from a whole tree down to a leaf."""
-    sizes = [float(LEAF_SIZE * FAN_OUT), float(LEAF_SIZE)]
-    while count > 3 * MOST_TREES * sizes[0]:
+    per_tree, sizes = count / MOST_TREES + 1, [float(LEAF_SIZE)]
+    if per_tree <= LEAF_LIMIT:  # so few rows need no branches under the root
+        return [max(sizes[0], per_tree)]
+    while per_tree > 3 * FAN_OUT * sizes[0]:
         sizes.insert(0, sizes[0] * FAN_OUT)
-    sizes[0] = max(sizes[0], count / MOST_TREES + 1)
-    return sizes
+    return [per_tree, *sizes]
+
+
+def _largest(sizes: list[float], level: int) -> int:
+    """The most rows that a node on this level may have."""
+    return LEAF_LIMIT if level == len(sizes) - 1 else 3 * int(sizes[level])
 
 
 def _grow(
@@ -83,8 +90,8 @@ def _grow(
 ) -> tuple[Array, Levels]:
     """One tree's rows in the order of its leaves, and its shape."""
     parts, shape = [rows], [[len(rows)]]
-    for size in sizes:
-        largest = LEAF_LIMIT if size == LEAF_SIZE else 3 * int(size)
+    for level in range(1, len(sizes)):
+        size, largest = sizes[level], _largest(sizes, level)
         parts = [child for part in parts for child in divide(points_of, part, size, largest, random)]
         shape.append([len(part) for part in parts])
     return np.concatenate(parts), shape
@@ -96,11 +103,13 @@ def _lay_out(levels: list[Array], dim: int) -> tuple[Slots, Nodes]:
         np.diff(np.searchsorted(np.cumsum(below), np.cumsum(above), side="right"), prepend=0)
         for above, below in pairwise(levels)
     ]
-    nodes = Nodes(*(grow_to(array, FIRST_NODE + sum(map(len, levels))) for array in no_nodes()))
+    nodes = Nodes(*(grow_to(array, FIRST_NODE + sum(map(len, levels))) for array in no_nodes(dim)))
     nodes.sizes[:] = np.concatenate([[len(levels[0]), 1, 1, 0], *fan_outs, levels[-1]])
     heights = np.repeat(np.arange(len(levels))[::-1], [len(level) for level in levels])
     nodes.heights[:] = np.concatenate([[len(levels), 2, 1, 0], heights])
-    capacities = nodes.sizes + nodes.sizes // 8 + 2  # so that 10% more rows split few leaves
+    capacities = (
+        nodes.sizes + nodes.sizes // 16 + 1
+    )  # With the rest of the last block, there is room for some more.
     capacities = np.where(nodes.heights == 0, np.minimum(capacities, LEAF_LIMIT), capacities)
     # Branches come first and stay together: every search reads many of them.
     slots = reserve(no_slots(dim), nodes, np.arange(len(capacities)), capacities)
@@ -110,4 +119,5 @@ def _lay_out(levels: list[Array], dim: int) -> tuple[Slots, Nodes]:
     slots.children[links] = np.arange(LATE + 1, len(capacities))
     nodes.slots[:] = np.concatenate([[-1, -1], links])
     slots.radii[nodes.slots[LATE + 1 : FIRST_NODE]] = 1e18  # always read, until a split gives them a mean
+    nodes.sizes[LATE] = 0  # Searches pass the late trees by until the first update.
     return slots, nodes

@@ -14,12 +14,13 @@ SEEN = 300
 FEW_ROWS = 1000  # too few to calibrate on, and so few that searching them all costs little
 # Above the promised 0.95 by about two standard errors of a sample this size.
 RECALL = 0.97
-# The target for a user who has seen their SEEN best rows. It can be lower, because the service asks for a
-# longer list than COUNT, which adds about 0.01.
-DEEP_RECALL = 0.955
 
-# Takes a query and rows to leave out, and gives the best COUNT rows, with a few spare ones if it likes.
-SearchFunction = Callable[[Array, Array], Array]
+# Eight bits misplace the last rows of a list, however long a search goes on. So that this is not taken for
+# too little effort, a search lists spare rows, and more of them deep in a ranking, where scores lie close.
+SPARE, DEEP_SPARE = 2, 8
+
+# Takes a query, the number of rows to list, and rows to leave out.
+SearchFunction = Callable[[Array, int, Array], Array]
 
 
 class RecallCheck:
@@ -40,12 +41,13 @@ class RecallCheck:
         scores = source.scores(queries, self.best)
         self.thresholds = scores.min(axis=1) - 1e-6 * np.abs(scores).max(axis=1)
         self.unsolved = np.ones(len(queries), bool)
+        self.listed = COUNT + (DEEP_SPARE if self.banned.shape[1] >= SEEN else SPARE)
 
     def deeper(self) -> "RecallCheck":
         """Some of the same queries from users who have seen all their best rows."""
         seen, best = np.hsplit(self._exact(SAMPLE // 4, SEEN + COUNT), [SEEN])
         banned = np.hstack([self.banned[: len(seen)], seen])
-        return RecallCheck(self.source, self.queries[: len(seen)], banned, DEEP_RECALL, best)
+        return RecallCheck(self.source, self.queries[: len(seen)], banned, RECALL, best)
 
     def _exact(self, queries: int, count: int) -> Array:
         source, banned = self.source, self.banned[:queries]
@@ -68,9 +70,9 @@ class RecallCheck:
         unsolved = np.flatnonzero(self.unsolved)
         for first in range(0, len(unsolved), 16):
             some = unsolved[first : first + 16]
-            found = np.full((len(some), 2 * COUNT), -1)
+            found = np.full((len(some), self.listed), -1)
             for rows, at in zip(found, some, strict=True):
-                answer = search(self.queries[at], self.banned[at])
+                answer = search(self.queries[at], self.listed, self.banned[at])
                 rows[: len(answer)] = answer
             good = (self.source.scores(self.queries[some], found) >= self.thresholds[some, None]) & (
                 found >= 0
@@ -93,14 +95,16 @@ def recall_checks(source: BuildInput) -> list[RecallCheck]:
         return scaled
 
     own = at_length(source.vectors[rows])
+    # Behind a filter, the rows that are left may have nothing to do with the query, as if it were noise.
+    noise = RecallCheck(source, at_length(random.standard_normal((SAMPLE // 2, own.shape[1]), np.float32)))
     if source.queries is not None and len(source.queries) >= SAMPLE // 4:
         # The samples may not cover a visitor with one click, whose query is nearly that item's own vector.
         return [
             RecallCheck(source, random.permutation(source.queries)[:SAMPLE]),
             RecallCheck(source, own, rows[:, None], 0.9),
+            noise,
         ]
-    noise = random.standard_normal((SAMPLE // 2, own.shape[1]), np.float32)
-    checks = [RecallCheck(source, own, rows[:, None]), RecallCheck(source, at_length(noise))]
+    checks = [RecallCheck(source, own, rows[:, None]), noise]
     if source.metric == "dot":
         blends = source.vectors[random.choice(source.rows, (SAMPLE // 2, 3))].sum(axis=1)
         checks.append(RecallCheck(source, at_length(blends)))

@@ -59,13 +59,11 @@ def as_mask(allowed: Array) -> Array:
     return allowed.view(np.uint8)
 
 
-def as_query(query: ArrayLike, dim: int, count: int, effort: float) -> Array:
-    """A float32 copy of `query`. This runs on every search, so the kernel checks the values."""
-    asked = np.array(query, np.float32)
+def check_query(asked: Array, dim: int, count: int, effort: float) -> None:
+    """This runs on every search, so the kernel checks the query's values."""
     if asked.shape != (dim,):
         raise ValueError(f"the query must have shape ({dim},) like the indexed vectors, not {asked.shape}")
     if type(count) is not int or count < 0:
         check_count("the number of rows wanted", count, 0)
     if not effort > 0:
         raise ValueError(f"effort must be above 0, not {effort!r}")
-    return asked

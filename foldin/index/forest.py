@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foldin.arrays import Array, packing
+from foldin.arrays import NO_ROWS, Array, packing
 from foldin.errors import InvalidInput, UnreadableFormat
-from foldin.index.checks import Metric, as_floats, as_query, check_count
+from foldin.index.checks import Metric, as_floats, check_count, check_query
 from foldin.index.exact import QUERY_BLOCK, run_in_threads
 from foldin.index.inputs import BuildInput
-from foldin.index.trees import Trees
+from foldin.index.trees import NO_BUDGET, Trees
 
-FORMAT = 1  # of a saved forest
+FORMAT = 2  # of a saved forest
 
 
 @dataclass
@@ -49,13 +49,11 @@ class Forest:
         Given a matrix, both results have one row for each of its rows, which `threads` share.
         `effort` 1 aims at a recall of 0.95. More is slower and finds more.
         """
-        if np.ndim(vector) == 2:
-            return self._query_many(
-                as_floats("the queries", vector, None, self.trees.dim), n, effort, threads
-            )
-        asked = as_query(vector, self.trees.dim, n, effort)
-        rows, scores = self.trees.best(asked, n, effort, vectors=self.vectors)
-        return rows[:n].copy(), scores[:n].copy()
+        asked, trees = np.array(vector, np.float32, order="C"), self.trees
+        if asked.ndim == 2:
+            return self._query_many(as_floats("the queries", asked, None, trees.dim), n, effort, threads)
+        check_query(asked, trees.dim, n, effort)
+        return trees.best(asked, n, effort, None, NO_ROWS, NO_BUDGET, self.vectors)
 
     def _query_many(self, queries: Array, n: int, effort: float, threads: int) -> tuple[Array, Array]:
         check_count("threads", threads, 1)

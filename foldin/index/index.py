@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from foldin.arrays import NO_ROWS, Array
+from foldin.arrays.rowset import RowSet
 from foldin.index.annoy import AnnoyBackend
-from foldin.index.checks import Metric, as_floats, as_mask, as_query, as_rows, check_metric
+from foldin.index.checks import Metric, as_floats, as_rows, check_metric, check_query
 from foldin.index.inputs import BuildInput
-from foldin.index.trees import EVERY_ROW, NO_BUDGET, Trees
+from foldin.index.trees import NO_BUDGET, NO_CUTOFF, NO_VECTORS, Cutoff, Trees
 
 Backend = Literal["forest", "annoy"]
 
@@ -51,23 +52,24 @@ class Index:
         query: ArrayLike,
         count: int,
         effort: float = 1.0,
-        allowed: Array | None = None,
+        allowed: RowSet | None = None,
         banned_rows: ArrayLike | None = None,
         budget: int = NO_BUDGET,
+        cutoff: Cutoff = NO_CUTOFF,
     ) -> Array:
         """About the `count` best rows, best first. At `effort` 1 they are 95% of the true best or more.
 
-        `allowed` has a byte for each row, and rows past its end are not allowed. Fewer rows come back only
-        if fewer are eligible, or if the search gave up after looking at `budget` rows: none come back then.
+        Fewer rows come back only if fewer are eligible or above the `cutoff`, which Annoy ignores. None come
+        back if the search gave up after looking at `budget` rows.
         """
-        asked = as_query(query, self.trees.dim, count, effort)
-        if not count or (allowed is not None and not len(allowed)):
+        asked = np.array(query, np.float32)
+        check_query(asked, self.trees.dim, count, effort)
+        if not count:
             return NO_ROWS
-        mask = EVERY_ROW if allowed is None else as_mask(allowed)
         banned = NO_ROWS if banned_rows is None else np.array(banned_rows, np.int32).ravel()
         if self.annoy is None:
-            return self.trees.best(asked, count, effort, mask, banned, budget)[0][:count].copy()
-        late = self.trees.best(asked, count, effort, mask, banned)
+            return self.trees.best(asked, count, effort, allowed, banned, budget, NO_VECTORS, cutoff)[0]
+        late = self.trees.best(asked, count, effort, allowed, banned)
         return self.annoy.best(asked, count, effort, allowed, banned, budget, late)
 
     def update(self, rows: ArrayLike, vectors: ArrayLike, biases: ArrayLike | None = None) -> None:

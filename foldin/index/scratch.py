@@ -6,30 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from foldin.arrays import Array
-
-BATCH = 512  # slots scored together, beyond those of one node
+from foldin.arrays.rowset import WORD
+from foldin.index.nodes import BLOCK
 
 
 class Scratch(NamedTuple):
     query: Array  # int16, padded with zeros
-    frontier: Array  # nodes to open: a heap from the start, and a stack of leaves from the end
-    node_scores: Array
-    picked: Array  # slots being scored
-    totals: Array  # their scores
+    totals: Array  # the scores of one block
+    bounds: Array  # by slot, for the children of opened branches; minus infinity once a child is opened
+    frontier: Array  # a heap with the highest of those bounds in each block
+    marked: Array  # a bit for each node that holds a member of a narrow filter
+    banned: Array  # a bit for each row, clear between searches
     kept: Array  # a heap of the best rows
-    banned: Array  # one bit per row, clear between searches
-    rows: Array
-    scores: Array
 
 
 class PerThread(threading.local):
-    """One scratch serves every index that a thread searches."""
+    """One scratch serves every index that a thread searches. Pages that it never touches take no memory."""
 
     def __init__(self) -> None:
-        kinds = ("i2", "i8", "f4", "u4", "f4", "i8", "u1", "i4", "f4")
-        self.scratch = Scratch(*(np.zeros(0, kind) for kind in kinds))
+        self.scratch = Scratch(*(np.zeros(0, kind) for kind in ("i2", "f4", "f4", "i8", "i8", "i8", "i8")))
 
-    def enlarge(self, width: int, nodes: int, rows: int, count: int) -> None:
-        needs = (width, nodes, nodes, nodes + BATCH, nodes + BATCH, count, rows // 8 + 1, count, count)
+    def enlarge(self, width: int, slots: int, nodes: int, rows: int, count: int) -> None:
+        needs = (width, BLOCK, slots, nodes, nodes // WORD + 1, rows // WORD + 1, count)
         arrays = zip(self.scratch, needs, strict=True)
         self.scratch = Scratch(*(old if len(old) >= n else np.zeros(2 * n, old.dtype) for old, n in arrays))

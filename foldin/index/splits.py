@@ -56,7 +56,7 @@ def divide(
     sample = points_of(rows if wanted >= len(rows) else np.sort(random.choice(rows, wanted, replace=False)))
     centre = sample[:: len(sample) // 32 + 1].mean(axis=0)
     sample -= centre  # or a large common offset would swamp float32 distances
-    order, bounds = halve(sample, size * len(sample) / len(rows), random)
+    order, bounds = halve(sample, np.ceil(size * len(sample) / len(rows)), random)
     labels = np.empty(len(sample), np.int64)
     labels[order] = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     means, half_squares = (

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array, grow_to, inverse_lengths, spans
+from foldin.arrays.rowset import RowSet
 from foldin.index.building import FIRST_NODE, build_trees
 from foldin.index.calibration import (
     COUNT,
     FEW_ROWS,
+    SPARE,
     RecallCheck,
     SearchFunction,
     least_passing,
@@ -17,6 +19,7 @@ from foldin.index.calibration import (
 from foldin.index.checks import LARGEST_VALUE
 from foldin.index.inputs import BuildInput
 from foldin.index.nodes import (
+    BLOCK,
     BUILT,
     LATE,
     LEAF_LIMIT,
@@ -27,6 +30,7 @@ from foldin.index.nodes import (
     encode_means,
     place,
     reserve,
+    set_positions,
 )
 from foldin.index.scratch import PerThread
 from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, compiled_search
@@ -47,9 +51,13 @@ BRANCH_LOSS = 0.2
 # Every search scores at least this many rows, which takes a microsecond. Calibration runs without this
 # safety margin.
 FEWEST_ROWS = 192
-SPARE = 2  # further rows that a search keeps, since rounding may misplace the last ones
 NO_BUDGET = 2**62
-EVERY_ROW = np.zeros(0, np.uint8)
+Cutoff = tuple[int, float]  # a place in the list, and the most by which a row may score below the row there
+NO_CUTOFF = (0, 0.0)
+EVERY_ROW = np.zeros(0, np.int64)
+# A filter is narrow if it passes at most this many rows, and this share of them. If those rows lie far from
+# the query, a search starts again, marks the nodes that hold them, and opens no others.
+NARROW_ROWS, NARROW_SHARE = 100_000, 1 / 16
 NO_VECTORS = np.zeros((0, 0), np.float32)
 _thread = PerThread()
 
@@ -105,7 +113,7 @@ class Trees:
 
         def search_at(scale: float) -> SearchFunction:
             factors[:] = scale * np.where(self.nodes.heights > 1, max(branch, leaf), leaf)
-            return lambda query, banned_rows: self.best(query, COUNT, 1.0, banned_rows=banned_rows)[0]
+            return lambda query, count, banned_rows: self.best(query, count, 1.0, None, banned_rows)[0]
 
         least_passing([*checks, checks[0].deeper()], search_at, SCALES)
         factors[LATE:FIRST_NODE] = np.maximum(factors[LATE:FIRST_NODE], LATE_FACTORS)
@@ -114,7 +122,7 @@ class Trees:
         """The bound factors of leaves and of inner nodes at which just the allowed share is missed."""
         path = [self.row_slots[check.best.ravel()]]
         for _ in range(self.nodes.heights[BUILT]):
-            path.append(self.nodes.slots[self.slots.owners[path[-1]]])
+            path.append(self.nodes.slots[self.slots.owners[path[-1] // BLOCK]])
         queries, gaps = (
             np.repeat(check.queries, COUNT, axis=0),
             np.repeat(check.thresholds, COUNT).astype(float),
@@ -127,7 +135,9 @@ class Trees:
             needs.append(gaps / np.maximum(lengths * self.slots.radii[slots], 1e-100))
         loss = 1 - check.recall
         leaf = np.quantile(needs[-1], 1 - loss * (1 - BRANCH_LOSS))
-        branch = np.quantile(np.max(needs[:-1], axis=0) * (needs[-1] <= leaf), 1 - loss * BRANCH_LOSS)
+        branch = np.quantile(
+            np.max(needs[:-1], axis=0, initial=0) * (needs[-1] <= leaf), 1 - loss * BRANCH_LOSS
+        )
         return float(leaf), float(branch)
 
     def best(
@@ -135,31 +145,50 @@ class Trees:
         query: Array,
         count: int,
         effort: float,
-        allowed: Array = EVERY_ROW,
+        allowed: RowSet | None = None,
         banned_rows: Array = NO_ROWS,
         budget: int = NO_BUDGET,
         vectors: Array = NO_VECTORS,
+        cutoff: Cutoff = NO_CUTOFF,
+        members: Array = NO_ROWS,
     ) -> tuple[Array, Array]:
-        """Rows and scores, best first, in scratch space that this thread's next search overwrites.
+        """Rows and scores, best first. `members` are the allowed rows, if only their nodes are to be opened.
 
-        A few more than `count` come back, because eight bits may misplace a row at the very end of a list.
         Without `vectors`, scores are approximate, and cosines are times the length of the query.
         """
-        kept = int(count + SPARE * min(effort, 32))
-        limits = (min(kept, len(self.row_slots)) or 1, len(self.row_slots), int(budget))
-        tuning = (effort, self.fewest_rows, BIAS_WEIGHT / self.query_length, self.query_length * self.biased)
-        scratch = _thread.scratch
+        held, bits, spacing = len(self.row_slots), EVERY_ROW, 0
+        count = kept = count if count < held else held
+        if len(vectors):
+            kept += SPARE if effort <= 1 else int(SPARE * min(effort, 32))
+        if allowed is not None:
+            bits = allowed.bits
+            if 0 < allowed.count <= min(NARROW_ROWS, NARROW_SHARE * held) and not len(members):
+                spacing = held // allowed.count
+        rows, scores = results = np.empty(count, np.int32), np.empty(count, np.float32)
         found = compiled_search()(
-            self.slots, self.nodes, limits, tuning, query, allowed, banned_rows, vectors, self.cosine, scratch
+            (self.slots, self.nodes, self.row_slots),
+            (kept or 1, budget, spacing),
+            (effort, self.fewest_rows, BIAS_WEIGHT / self.query_length, self.query_length * self.biased),
+            cutoff,
+            query,
+            (bits, members, banned_rows),
+            (vectors, self.cosine),
+            _thread.scratch,
+            results,
         )
-        if found == SMALL_SCRATCH:
-            _thread.enlarge(self.slots.codes.shape[1], len(self.nodes.starts), limits[1], limits[0])
-            return self.best(query, count, effort, allowed, banned_rows, budget, vectors)
+        if found >= 0:
+            return results if found == count else (rows[:found], scores[:found])
         if found == BAD_QUERY:
             raise ValueError(f"the query's values must be finite, within ±{LARGEST_VALUE:g}")
-        return scratch.rows[:found], scratch.scores[:found]
+        if found == SMALL_SCRATCH:
+            sizes = 2 * self.slots.codes.shape[1], len(self.slots.scales), len(self.nodes.starts) + 1
+            _thread.enlarge(*sizes, held, kept + cutoff[0] + 1)
+        elif allowed is not None:
+            members = allowed.rows
+        return self.best(query, count, effort, allowed, banned_rows, budget, vectors, cutoff, members)
 
     def update(self, rows: Array, vectors: Array, biases: Array | None) -> None:
+        self.nodes.sizes[LATE] = max(self.nodes.sizes[LATE], 1)
         self.row_slots = grow_to(self.row_slots, int(rows.max()) + 1, fill=-1)
         self.biased = self.biased or (biases is not None and bool(biases.any()))
         points = _points(vectors, biases, self.cosine, self.query_length)
@@ -179,11 +208,13 @@ class Trees:
         held = self._held(node)
         if slot < 0 or size < LEAF_LIMIT // 2:
             self.slots = reserve(self.slots, self.nodes, np.array([node]), np.array([2 * size]))
-            for array in self.slots:
-                array[self._held(node)] = array[held]
+            (codes, *by_slot, _), moved = self.slots, self._held(node)
+            codes[moved[::BLOCK] // BLOCK] = codes[held[::BLOCK] // BLOCK]
+            for array in by_slot:
+                array[moved] = array[held]
             self._link(node)
             return
-        parent = int(self.slots.owners[slot])
+        parent = int(self.slots.owners[slot // BLOCK])
         if self.nodes.sizes[parent] == self.nodes.capacities[parent]:
             self._make_room(parent)
             return  # the node may have a new parent now; `place` will ask again
@@ -191,7 +222,8 @@ class Trees:
         self.nodes = Nodes(*(grow_to(array, sibling + 1) for array in self.nodes))
         for array in self.nodes:
             array[sibling] = array[node]
-        points = decode(self.slots, held, self.dim) + decode(self.slots, np.array([slot]), self.dim)
+        positions = self.nodes.positions
+        points = decode(self.slots, held, self.dim) + (positions[node] - positions[parent])
         points[:, -1] *= not self.cosine  # there a bias only corrects rounding
         order, bounds = halve(points, size - 1, np.random.default_rng(sibling))
         points, children, radii = (
@@ -211,6 +243,7 @@ class Trees:
             np.concatenate([self._held(node), self._held(sibling)]),
         )
         encode_means(self.slots, self.nodes.slots[halves], points, bounds, mean)
+        set_positions(self.slots, self.nodes, halves)
         encode_means(self.slots, targets, points, np.arange(size + 1), mean)
         self.slots.children[targets], self.slots.radii[targets] = children, radii
         for half, inner in zip(halves, np.split(radii, bounds[1:2]), strict=True):

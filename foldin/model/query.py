@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from foldin.arrays import NO_ROWS, Array, heap
+from foldin.arrays import Array, heap
 from foldin.arrays.jit import bare_kernel, kernel
+from foldin.arrays.rowset import RowSet, has
 from foldin.arrays.simd import prefetch
 from foldin.data.corpus import Corpus
 from foldin.model.config import TermWeight
@@ -52,21 +53,25 @@ def _sparse_candidates(
     profile: tuple[Array, Array],
     postings: tuple[Array, Array],
     rules: tuple[Array, Array, Array],
-    rows: Array,
-) -> int:
-    """Fill half of `rows` by item scores and the rest from posting lists. Returns how many were found."""
+    near: Array,
+    count: int,
+) -> Array:
+    """`near`, and up to `count` more rows: half by item scores, and the rest from posting lists."""
     (amounts, scored, biases), (strengths, features) = item_scores, profile
     (bounds, items), (allowed, banned, taken) = postings, rules
     for item in banned:
         taken[item] = True
-    best = np.full(rows.size - rows.size // 2, heap.EMPTY)
+    best, rows = np.full(count - count // 2, heap.EMPTY), np.empty(near.size + count, np.int32)
+    for at, item in enumerate(near):
+        rows[at], taken[item] = item, True
     bar = heap.least_score(best)
-    for item in scored:
+    for at, item in enumerate(scored):
+        prefetch(biases, scored[min(at + 4 * AHEAD, scored.size - 1)])
         score = amounts[np.uint32(item)] + biases[np.uint32(item)]
-        if score > bar and item < allowed.size and allowed[item] and not taken[item]:
+        if score > bar and has(allowed, item) and not taken[item]:
             heap.replace_least(best, best.size, heap.pack_row(score, item))
             bar = heap.least_score(best)
-    found = 0
+    found = near.size
     for entry in best:
         if entry != heap.EMPTY:
             rows[found], taken[heap.row_of(entry)] = heap.row_of(entry), True
@@ -78,12 +83,12 @@ def _sparse_candidates(
             heap.replace_least(leading, leading.size, heap.pack_row(strengths[feature], feature))
     heap.sort_descending(leading, leading.size)
     # The leading features take turns to name the next item on their posting lists.
-    for turn in range(4 * rows.size):
+    for turn in range(4 * count):
         for entry in leading:
             feature = heap.row_of(entry)
             if found < rows.size and entry != heap.EMPTY and bounds[feature] + turn < bounds[feature + 1]:
                 item = items[bounds[feature] + turn]
-                if item < allowed.size and allowed[item] and not taken[item]:
+                if has(allowed, item) and not taken[item]:
                     rows[found], taken[item] = item, True
                     found += 1
         if found == rows.size:
@@ -92,7 +97,7 @@ def _sparse_candidates(
         taken[item] = False
     for item in banned:
         taken[item] = False
-    return found
+    return rows[:found]
 
 
 class Query(Context):
@@ -139,15 +144,18 @@ class Query(Context):
     def scan(self) -> Array:
         return self.score(np.arange(len(self.table.biases), dtype=np.int32))
 
-    def sparse_candidates(self, count: int, allowed: Array, banned: Array = NO_ROWS) -> Array:
-        """Up to `count` distinct rows that the sparse terms favour, which an index of vectors may miss."""
+    def with_sparse_candidates(self, near: Array, count: int, allowed: RowSet, banned: Array) -> Array:
+        """`near`, and up to `count` allowed rows that the sparse terms favour, which an index may miss.
+
+        `count` is at least one. `near` has distinct rows that are not banned, and so has the result.
+        """
         self.resume()
-        scores, profile, rows = self.item_scores, self.profile, np.empty(max(count, 1), np.int32)
-        found = _sparse_candidates(
+        scores, profile = self.item_scores, self.profile
+        return _sparse_candidates(
             (scores.totals, scores.listed[: scores.count], self.table.biases),
             (profile.totals, profile.listed[: profile.count]),
             self.table.postings[:2],
-            (allowed, np.ascontiguousarray(banned, np.int32), local.scratch.marks),
-            rows,
+            (allowed.bits, np.ascontiguousarray(banned, np.int32), local.scratch.marks),
+            near,
+            count,
         )
-        return rows[: min(count, found)]

@@ -8,6 +8,7 @@ from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.keys import ITEM_FEATURES, USER_FEATURES, Namespace
 from foldin.arrays.keytable import MISSING
 from foldin.arrays.ragged import Ragged
+from foldin.arrays.rowset import RowSet
 from foldin.data.changes import NewInteractions, PutItems
 from foldin.data.corpus import Corpus
 from foldin.data.features import Encoder
@@ -130,5 +131,5 @@ def warm_up() -> None:
     scorer.terms.order.network = OrderNetwork.initial(2, np.random.default_rng(0))
     scorer.refresh(corpus, rows)
     query = scorer.query(corpus, Subject(0, rows))
-    query.sparse_candidates(1, corpus.eligible.view(np.bool_))
+    query.with_sparse_candidates(NO_ROWS, 1, RowSet.of_mask(corpus.eligible), NO_ROWS)
     list(break_down(query, rows))

@@ -145,7 +145,7 @@ def _explored(visit: Visit, ranker: Ranker, wanted: int, taken: Array, resting: 
     else:
         rows = (rows := corpus.item_rows(query.candidates))[rows != MISSING]
     # An item that cannot be shown stays the least exposed for ever, so it must not take a candidate's place.
-    rows = admitted(rows, ranker.eligible.mask, joined(ranker.banned, banned))
+    rows = admitted(rows, ranker.eligible, joined(ranker.banned, banned))
     rows, levels = visit.exposure.least(
         rows, wanted + SPARE_TRIALS, corpus.items.keys, corpus.histories.item_counts, visit.rng
     )

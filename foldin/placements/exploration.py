@@ -4,7 +4,7 @@ import numpy as np
 
 from foldin.arrays import NO_ROWS, Array, heap
 from foldin.arrays.jit import bare_helper, bare_kernel, kernel
-from foldin.data.catalogue.selections import RowSet
+from foldin.arrays.rowset import RowSet
 
 COUNTERS = 2**20
 SHOWINGS_PER_USER = 10  # each user that an item had before its trial counts as this many showings
@@ -99,9 +99,9 @@ def sample_rows(eligible: RowSet, rng: np.random.Generator) -> Array:
     """
     if eligible.count <= SAMPLED_ROWS + NEWEST_ROWS:
         return eligible.rows
-    if eligible.count <= max(len(eligible.mask) // 4, FEW_ROWS):
+    if eligible.count <= max(eligible.size // 4, FEW_ROWS):
         return _sample(eligible.rows, eligible.count, rng.random())
-    return _sample(NO_ROWS, len(eligible.mask), rng.random())
+    return _sample(NO_ROWS, eligible.size, rng.random())
 
 
 def most_explored(share: float, positions: int) -> int:

@@ -45,12 +45,14 @@ class Ranker:
             notes.warnings += (f"boost: {warning}" for chosen, _ in boosted for warning in chosen.warnings)
             self._boosts = Boosts(boosted)
         self._max_per = query.max_per
-        about = subject.items
+        about, seen = subject.items, subject.seen
         if catalogue.variant_count:
             self._max_per, about = (query.max_per or {}) | {VARIANTS: 1}, with_variants(catalogue, about)
+            if len(seen) and vars(query)["exclude_seen"]:  # Whoever has had one size has had the product.
+                seen = with_variants(catalogue, seen)
             if subject.record and (group := subject.record.get("group")):
                 about = np.concatenate((about, members(catalogue, group)))
-        self.banned = joined(subject.seen, about)
+        self.banned = joined(seen, about)
         if query.exclude:
             self.banned = joined(self.banned, notes.item_rows(query.exclude))
         self._candidates = subject.only

@@ -12,8 +12,9 @@ import numpy as np
 
 from foldin import deadline
 from foldin.arrays import NO_ROWS, Array
+from foldin.arrays.rowset import RowSet
 from foldin.data.catalogue.language import EVERYTHING
-from foldin.data.catalogue.selections import RowSet, Selection
+from foldin.data.catalogue.selections import Selection
 from foldin.ranking.rules.boosts import Boosts
 from foldin.ranking.rules.caps import Caps
 from foldin.ranking.rules.freshness import Penalties
@@ -88,8 +89,8 @@ class PageSearch:
                 break
             floor = scores[-1] if len(scores) else floor
             self.banned = np.concatenate((self.banned, rows))
-            if self.caps and bands and (still_open := self.caps.open_items()) is not None:
-                bands = [RowSet(band.mask & still_open) for band in bands]
+            if self.caps and bands and (closed := self.caps.closed_items()) is not None:
+                bands = [band - closed for band in bands]
         if overlooked:
             rows, scores = map(np.concatenate, zip(*overlooked, strict=True))
             yield best_among(rows, scores, keys, len(rows))
@@ -104,14 +105,14 @@ class PageSearch:
         """Distinct rows among which are the next `depth` best, and whether they are all that is left."""
         if not bands:
             rows = self.eligible.rows if self.candidates is None else self.candidates
-            return admitted(rows, self.eligible.mask, self.banned), True
+            return admitted(rows, self.eligible, self.banned), True
         if len(bands) == 1 and not self.penalties:
             return self._best_of(bands[0], depth, exact, self.banned)
         # Penalties change the order within a band, so the items that have one are always scored.
         lowered = self.penalties.rows if self.penalties else NO_ROWS
         banned = np.concatenate((self.banned, lowered))
         pools, completes = zip(*(self._best_of(band, depth, exact, banned) for band in bands), strict=True)
-        return np.concatenate((*pools, admitted(lowered, self.eligible.mask, self.banned))), all(completes)
+        return admitted(np.concatenate((*pools, lowered)), self.eligible, self.banned), all(completes)
 
     def _best_of(self, band: RowSet, depth: int, exact: bool, banned: Array) -> tuple[Array, bool]:
         deadline.check()
@@ -120,15 +121,12 @@ class PageSearch:
             if (rows := self.scores.shortlist(depth, band, banned, filtered)) is not None:
                 return rows, False
         scanned = self.scores.is_precomputed or self._scanned is not None
-        if band.count <= (NARROW if scanned else max(NARROW, GATHERED_SHARE * len(band.mask))):
-            return admitted(band.rows, band.mask, banned), True
+        if band.count <= (NARROW if scanned else max(NARROW, GATHERED_SHARE * band.size)):
+            return admitted(band.rows, band, banned), True
         if self._scanned is None:
             self._scanned = self.scores.scan()
-        allowed = band.mask
-        if len(banned):
-            allowed = allowed.copy()
-            allowed[banned] = False
-        rows, _ = best_allowed(allowed, self._scanned, self.snapshot.corpus.items.keys, depth)
+        keys = self.snapshot.corpus.items.keys
+        rows = best_allowed(band, banned, self._scanned, keys, depth, self.scores.ceilings)
         return rows, len(rows) < depth
 
     def _scores(self, rows: Array) -> Array:

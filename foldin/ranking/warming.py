@@ -5,10 +5,13 @@ import numpy as np
 from foldin import index, model
 from foldin.arrays import NO_ROWS
 from foldin.arrays.keys import USERS
+from foldin.arrays.rowset import RowSet
 from foldin.data.changes import Change, DeleteItems, Entry, MergeUsers, NewInteractions, Position, PutItems
+from foldin.model.shopping.lookalikes import lookalikes
 from foldin.ranking import features
 from foldin.ranking.ranker import Ranker
 from foldin.retrieval import sketches
+from foldin.retrieval.picking import best_allowed
 from foldin.schemas.queries import ITEM_QUERIES
 from foldin.snapshot import Snapshot
 
@@ -30,11 +33,15 @@ def warm_up() -> None:
     snapshot = Snapshot.empty()
     for change in _changes():
         snapshot.apply(Entry(Position(), change))
-    for rules in ({}, {"boost": [{"filter": {"kind": {"$gt": "a"}}, "by": 2}]}):
+    for rules in ({}, {"boost": [{"filter": {"kind": {"$gt": "a", "$ne": "c"}}, "by": 2}]}):
         for name, kind in ITEM_QUERIES.items():
             subject = {"item_id": "a"} if name == "similar" else {"user_id": "v", "item_ids": ["b"]}
             Ranker(snapshot, kind.model_validate(subject | rules)).page(0, 10)
     if item := snapshot.scorer.like_item(snapshot.corpus, 0):
         sketches.query_point(item)
+    row = np.zeros(1, np.int32)
+    lookalikes(snapshot.shopping.counts, snapshot.corpus, row, row, 1)
+    best_allowed(RowSet.of_rows(row, 1), NO_ROWS, np.zeros(1, np.float32), snapshot.corpus.items.keys, 1)
+    RowSet.of_rows(row, 1).assign(row, RowSet.of_rows(row, 1).contains(row))
     sketches.item_points(snapshot.corpus, snapshot.scorer, NO_ROWS)
     features.cosines(np.ones((1, 1), np.float32), np.zeros(1, np.int32), np.ones(1, np.float32))

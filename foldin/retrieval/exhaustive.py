@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array, spans
+from foldin.arrays import NO_ROWS, Array, spans
 from foldin.arrays.keytable import MISSING
+from foldin.arrays.rowset import RowSet
 from foldin.data.corpus import Corpus
 from foldin.data.seen import withheld
 from foldin.model import Batch, Scorer
@@ -31,10 +32,11 @@ def _tops(
     if len(strangers := np.flatnonzero(~batch.answered)):
         bounds, banned = excluded
         depth = n + int(np.diff(bounds)[strangers].max())
-        popular, _ = best_allowed(allowed, scorer.popularity, corpus.items.keys, depth)
+        band = RowSet.of_mask(allowed)
+        popular = best_allowed(band, NO_ROWS, scorer.popularity, corpus.items.keys, depth)
         rows[strangers] = MISSING
         for query in strangers.tolist():
-            found = admitted(popular, allowed, banned[bounds[query] : bounds[query + 1]])[:n]
+            found = admitted(popular, band, banned[bounds[query] : bounds[query + 1]])[:n]
             rows[query, : len(found)], scores[query, : len(found)] = found, scorer.popularity[found]
     return Tops(rows, scores, batch.answered)
 

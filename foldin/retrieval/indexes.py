@@ -1,14 +1,14 @@
 """The two indexes over the items' vectors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from foldin.arrays import Array
 from foldin.arrays.keytable import MISSING
-from foldin.data.catalogue.selections import RowSet
+from foldin.arrays.rowset import RowSet
 from foldin.data.corpus import DELETED, Corpus
 from foldin.data.seen import seen_rows
 from foldin.index import Index
@@ -41,7 +41,7 @@ class ItemIndexes:
             return cls()
         build = partial(Index.build, rows=rows, backend=settings.index, threads=settings.threads)
         trials = partial(_trials, corpus, scorer, settings.threads)
-        eligible = RowSet(corpus.eligible.view(np.bool_))
+        eligible = RowSet.of_mask(corpus.eligible)
         progress(STAGE, 0, 2)
         items, points = _sampled(rows), item_points(corpus, scorer, np.arange(len(corpus.items)))
         cosine = Shortlists(build(points, "cosine", queries=points[items]))
@@ -54,8 +54,10 @@ class ItemIndexes:
         vectors = np.array(asked) if asked else None
         dot = Shortlists(build(scorer.vectors, "dot", biases=scorer.biases, queries=vectors))
         dot.tune_for_users(list(trials(users, eligible, of_users=True)), eligible)
-        if (cold := RowSet(eligible.mask & (corpus.histories.item_counts == 0))).count > NARROW:
-            dot.cold_width = dot.least_width(trials(users[::4], cold, of_users=True), cold)
+        if (cold := eligible & RowSet.of_mask(corpus.histories.item_counts == 0)).count > NARROW:
+            dot.cold_width = replace(dot, effort=1.0).least_width(
+                trials(users[::4], cold, of_users=True), cold
+            )
         progress(STAGE, 2, 2)
         return cls(cosine, dot)
 
@@ -74,7 +76,7 @@ def _trials(
     corpus: Corpus, scorer: Scorer, threads: int, rows: Array, band: RowSet, *, of_users: bool
 ) -> Iterator[TuningQuery]:
     rows, exact = (rows[:TRIED_USERS], tops_for_users) if of_users else (rows, tops_for_items)
-    tops = exact(corpus, scorer, rows, TUNED_DEPTH, band.mask, threads)
+    tops = exact(corpus, scorer, rows, TUNED_DEPTH, band.to_mask(), threads)
     for row, best in zip(rows.tolist(), tops.rows, strict=True):
         query = scorer.for_user(corpus, row) if of_users else scorer.like_item(corpus, row)
         if query is not None and best[0] != MISSING:

@@ -17,6 +17,7 @@ from foldin.data.catalogue.cache import DerivedCache
 from foldin.data.changes import Change, DeleteInteractions, DeleteUser, MergeUsers, NewInteractions
 from foldin.data.corpus import Corpus
 from foldin.data.sequences import Events
+from foldin.retrieval.picking import Ceilings
 
 EARLIER_PERIODS = 3  # that a trend compares the window with
 TREND_PRIOR = 5  # users added to the expected count, so that a rise from none to two is no trend
@@ -77,7 +78,7 @@ class _WindowCounts:
         self._counts = np.zeros(0, np.int32)  # by cell
         self._marks = np.zeros(0, np.bool_)
         self._totals = np.zeros(self._periods, np.int64)  # of the counts, by period
-        self.scores = np.zeros(0, np.float32)
+        self.scores, self.ceilings = np.zeros(0, np.float32), Ceilings()
         self.newest, self.position, self.lock = -np.inf, 0, Lock()
 
     def size(self) -> int:
@@ -116,6 +117,7 @@ class _WindowCounts:
             self.scores[rows] = (counts[:, 0] - expected) / np.sqrt(expected + TREND_PRIOR)
         else:
             self.scores[rows] = counts[:, 0]
+        self.ceilings.follow(self.scores, rows)
 
 
 def _scale(corpus: Corpus) -> int:
@@ -153,8 +155,8 @@ class Windows:
             and 0 <= corpus.newest - counts.newest < window.seconds / 100
         )
 
-    def scores(self, corpus: Corpus, window: Window) -> Array:
-        """By item row. Callers must not change them."""
+    def scores(self, corpus: Corpus, window: Window) -> tuple[Array, Ceilings]:
+        """The scores by item row, and their ceilings. Callers must not change them."""
         cache = self._cache
         counts: _WindowCounts | None = cache.get(window)
         if counts is None or corpus.newest < counts.newest:  # the newest event was deleted
@@ -168,4 +170,4 @@ class Windows:
                     counts.recount(corpus, cache.edited_since(counts.position, [EVENTS_KEY]))
                     counts.position = cache.position
                     cache.put(window, counts, counts.size(), _scale(corpus))
-        return counts.scores
+        return counts.scores, counts.ceilings

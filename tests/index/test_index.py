@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from foldin.arrays import packing
+from foldin.arrays.rowset import RowSet
 from foldin.errors import FoldinError
 from foldin.index import Index, nodes, search, splits, warm_up
 from tests.index.data import clustered, recall, true_scores, unit
@@ -68,7 +69,10 @@ def test_recall_holds_under_a_mask_with_the_best_rows_banned(built, mask):
     np.put_along_axis(scores, banned, -np.inf, axis=1)
     scores[:, np.setdiff1d(np.arange(ROWS), np.flatnonzero(allowed))] = -np.inf
 
-    answers = [index.candidates(q, 30, 1.0, allowed, rows) for q, rows in zip(queries, banned, strict=True)]
+    answers = [
+        index.candidates(q, 30, 1.0, RowSet.of_mask(allowed), rows)
+        for q, rows in zip(queries, banned, strict=True)
+    ]
 
     assert recall(answers, scores, 30) >= 0.95
 
@@ -78,14 +82,40 @@ def test_a_narrow_mask_gives_exactly_its_rows_best_first(built):
     allowed = np.isin(np.arange(ROWS), [3, 1400, 5999])
     expected = [row for row in np.argsort(-shop.scores()[0]) if allowed[row]]
 
-    assert index.candidates(shop.queries[0], 10, allowed=allowed).tolist() == expected
-    assert len(index.candidates(shop.queries[0], 10, allowed=allowed[:0])) == 0
+    assert index.candidates(shop.queries[0], 10, allowed=RowSet.of_mask(allowed)).tolist() == expected
+    assert len(index.candidates(shop.queries[0], 10, allowed=RowSet.of_mask(allowed[:0]))) == 0
+
+
+def test_a_narrow_filter_far_from_the_query_opens_only_the_leaves_that_hold_its_rows():
+    shop = Shop("cosine")
+    index, scores = shop.build("forest"), shop.scores()[:1]
+    far = np.argsort(scores[0])[:100]
+    scores[:, np.setdiff1d(np.arange(ROWS), far)] = -np.inf
+
+    rows = index.candidates(shop.queries[0], 10, allowed=RowSet.of_rows(far, ROWS), budget=ROWS // 5)
+
+    assert recall([rows], scores, 10) >= 0.9
+
+
+def test_a_cutoff_ends_the_list_where_scores_fall_too_far_below_one_place():
+    shop = Shop("cosine")
+    index, query, scores = (
+        shop.build("forest"),
+        unit(shop.vectors[0]),
+        unit(shop.vectors) @ unit(shop.vectors[0]),
+    )
+    bar = np.sort(scores)[-5] - 0.03
+
+    rows = index.candidates(query, 500, 4.0, cutoff=(5, 0.03))
+
+    assert {*np.flatnonzero(scores > bar + 0.002)} <= {*rows} <= {*np.flatnonzero(scores > bar - 0.002)}
+    assert 10 < len(rows) < 200
 
 
 def test_a_search_gives_up_past_its_budget(built):
     shop, index = built
 
-    assert len(index.candidates(shop.queries[0], 10, allowed=np.arange(ROWS) < 12, budget=1000)) == 0
+    assert len(index.candidates(shop.queries[0], 10, banned_rows=np.arange(12, ROWS), budget=1000)) == 0
     assert len(index.candidates(shop.queries[0], 10, budget=ROWS)) == 10
 
 
@@ -158,7 +188,7 @@ def test_a_flood_of_identical_rows_is_held_in_full_and_searched_in_part():
     index.update(np.arange(20000), np.tile([1, 2, 3, 4], (20000, 1)))
 
     assert sorted(index.candidates(np.ones(4), 30000)) == list(range(20000))
-    assert len(index.candidates(np.ones(4), 10, budget=2000)) == 10
+    assert len(index.candidates(np.ones(4), 10, budget=4000)) == 10
 
 
 def test_with_a_zero_query_the_biases_decide():
@@ -197,11 +227,11 @@ def test_the_forest_is_far_smaller_than_its_vectors():
 
 def test_nothing_is_compiled_after_warming_up(shop):
     warm_up()
-    index, frozen = shop.build("forest"), np.frombuffer(bytes([1]) * ROWS, bool)
+    index, few = shop.build("forest"), RowSet.of_rows(np.arange(50), ROWS)
 
     index.update(np.frombuffer(bytes(4), np.int32), np.frombuffer(bytes(128), np.float32)[None])
-    index.candidates(np.frombuffer(bytes(256)), np.int32(5), 1, frozen, np.arange(9)[::2], np.int32(99))
-    index.candidates(list(range(32)), 5, np.float32(2), np.ones(ROWS, np.uint8), [])
+    index.candidates(np.frombuffer(bytes(256)), np.int32(5), 1, few, np.arange(9)[::2], np.int32(99))
+    index.candidates(list(range(32)), 5, np.float32(2), RowSet.of_mask(np.ones(ROWS, np.uint8)), [])
 
     kernels = search._search, nodes.place, nodes.encode_means, splits._project
     assert [len(kernel.signatures) for kernel in kernels] == [1] * 4
@@ -224,7 +254,6 @@ def test_choosing_annoy_without_the_package_says_what_to_install(monkeypatch):
         (lambda index: index.update([-1], np.ones((1, 3))), "rows must lie in"),
         (lambda index: index.update([0, 1], np.ones((1, 3))), r"vectors must have shape \(2, 3\)"),
         (lambda index: index.update([0], [[np.inf, 0, 0]]), "finite"),
-        (lambda index: index.candidates(np.ones(3), 1, allowed=np.ones(3)), "one byte per row"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(call, message):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from foldin.arrays.keys import USERS
+from foldin.arrays.rowset import RowSet
 from foldin.data.changes import PutItems, PutUsers
 from foldin.data.corpus import Corpus
 from foldin.model import Scorer
@@ -184,8 +185,10 @@ def test_sparse_candidates_are_distinct_allowed_and_to_the_point(shop):
     allowed = np.arange(len(corpus.items)) % 2 == 0
 
     for query in (shop.scorer.for_user(corpus, session=banned), shop.scorer.like_item(corpus, banned[0])):
-        rows = query.sparse_candidates(12, allowed, banned)
-        assert len(set(rows) - set(banned)) == 12
+        near, *rows = query.with_sparse_candidates(np.zeros(1, np.int32), 12, RowSet.of_mask(allowed), banned)
+        rows = np.array(rows)
+        assert near == 0
+        assert len(set(rows) - {near, *banned}) == 12
         assert allowed[rows].all()
         assert count("6-", corpus.item_ids.take(rows)) >= 3
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from foldin.arrays import NO_ROWS
+from foldin.arrays.rowset import RowSet
 from foldin.model import TermWeight
 from foldin.model.explanation import break_down
 from foldin.model.terms import Terms
@@ -79,7 +81,9 @@ def test_a_new_term_is_scored_exported_listed_and_explained_with_no_other_change
     latest = int(query.past_items[0])
 
     assert query.scan().argmax() == latest + 100 == scorer.for_users(shop.corpus, user).top_n(1)[0].item()
-    assert latest + 100 in query.sparse_candidates(2, shop.corpus.eligible.view(np.bool_))
+    assert latest + 100 in query.with_sparse_candidates(
+        NO_ROWS, 2, RowSet.of_mask(shop.corpus.eligible), NO_ROWS
+    )
     (parts,) = break_down(query, np.array([latest + 100]))
     assert parts.terms["next_row"] == pytest.approx(50)
     assert parts.items.rows[parts.items.amounts.argmax()] == latest

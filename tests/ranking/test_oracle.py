@@ -79,7 +79,9 @@ class World:
             if sign < 0 or (sign if seen is True else any((item, word) in types for word in seen or ()))
         }
         about = {*query.get("item_ids", ()), query.get("item_id")}
-        groups = {self.records.get(key, {}).get("group") for key in about} - {None}
+        groups = {self.records.get(key, {}).get("group") for key in about | (past if seen else set())} - {
+            None
+        }
         variants = {key for key, record in self.records.items() if record.get("group") in groups}
         if query.get("ranking") == "again":
             past |= {key for key in self.records if signs.get(key, 0) <= 0}
@@ -265,8 +267,8 @@ def test_an_indexed_catalogue_is_ranked_soundly_and_exactly_on_request(query, se
 def blind_index(monkeypatch):
     """An index that returns any eligible rows at all, the same ones for the same request."""
 
-    def candidates(self, query, count, effort, allowed, banned_rows, budget):
-        rows = np.setdiff1d(np.flatnonzero(allowed), banned_rows)
+    def candidates(self, query, count, effort, allowed, banned_rows, budget, cutoff):
+        rows = np.setdiff1d(allowed.rows, banned_rows)
         return np.random.default_rng(count).permutation(rows)[:count].astype(np.int32)
 
     monkeypatch.setattr(Index, "candidates", candidates)

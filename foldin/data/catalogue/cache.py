@@ -1,4 +1,4 @@
-"""The masks and columns that this process has built, and a journal of edits that keeps them current."""
+"""The sets and columns that this process has built, and a journal of edits that keeps them current."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable

@@ -1,4 +1,4 @@
-"""Each item's values, kept by row. Columns and masks are derived from them when a filter needs them."""
+"""Each item's values, kept by row. Columns and sets are derived from them when a filter needs them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -46,6 +46,20 @@ def values_at(held: Record, name: str) -> list[Value]:
     """The values that features or attributes hold under a field's name or a dotted path."""
     roots = {root: value for root, value in held.items() if f"{name}.".startswith(f"{root}.")}
     return [value for path, value in pairs_of(roots) if path == name and value is not None]
+
+
+def _named(held: Record, names: Sequence[str]) -> Record:
+    """Those of the fields that are held. A dotted path names a part of a map."""
+    found = {}
+    for name in names:
+        if name in held:
+            found[name] = held[name]
+        elif "." in name:
+            for key, inner in held.items():
+                if isinstance(inner, dict) and name.startswith(f"{key}."):
+                    for part in _named(inner, [name[len(key) + 1 :]]).values():
+                        found[name] = part
+    return found
 
 
 def filterable(record: Record) -> Record:
@@ -171,7 +185,7 @@ class Catalogue:
         found: list[Record] = []
         for start, stop in zip(starts, stops, strict=True):
             held = orjson.loads(data[start:stop]) if start < stop else {}
-            found.append(held if whole else {name: held[name] for name in names if name in held})
+            found.append(held if whole else _named(held, names))
             if measured:
                 deadline.check()
                 size += stop - start if whole else len(orjson.dumps(found[-1]))

@@ -107,7 +107,7 @@ def _moment(span: object, place: str) -> Moment:
     if not isinstance(span, str) or not (match := SPAN.fullmatch(span)):
         raise _refuse(place, 'must be a number of minutes, hours or days, such as "30m", "12h" or "7d"')
     seconds = float(match[1]) * UNIT_SECONDS[match[2]]
-    # The clock is rounded, so that requests share one cached mask for up to a minute.
+    # The clock is rounded, so that requests share one cached set for up to a minute.
     step = min(60, max(1, seconds // 1_000))
     return Moment(time.time() // step * step - seconds)
 

@@ -1,53 +1,55 @@
-"""The eligible items that pass a filter, as a mask that is kept up to date row by row."""
+"""The eligible items that pass a filter, as a set that is kept up to date row by row."""
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from threading import Lock
 
 import numpy as np
 
 from foldin import deadline
-from foldin.arrays import Array, grow_to, spans
+from foldin.arrays import Array
 from foldin.arrays.keys import ITEMS
 from foldin.arrays.keytable import MISSING
+from foldin.arrays.rowset import RowSet
 from foldin.data.catalogue.cache import ELIGIBILITY
 from foldin.data.catalogue.catalogue import Catalogue
 from foldin.data.catalogue.columns import cached_column, column_of
-from foldin.data.catalogue.language import ID_FIELD, Clause, Condition, clauses
-from foldin.data.catalogue.values import FIELDS, KIND_NAMES, TEXT, kinds_compared, texts_passing
+from foldin.data.catalogue.language import EVERYTHING, ID_FIELD, Clause, Condition, clauses
+from foldin.data.catalogue.values import KIND_NAMES, TEXT, field_key, kinds_compared, texts_passing
 from foldin.data.corpus import Corpus
 
 REBUILT_SHARE = 1 / 16  # with more edits than this to catch up on, starting afresh is quicker
+NOTHING = Clause("$in", "", ())
 _versions = itertools.count()
 
 
-def _evaluate(condition: Condition, test: Callable[[Clause], Array], count: int) -> Array:
+def _evaluate(condition: Condition, test: Callable[[Clause], Array]) -> Array:
+    """`test` gives a new array of flags or of bits."""
     if isinstance(condition, Clause):
         return test(condition)
     if not condition.parts:
-        return np.ones(count, np.bool_)
-    join = np.logical_and if condition.operator == "$and" else np.logical_or
-    passing = _evaluate(condition.parts[0], test, count)
+        return ~test(NOTHING)
+    join = np.bitwise_and if condition.operator == "$and" else np.bitwise_or
+    passing = _evaluate(condition.parts[0], test)
     for part in condition.parts[1:]:
-        join(passing, _evaluate(part, test, count), out=passing)
-    return np.logical_not(passing, out=passing) if condition.operator == "$nor" else passing
+        join(passing, _evaluate(part, test), out=passing)
+    return np.invert(passing, out=passing) if condition.operator == "$nor" else passing
 
 
-def _ids_passing(corpus: Corpus, clause: Clause, rows: Array | None) -> Array:
-    """Which of `rows`, or of all items, have an id that passes the clause."""
-    count = len(corpus.items) if rows is None else len(rows)
+def _named_rows(corpus: Corpus, clause: Clause) -> Array:
+    named = corpus.items.find(ITEMS.keys(spelt[1:] for spelt in clause.operand if spelt[0] == '"'))
+    known: Array = named[named != MISSING]
+    return known
+
+
+def _ids_passing(corpus: Corpus, clause: Clause, rows: Array) -> Array:
+    """Which of `rows` have an id that passes the clause."""
     if clause.operator == "$in":
-        named = corpus.items.find(ITEMS.keys(spelt[1:] for spelt in clause.operand if spelt[0] == '"'))
-        if rows is not None:
-            return np.isin(rows, named)
-        passing = np.zeros(count, np.bool_)
-        passing[named[named != MISSING]] = True
-        return passing
+        return np.isin(rows, _named_rows(corpus, clause))
     if isinstance(clause.operand, str):
-        return texts_passing(
-            corpus.item_ids, np.arange(count, dtype=np.int32) if rows is None else rows, clause
-        )
-    return np.full(count, clause.operator == "$exists")
+        return texts_passing(corpus.item_ids, rows, clause)
+    return np.full(len(rows), clause.operator == "$exists")
 
 
 def _rows_passing(catalogue: Catalogue, clause: Clause, rows: Array) -> Array:
@@ -57,59 +59,44 @@ def _rows_passing(catalogue: Catalogue, clause: Clause, rows: Array) -> Array:
     return passing
 
 
-def _all_passing(catalogue: Catalogue, clause: Clause) -> Array:
+def _bits_passing(corpus: Corpus, catalogue: Catalogue, clause: Clause) -> Array:
+    """The bits of all the items that pass the clause, eligible or not."""
+    deadline.check()
     column, edited = column_of(catalogue, clause.field)
-    if clause.operator == "$in":
-        places = column.places(catalogue.values.listed(clause))
-    else:
-        places = np.flatnonzero(catalogue.values.passing(clause, column.codes))
-    passing = column.mask(places, len(catalogue))
+    passing = column.passing(catalogue, clause)
     if len(edited):
-        passing[edited] = _rows_passing(catalogue, clause, edited)
-    return passing
+        passing.assign(edited, _rows_passing(catalogue, clause, edited))
+    if clause.field == ID_FIELD and clause.operator == "$in":
+        passing |= RowSet.of_rows(_named_rows(corpus, clause), len(catalogue))
+    elif clause.field == ID_FIELD:
+        passing |= RowSet.of_mask(_ids_passing(corpus, clause, np.arange(len(catalogue), dtype=np.int32)))
+    return passing.bits
 
 
-def passing(corpus: Corpus, catalogue: Catalogue, condition: Condition, rows: Array | None = None) -> Array:
-    """Which of `rows`, or of all items, meet the condition, eligible or not."""
+def passing(corpus: Corpus, catalogue: Catalogue, condition: Condition, rows: Array) -> Array:
+    """Which of `rows` meet the condition, eligible or not."""
 
     def test(clause: Clause) -> Array:
         deadline.check()
-        found = _all_passing(catalogue, clause) if rows is None else _rows_passing(catalogue, clause, rows)
+        found = _rows_passing(catalogue, clause, rows)
         return found | _ids_passing(corpus, clause, rows) if clause.field == ID_FIELD else found
 
-    return _evaluate(condition, test, len(catalogue) if rows is None else len(rows))
+    return _evaluate(condition, test)
 
 
 def holders(catalogue: Catalogue, name: str, codes: Array) -> Array:
     """The rows of the items that have any of these values in one field. A row may repeat."""
     column, edited = column_of(catalogue, name)
-    places = column.places(codes)
-    rows: Array = column.rows[spans(column.bounds[places], column.bounds[places + 1])]
+    rows = column.holders(codes)
     if not len(edited):
         return rows
     places, held = catalogue.values_of(edited, name)
     return np.concatenate((rows[~np.isin(rows, edited)], edited[places[np.isin(held, codes)]]))
 
 
-class RowSet:
-    """A set of items. Callers must not change `mask` or `rows`."""
-
-    def __init__(self, mask: Array) -> None:
-        self.mask, self.count = mask, int(np.count_nonzero(mask))
-        self._rows: Array | None = None
-
-    @property
-    def rows(self) -> Array:
-        """The rows in ascending order. They are cached only if they take less memory than the mask."""
-        if (rows := self._rows) is None:
-            rows = np.flatnonzero(self.mask).astype(np.int32)
-            self._rows = rows if rows.nbytes <= max(len(self.mask), 2**13) else None
-        return rows
-
-
-def _mistakes(catalogue: Catalogue, condition: Condition) -> Iterator[str]:
+def _mistakes(catalogue: Catalogue, tests: list[Clause]) -> Iterator[str]:
     """Describes each clause that no item can pass, because of its field's name or its value's kind."""
-    for clause in clauses(condition):
+    for clause in tests:
         name, compared = clause.field, kinds_compared(clause)
         held = catalogue.kinds_held(name) + ([TEXT] if name == ID_FIELD else [])
         if not held:
@@ -120,33 +107,39 @@ def _mistakes(catalogue: Catalogue, condition: Condition) -> Iterator[str]:
 
 
 class Selection(RowSet):
-    """The eligible items that meet a condition. `version` changes whenever the mask does."""
+    """The eligible items that meet a condition. `version` changes whenever the set does."""
 
     warnings: list[str]
 
     def __init__(self, corpus: Corpus, catalogue: Catalogue, condition: Condition) -> None:
-        self.condition = condition
-        self.key_bytes = sum(map(_operand_size, clauses(condition)))
-        self._field_keys = [ELIGIBILITY, *map(FIELDS.key, {clause.field for clause in clauses(condition)})]
+        self.condition, self._clauses = condition, list(clauses(condition))
+        self.key_bytes = sum(map(_operand_size, self._clauses))
+        self._field_keys = [ELIGIBILITY, *{field_key(clause.field) for clause in self._clauses}]
         self._lock = Lock()
         self._build(corpus, catalogue)
         self._check(catalogue)
         self.position = catalogue.cache.position
 
     def _build(self, corpus: Corpus, catalogue: Catalogue) -> None:
-        super().__init__(passing(corpus, catalogue, self.condition) & corpus.eligible.view(np.bool_))
+        if self.condition == EVERYTHING:
+            bits = RowSet.of_mask(corpus.eligible).bits
+        else:
+            bits = _evaluate(self.condition, partial(_bits_passing, corpus, catalogue))
+            bits &= select(corpus, catalogue, EVERYTHING).bits
+        super().__init__(bits, len(catalogue))
         self.version = next(_versions)
 
     def _check(self, catalogue: Catalogue) -> None:
-        self.warnings = list(dict.fromkeys(_mistakes(catalogue, self.condition)))
+        self.warnings = list(dict.fromkeys(_mistakes(catalogue, self._clauses)))
 
     def edits(self, catalogue: Catalogue) -> Array:
         return catalogue.cache.edited_since(self.position, self._field_keys)
 
     def catch_up(self, corpus: Corpus, catalogue: Catalogue) -> None:
         with self._lock:
-            if len(self.mask) < len(catalogue):
-                self.mask, self.version = grow_to(self.mask, len(catalogue)), next(_versions)
+            if self.size < len(catalogue):
+                self.grow(len(catalogue))
+                self.version = next(_versions)
             if len(edited := self.edits(catalogue)):
                 if len(edited) > max(64, REBUILT_SHARE * len(catalogue)):
                     self._build(corpus, catalogue)
@@ -157,10 +150,9 @@ class Selection(RowSet):
 
     def _retest(self, corpus: Corpus, catalogue: Catalogue, rows: Array) -> None:
         now = passing(corpus, catalogue, self.condition, rows) & corpus.eligible[rows].view(np.bool_)
-        before = self.mask[rows]
-        if (now != before).any():
-            self.count += int(np.count_nonzero(now)) - int(np.count_nonzero(before))
-            self.mask[rows], self._rows, self.version = now, None, next(_versions)
+        if (now != self.contains(rows)).any():
+            self.assign(rows, now)
+            self.version = next(_versions)
 
 
 def _operand_size(clause: Clause) -> int:
@@ -172,7 +164,7 @@ def select(corpus: Corpus, catalogue: Catalogue, condition: Condition) -> Select
     selection: Selection | None = catalogue.cache.get(condition)
     if selection is None:
         selection = Selection(corpus, catalogue, condition)
-        catalogue.cache.put(condition, selection, 2 * len(catalogue) + selection.key_bytes, len(catalogue))
+        catalogue.cache.put(condition, selection, selection.most_bytes + selection.key_bytes, len(catalogue))
     elif selection.position != catalogue.cache.position:
         selection.catch_up(corpus, catalogue)
     return selection

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from foldin.data.changes import factorize
 from foldin.schemas.records import FIRST_MICROSECONDS, FIRST_MILLISECONDS, FIRST_NANOSECONDS, Record
 
 FIELDS = Namespace("field")
+field_key = lru_cache(1_024)(FIELDS.key)  # A new filter needs its fields' keys several times.
 VALUES = Namespace("value")
 Pair = tuple[str, Value]
 # The kinds of value. A date is text in ISO 8601, and null occurs only inside lists.
@@ -80,6 +82,16 @@ def kinds_compared(clause: Clause) -> set[int]:
     return {TEXT, DATE} if kind == TEXT else {kind}  # a part of a date, such as "2026-03", compares as text
 
 
+def threshold_of(clause: Clause, kind: int | None) -> float | None:
+    """The number at which a comparison's result changes among values of one kind, if there is just one."""
+    operand = clause.operand
+    if clause.operator not in COMPARISONS:
+        return None
+    if kind == DATE and isinstance(operand, Moment | str):
+        return operand.seconds if isinstance(operand, Moment) else date_seconds(operand)
+    return float(operand) if kind == NUMBER and isinstance(operand, int | float) else None
+
+
 def _as_seconds(numbers: Array) -> Array:
     """Epoch times in any unit, told apart by their size as an interaction's timestamp is."""
     units = np.searchsorted(
@@ -123,7 +135,7 @@ class ValueTable:
 
     def field_row(self, name: str) -> int:
         """MISSING if no item ever had the field."""
-        return self.field_table.row(FIELDS.key(name))
+        return self.field_table.row(field_key(name))
 
     def add(self, pairs: Sequence[Pair]) -> Array:
         """Each pair's code, made if need be."""

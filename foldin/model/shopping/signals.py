@@ -125,7 +125,7 @@ def _affinity(tables: Tables, scratch: Scratch, item: int) -> float:
 
 
 @bare_helper
-def _add_to_profile(tables: Tables, scratch: Scratch, item: int, profile: int, weight: float) -> None:
+def add_to_profile(tables: Tables, scratch: Scratch, item: int, profile: int, weight: float) -> None:
     """The profile holds the IDF of both sides of a cosine, so a candidate only sums its features' entries."""
     weight *= tables.items[item, INVERSE_LENGTH]
     for place in range(LEADING):
@@ -135,7 +135,7 @@ def _add_to_profile(tables: Tables, scratch: Scratch, item: int, profile: int, w
 
 
 @bare_helper
-def _clear_profiles(tables: Tables, scratch: Scratch, item: int) -> None:
+def clear_profiles(tables: Tables, scratch: Scratch, item: int) -> None:
     for place in range(LEADING):
         feature = tables.leading[item, place]
         if feature != MISSING:
@@ -144,7 +144,7 @@ def _clear_profiles(tables: Tables, scratch: Scratch, item: int) -> None:
 
 
 @bare_helper
-def _add_complements(tables: Tables, scratch: Scratch, source: int, weight: float) -> None:
+def add_complements(tables: Tables, scratch: Scratch, source: int, weight: float) -> None:
     """Add the lifts of the features that go with the source's. A weight of zero clears them."""
     lists, profiles = tables.complements, scratch.profiles
     for place in range(VOTING_FEATURES):
@@ -167,8 +167,8 @@ def _read_cart(tables: Tables, scratch: Scratch, shopper: Shopper) -> int:
         if not shopper.cart_is_new:
             voted = add_item_votes(tables, scratch, voted, source, cart.size)
         voted = add_feature_votes(tables, scratch, voted, source, cart.size)
-        _add_to_profile(tables, scratch, source, CART_PROFILE, 1 / cart.size)
-        _add_complements(tables, scratch, source, 1 / cart.size)
+        add_to_profile(tables, scratch, source, CART_PROFILE, 1 / cart.size)
+        add_complements(tables, scratch, source, 1 / cart.size)
         for place in range(LEADING):
             feature = tables.leading[source, place]
             if feature != MISSING:
@@ -281,7 +281,7 @@ def _read(
     cart, totals, (rows, tallies, buffer) = shopper.cart, scratch.totals, out
     own = tally(tables, scratch, shopper.span, shopper.now, rows, tallies)
     for at in range(own):
-        _add_to_profile(
+        add_to_profile(
             tables, scratch, rows[at], HABITS_PROFILE, tallies[at, BY_MONTH] / (totals[MONTHLY_VISITS] + 1)
         )
     voted = _read_cart(tables, scratch, shopper)
@@ -321,9 +321,9 @@ def _read(
             scratch.votes[scratch.voted[at], column] = 0
     for profiled in (rows[:own], cart):
         for item in profiled:
-            _clear_profiles(tables, scratch, item)
+            clear_profiles(tables, scratch, item)
     for source in cart:
-        _add_complements(tables, scratch, source, 0.0)
+        add_complements(tables, scratch, source, 0.0)
     return count
 
 

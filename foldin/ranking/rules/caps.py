@@ -6,6 +6,7 @@ import numpy as np
 
 from foldin import deadline
 from foldin.arrays import Array
+from foldin.arrays.rowset import RowSet
 from foldin.data.catalogue import Catalogue
 from foldin.data.catalogue.catalogue import VARIANTS
 from foldin.data.catalogue.language import Clause, spelling
@@ -62,18 +63,19 @@ class Caps:
                     break
         return kept
 
-    def open_items(self) -> Array | None:
-        """A mask of the items that no cap would turn away by now; None if that is all."""
+    def closed_items(self) -> RowSet | None:
+        """The items that a cap would turn away by now, if there are any."""
         if not self._full:
             return None
-        mask, full = np.ones(len(self._catalogue), np.bool_), np.fromiter(self._full, np.int32)
-        for name in self._max_per:
-            mask[holders(self._catalogue, name, full)] = False
-        return mask
+        full = np.fromiter(self._full, np.int32)
+        rows = [holders(self._catalogue, name, full) for name in self._max_per]
+        return RowSet.of_rows(np.concatenate(rows), len(self._catalogue))
 
 
 def with_variants(catalogue: Catalogue, rows: Array) -> Array:
     """These rows and those of every item that shares a group with one of them."""
+    if not catalogue.variant_count:
+        return rows
     groups = catalogue.values_of(rows, VARIANTS)[1]
     return np.concatenate((rows, holders(catalogue, VARIANTS, groups))) if len(groups) else rows
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.keytable import MISSING
-from foldin.data.catalogue.selections import RowSet
+from foldin.arrays.rowset import RowSet
 from foldin.data.corpus import Corpus
 from foldin.errors import InvalidInput, NotFound
 from foldin.model import Query
 from foldin.ranking.explain import explanations
 from foldin.ranking.subjects.shopping import ScoresWithRepeats
-from foldin.ranking.subjects.subject import Notes, PrecomputedScores, Scores, Subject
+from foldin.ranking.subjects.subject import Notes, Scores, Subject, popularity
 from foldin.retrieval.shortlists import Shortlists
 from foldin.schemas.queries import Explanation, RecommendQuery, SimilarQuery
 from foldin.schemas.records import Record
@@ -38,7 +38,7 @@ class ModelScores(Scores):
 def model_scores(snapshot: Snapshot, query: Query | None, shortlists: Shortlists | None) -> Scores:
     """The model's scores, or recent popularity if the model has nothing to go by."""
     if query is None:
-        return PrecomputedScores(snapshot.scorer.popularity)
+        return popularity(snapshot)
     return ModelScores(query, shortlists)
 
 

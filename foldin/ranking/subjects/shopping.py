@@ -6,20 +6,22 @@ from foldin import deadline
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.jit import kernel
 from foldin.arrays.keytable import MISSING
-from foldin.data.catalogue.selections import RowSet
+from foldin.arrays.rowset import RowSet
 from foldin.data.corpus import Corpus
 from foldin.data.seen import seen_rows
 from foldin.model.shopping import Network
 from foldin.model.shopping.counts import USUAL_CHANCE
+from foldin.model.shopping.lookalikes import lookalikes
 from foldin.model.shopping.signals import GROUPS, NAMES, Shopper, read_signals, scratch_for, shopper_of
-from foldin.ranking.subjects.subject import Notes, PrecomputedScores, Scores, Subject
+from foldin.ranking.subjects.subject import Notes, Scores, Subject, popularity
 from foldin.retrieval.picking import admitted, best_allowed, best_among
 from foldin.schemas.queries import AgainQuery, Contribution, Explanation, TogetherQuery
 from foldin.snapshot import Snapshot
 
 ROWS_AT_ONCE = 4_096  # whose signals fit in a processor's cache
 CANDIDATES_PER_RESULT = 5  # with fewer, the cart's companions are not trusted to hold the best
-FEW_ITEMS = 10_000  # that are then all scored; of more, the best-sellers and the most similar are
+FEW_ITEMS = 1_500  # that are then all scored; of more, the best-sellers and the most similar are
+MATCHED_ITEMS = 25_000  # Of up to this many, the most similar are found by their features and not the index.
 # An item in every basket loses this much from its log odds, unless the cart makes it much likelier still.
 # The loss is half as large for an item in COMMON_SHARE of the baskets.
 COMMON_PENALTY, COMMON_SHARE = 4.0, 0.04
@@ -154,17 +156,23 @@ class TogetherScores(NetworkScores):
         return scores
 
     def shortlist(self, depth: int, band: RowSet, banned: Array, filtered: bool) -> Array | None:
-        rows, wanted = admitted(self.rows, band.mask, banned), CANDIDATES_PER_RESULT * depth
+        rows, wanted = admitted(self.rows, band, banned), CANDIDATES_PER_RESULT * depth
         if len(rows) >= wanted:
             return rows
         if band.count <= max(FEW_ITEMS, 20 * wanted):
             return None
         corpus, scorer, index = self._snapshot.corpus, self._snapshot.scorer, self._snapshot.indexes.cosine
-        pools = [rows, best_allowed(band.mask, scorer.popularity, corpus.items.keys, 4 * wanted)[0]]
-        if index and (alike := scorer.like_item(corpus, self._shopper.cart.item(0))):
-            near = index.rows(alike, wanted, band, banned, filtered)
+        ceilings = self._snapshot.popularity_ceilings
+        pools = [
+            rows,
+            best_allowed(band, NO_ROWS, scorer.popularity, corpus.items.keys, 2 * wanted, ceilings),
+        ]
+        if band.count <= MATCHED_ITEMS:
+            pools.append(lookalikes(self._counts, corpus, self._shopper.cart, band.rows, 2 * wanted))
+        elif index and (alike := scorer.like_item(corpus, self._shopper.cart.item(0))):
+            near = index.rows(alike, depth, band, banned, filtered)
             pools.append(NO_ROWS if near is None else near)
-        return admitted(np.concatenate(pools), band.mask, banned)
+        return admitted(np.concatenate(pools), band, banned)
 
 
 class ScoresWithRepeats(Scores):
@@ -212,9 +220,9 @@ class ScoresWithRepeats(Scores):
         new = self._model.shortlist(depth, band, np.concatenate((banned, self._had)), filtered)
         if new is None:
             return None
-        rows = admitted(self._rows, band.mask, banned)
+        rows = admitted(self._rows, band, banned)
         best, _ = best_among(rows, self._network.score(rows), self._keys, depth)
-        return admitted(np.concatenate((best, new)), band.mask, NO_ROWS)
+        return admitted(np.concatenate((best, new)), band, NO_ROWS)
 
     def explain(self, rows: Array) -> list[Explanation]:
         scores = self.score(rows)
@@ -240,7 +248,7 @@ def had_rows(corpus: Corpus, user: int) -> Array:
 def together(snapshot: Snapshot, query: TogetherQuery, notes: Notes) -> Subject:
     items, user, seen = notes.user_and_items(query)
     if not len(items):
-        return Subject(PrecomputedScores(snapshot.scorer.popularity), items, user, seen)
+        return Subject(popularity(snapshot), items, user, seen)
     return Subject(TogetherScores(snapshot, items, had_rows(snapshot.corpus, user)), items, user, seen)
 
 
@@ -248,7 +256,7 @@ def again(snapshot: Snapshot, query: AgainQuery, notes: Notes) -> Subject:
     corpus, (items, user, seen) = snapshot.corpus, notes.user_and_items(query)
     notes.check_types("types", query.types or ())
     if not len(had := had_rows(corpus, user)):
-        return Subject(PrecomputedScores(snapshot.scorer.popularity), items, user, seen, only=NO_ROWS)
+        return Subject(popularity(snapshot), items, user, seen, only=NO_ROWS)
     scores = NetworkScores(
         snapshot, snapshot.shopping.networks.repeats, shopper_of(corpus, items, user), NO_ROWS, False
     )

@@ -7,12 +7,14 @@ import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.keytable import MISSING
-from foldin.data.catalogue.selections import RowSet
+from foldin.arrays.rowset import RowSet
 from foldin.data.corpus import Corpus
 from foldin.data.seen import seen_rows
+from foldin.retrieval.picking import Ceilings
 from foldin.schemas.queries import Explanation, UserQuery
 from foldin.schemas.records import Record
 from foldin.schemas.weights import USUAL_WEIGHTS, type_name
+from foldin.snapshot import Snapshot
 
 FEW_IDS = 8  # are quicker to look up one by one
 
@@ -24,6 +26,7 @@ class Scores:
     are_log_odds = True
     has_shortlists = False
     is_precomputed = False  # whether `scan` costs nothing
+    ceilings: Ceilings | None = None  # of what `scan` gives
 
     def score(self, rows: Array) -> Array:
         raise NotImplementedError
@@ -47,8 +50,8 @@ class PrecomputedScores(Scores):
     are_log_odds = False
     is_precomputed = True
 
-    def __init__(self, scores: Array, term: str = "popularity") -> None:
-        self._scores, self._term = scores, term
+    def __init__(self, scores: Array, ceilings: Ceilings, term: str = "popularity") -> None:
+        self._scores, self.ceilings, self._term = scores, ceilings, term
 
     def score(self, rows: Array) -> Array:
         scores: Array = self._scores[rows]
@@ -60,6 +63,11 @@ class PrecomputedScores(Scores):
     def explain(self, rows: Array) -> list[Explanation]:
         scores = self._scores[rows].tolist()
         return [{"terms": {self._term: score}, "features": [], "items": []} for score in scores]
+
+
+def popularity(snapshot: Snapshot) -> Scores:
+    """Recent popularity, for a query with nothing else to go by."""
+    return PrecomputedScores(snapshot.scorer.popularity, snapshot.popularity_ceilings)
 
 
 class Subject(NamedTuple):

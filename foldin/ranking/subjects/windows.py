@@ -18,6 +18,6 @@ def popular(snapshot: Snapshot, query: PopularQuery, notes: Notes) -> Subject:
     """Answers a TrendingQuery too."""
     notes.check_types("types", query.types or ())
     window = window_of(snapshot.corpus, query)
-    scores = snapshot.windows.scores(snapshot.corpus, window)
+    scores, ceilings = snapshot.windows.scores(snapshot.corpus, window)
     term = "trend" if window.trending else "popularity"
-    return Subject(PrecomputedScores(scores, term), *notes.user_and_items(query))
+    return Subject(PrecomputedScores(scores, ceilings, term), *notes.user_and_items(query))

@@ -1,3 +1,4 @@
+import operator
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from foldin import limits
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
 from foldin.data.catalogue import Catalogue, cache, selections
-from foldin.data.catalogue.language import Parser
+from foldin.data.catalogue.language import COMPARISONS, Parser
 from foldin.data.changes import DeleteItems, DeleteUser, PutItems
 from foldin.data.corpus import Corpus
 from foldin.errors import InvalidInput
@@ -34,7 +35,7 @@ class Store:
 
     def ids(self, filter):
         selection = self.select(filter)
-        assert selection.count == len(selection.rows) == selection.mask.sum()
+        assert selection.count == len(selection.rows) == selection.to_mask().sum()
         return set(self.corpus.item_ids.take(selection.rows))
 
 
@@ -171,7 +172,38 @@ def test_items_that_interactions_name_pass_until_the_first_record_arrives():
     store.apply(PutItems([{"id": "b"}]))
     store.apply(interactions([("u", "c")]))
     assert store.ids(unbranded) == {"b"}
-    assert len(store.select(unbranded).mask) == 3
+    assert store.select(unbranded).size == 3
+
+
+@pytest.mark.parametrize(
+    "spell", [float, lambda day: f"2026-{1 + day // 28:02}-{1 + day % 28:02}", "v{:03}".format]
+)
+def test_filters_that_reuse_the_sets_between_a_columns_cuts_stay_exact_through_edits(spell):
+    rng = random.Random(0)
+
+    def drawn(k):
+        values = [spell(rng.choice([50, rng.randrange(100)])) for _ in range(rng.randrange(3))]
+        return {"id": f"i{k}", "attributes": {"x": values}}
+
+    records = [drawn(k) for k in range(40_000)]
+    store = Store(records)
+    for name in ["$lt", "$gte", "$lte", "$gt", "$eq"] * 2:
+        limit, compare = spell(rng.choice([50, rng.randrange(100)])), COMPARISONS.get(name, operator.eq)
+        expected = {item["id"] for item in records if any(compare(x, limit) for x in item["attributes"]["x"])}
+        assert store.ids({"x": {name: limit}}) == expected
+        records[0] = drawn(0)
+        records.append(drawn(len(records)))
+        store.apply(PutItems([records[0], records[-1]]))
+
+
+def test_fields_can_name_a_part_of_a_map():
+    store = Store([{"id": "a", "attributes": {"price": {"NO": 90, "SE": {"net": 7}}, "price.DK": 3}}])
+
+    fields = store.catalogue.fields_of(
+        store.select({}).rows, ["price.NO", "price.SE.net", "price.DK", "price.FI"]
+    )
+
+    assert fields == [{"price.NO": 90, "price.SE.net": 7, "price.DK": 3}]
 
 
 def test_a_field_is_absent_until_an_item_has_it_and_after_the_last_loses_it():

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldin.arrays import Array
+from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.keytable import MISSING
+from foldin.arrays.rowset import RowSet
 from foldin.data.corpus import Corpus
 from foldin.index import top_n
 from foldin.model import Scorer, TermWeight
@@ -47,9 +48,13 @@ class CandidateSampler:
         rows = np.full((len(queries), HEAD + RANDOM + RELEVANT), MISSING, np.int32)
         rows[:, HEAD:-RELEVANT] = random.choice(np.flatnonzero(allowed), (len(queries), RANDOM))
         vectors = np.empty((len(queries), scorer.vectors.shape[1]), np.float32)
+        band = RowSet.of_mask(allowed)
         for at, subject in enumerate(self._subjects):
             query = scorer.query(corpus, subject)
-            vectors[at], sparse = query.vector, query.sparse_candidates(SPARSE, allowed, seen.row(at))
+            vectors[at], sparse = (
+                query.vector,
+                query.with_sparse_candidates(NO_ROWS, SPARSE, band, seen.row(at)),
+            )
             relevant = random.permutation(queries.relevant.row(at))[:RELEVANT]
             rows[at, HEAD - len(sparse) : HEAD], rows[at, -len(relevant) :] = sparse, relevant
         untouched = allowed & (corpus.histories.item_counts == 0)
