@@ -6,7 +6,7 @@ import sys
 from benchmarks import report
 
 # Each runs in a process of its own, so that none inherits another's memory or threads.
-NEED_DATA = ("training", "fit_time")
+NEED_DATA = ("training", "fit_time", "library")
 SELF_CONTAINED = ("index", "serving", "importing", "exports", "scale")
 
 

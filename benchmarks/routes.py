@@ -1,6 +1,6 @@
 """The time of every kind of request, one at a time, against a running foldin that needs no key.
 
-Its items must have a `department` and a `category`. Some of its items and users are deleted.
+Its items must have a `department`, a `category` and a `price`. Some of its items and users are deleted.
 """
 
 import json
@@ -12,31 +12,63 @@ from statistics import median
 from typing import Any
 from urllib.parse import urlencode
 
+from benchmarks import wrk
 from benchmarks.traffic import Traffic
 from foldin import Client
 
 REQUESTS = 100
 SECONDS = 1.0  # a kind of request is cut short after this long
 LONG_HISTORY = 20_000  # interactions
+DRAWN_ITEMS = 500
+SCALED_PATHS = ("/recommend", "/similar", "/together")
 
 Request = tuple[str, str, object]  # a method, a path and a body
+Rules = dict[str, Callable[[], dict[str, Any]]]
 Kinds = Iterator[tuple[str, Callable[[], Request]]]
 
 
-def _rankings(shop: Traffic, client: Client) -> Kinds:
-    """Values are drawn by item, so common ones come up often."""
-    rng = shop.rng
-    described = [client.get_item(id).get("features") or {} for id in rng.choices(shop.item_ids, k=REQUESTS)]
+def _drawing(shop: Traffic, client: Client) -> Callable[[str], Any]:
+    """Draws a field's values by item, so common ones come up often."""
+    ids = shop.rng.choices(shop.item_ids, k=DRAWN_ITEMS)
+    described = [client.get_item(id).get("features") or {} for id in ids]
+    return lambda field: shop.rng.choice(described).get(field)
 
-    def drawn(field: str) -> Any:
-        return rng.choice([features[field] for features in described if features.get(field)])
 
-    rules: dict[str, Callable[[], dict[str, Any]]] = {
+def _filters_and_boost(shop: Traffic, drawn: Callable[[str], Any]) -> Rules:
+    """No filter is ever the same as an earlier one."""
+    fresh = shop.rng.random
+    return {
         "": dict,
-        ", a filter never seen before": lambda: {
-            "filter": {"category": {"$nin": [drawn("category"), str(rng.random())]}}
+        ", a new filter: all but a category": lambda: {
+            "filter": {"category": {"$nin": [drawn("category"), str(fresh())]}}
         },
-        ", `boost`": lambda: {"boost": [{"filter": {"department": drawn("department")}, "by": 2}]},
+        ", a new filter: a price limit": lambda: {"filter": {"price": {"$lt": drawn("price") + fresh()}}},
+        ", a new filter: a department": lambda: {
+            "filter": {"department": {"$in": [drawn("department"), str(fresh())]}}
+        },
+        ", `boost` for a department": lambda: {
+            "boost": [{"filter": {"department": drawn("department")}, "by": 2}]
+        },
+    }
+
+
+def rule_costs(shop: Traffic, seconds: int) -> dict[str, float]:
+    """The time of a ranking with each rule over that of a plain one, from a worker's rates under wrk."""
+    with Client(shop.url) as client:
+        rules, costs = _filters_and_boost(shop, _drawing(shop, client)), {}
+    for path in SCALED_PATHS:
+        rates = {}
+        for name, rule in rules.items():
+            for _ in range(2):  # The first run builds the field's column.
+                requests = [wrk.post(path, query | rule()) for query in shop.queries(path, count=5_000 * seconds)]
+                rates[name] = wrk.run(shop.url, requests, seconds).rate
+        costs |= {f"`{path}`{name}": rates[""] / rate for name, rate in rates.items() if name}
+    return costs
+
+
+def _rankings(shop: Traffic, client: Client) -> Kinds:
+    rng, drawn = shop.rng, _drawing(shop, client)
+    rules = _filters_and_boost(shop, drawn) | {
         ", `max_per`": lambda: {"max_per": {"category": 2}},
         ", 1,000 `candidates`": lambda: {"candidates": rng.choices(shop.item_ids, k=1_000)},
         ", `n` 1,000": lambda: {"n": 1_000},
@@ -50,8 +82,9 @@ def _rankings(shop: Traffic, client: Client) -> Kinds:
     def features(kind: str, **query: str) -> Request:
         return "GET", f"/features/{kind}?{urlencode(query)}", None
 
-    for path in ("/recommend", "/similar"):
+    for path in SCALED_PATHS:
         yield from ((f"`{path}`{name}", ranking(path, rule)) for name, rule in rules.items())
+    yield from ((f"`{path}`", ranking(path, dict)) for path in ("/again", "/popular", "/trending"))
     yield (
         "`/recommend`, a cart",
         lambda: ("POST", "/recommend", {"item_ids": rng.choices(shop.item_ids, k=3)}),
@@ -89,6 +122,20 @@ def _records(shop: Traffic) -> Kinds:
     yield "delete a user", lambda: ("DELETE", f"/users/{next(users)}", None)
 
 
+def _placements_and_tracking(shop: Traffic) -> Kinds:
+    def user() -> str:
+        return shop.rng.choice(shop.user_ids)
+
+    def viewed() -> Request:
+        event = {"userId": user(), "event": "Product Viewed"}
+        return "POST", "/v1/track", event | {"properties": {"product_id": shop.rng.choice(shop.item_ids)}}
+
+    yield "put a placement", lambda: ("PUT", "/placements/home", {"ranking": "recommend"})
+    yield "a placement's ranking", lambda: ("POST", "/placements/home/ranking", {"user_id": user()})
+    yield "a placement's report", lambda: ("GET", "/placements/home/report", None)
+    yield "`/v1/track`", viewed
+
+
 def _median_ms(connection: HTTPConnection, draw: Callable[[], Request], count: int = REQUESTS) -> float:
     seconds: list[float] = []
     while len(seconds) < count and sum(seconds) < SECONDS:
@@ -114,4 +161,5 @@ def time_routes(shop: Traffic) -> dict[str, float]:
         found["a long history: delete its user"] = _median_ms(
             connection, lambda: ("DELETE", "/users/busy", None), 1
         )
-        return found | {name: _median_ms(connection, draw) for name, draw in _records(shop)}
+        others = (*_placements_and_tracking(shop), *_records(shop))
+        return found | {name: _median_ms(connection, draw) for name, draw in others}

@@ -14,8 +14,7 @@ import psutil
 from benchmarks import generated, report, traffic, wrk
 from benchmarks.processes import run_foldin, started
 from benchmarks.report import Row
-from benchmarks.routes import time_routes
-from benchmarks.serving import PATHS
+from benchmarks.routes import SCALED_PATHS, rule_costs, time_routes
 from benchmarks.traffic import QUERIES, Traffic
 from foldin import Client
 from foldin.postgres import embedded
@@ -25,7 +24,7 @@ EVENTS_PER_ITEM = 10
 MOST_EVENTS = 10_000_000
 WRK_SECONDS = 2
 FEATURES = "department,category,brand,colour,price"
-MOST_PAIRED = 100_000  # items; exact exports score every pair
+MOST_PAIRED = 100_000  # items, for the exports of rankings
 MOST_EXPORTED = 300_000
 
 
@@ -60,22 +59,25 @@ def serve(items: int, events: int, environment: Mapping[str, str], peers: str) -
     with started("foldin", "serve", probe="/readyz", environment=environment) as url:
         row = {"restart s": time.monotonic() - began}
         shop = shop_traffic(url, items, events)
-        loads = [(peers, [wrk.get("/nothing", {})]), *((url, shop.rankings(path)) for path in PATHS)]
+        loads = [(peers, [wrk.get("/nothing", {})]), *((url, shop.rankings(path)) for path in SCALED_PATHS)]
+        for load in loads:  # The snapshot's pages are mapped as they are first read.
+            wrk.run(*load, 2 * WRK_SECONDS)
         rounds = [[wrk.run(*load, WRK_SECONDS).rate for load in loads] for _ in range(3)]
         nothing, *rates = map(median, zip(*rounds, strict=True))
-        for path, rate in zip(PATHS, rates, strict=True):
+        for path, rate in zip(SCALED_PATHS, rates, strict=True):
             row |= {f"{path} a second": rate, f"{path} of an empty route": rate / nothing}
             row[f"{path} recall@10"] = traffic.recall(shop, path, count=100)
         row |= {"in the user's categories": in_their_categories(shop, items), "GB": service_gigabytes()}
+        costs = rule_costs(shop, 1)
     with started("foldin", "serve", "--workers", "2", probe="/readyz", environment=environment) as url:
         shop = shop_traffic(url, items, events)
-        for path in PATHS:
+        for path in SCALED_PATHS:
             wrk.run(url, shop.rankings(path), 3 * WRK_SECONDS)
-        traffic.recall(shop, PATHS[0], count=10)  # as above: exact scans touch every vector
+        traffic.recall(shop, SCALED_PATHS[0], count=10)  # as above: exact scans touch every vector
         row["GB with two workers"] = service_gigabytes()
     with started("foldin", "serve", probe="/readyz", environment=environment) as url:
         routes = time_routes(shop_traffic(url, items, events))
-    return {"Serving": row, "Requests one at a time, median ms": routes}
+    return {"Serving": row, "Times a plain request": costs, "Requests one at a time, median ms": routes}
 
 
 def commands(named: Mapping[str, tuple[object, ...]], environment: Mapping[str, str]) -> Row:
@@ -87,15 +89,17 @@ def commands(named: Mapping[str, tuple[object, ...]], environment: Mapping[str, 
     return row
 
 
-def measure(folder: Path, items: int, dim: int | None, peers: str) -> dict[str, Row]:
+def measure(folder: Path, items: int, dim: int | None, peers: str, serving: bool) -> dict[str, Row]:
     events = min(EVENTS_PER_ITEM * items, MOST_EVENTS)
-    items_file, events_file = generated.write_shop(folder, items, events)
     environment = {**os.environ, "FOLDIN_DATA_DIR": str(folder), "FOLDIN_DIM": str(dim or "")}
-    loading = {
-        "import items": ("import", "items", items_file, "--features", FEATURES),
-        "import events": ("import", "interactions", events_file),
-        "train": ("train", "--once"),
-    }
+    loading: dict[str, tuple[object, ...]] = {}
+    if not any(folder.iterdir()):
+        items_file, events_file = generated.write_shop(folder, items, events)
+        loading = {
+            "import items": ("import", "items", items_file, "--features", FEATURES),
+            "import events": ("import", "interactions", events_file),
+            "train": ("train", "--once"),
+        }
     kinds = ("items", "interactions", *(("similar", "recommendations") if items <= MOST_PAIRED else ()))
     others: dict[str, tuple[object, ...]] = {
         f"export {kind}": ("export", kind, folder / f"all-{kind}.parquet") for kind in kinds
@@ -105,7 +109,7 @@ def measure(folder: Path, items: int, dim: int | None, peers: str) -> dict[str, 
         tables = {"Loading and training": {"events": events, **commands(loading, environment)}}
         if items <= MOST_EXPORTED:
             tables["Other commands"] = commands(others, environment)
-        return tables | serve(items, events, environment, peers)
+        return tables | serve(items, events, environment, peers) if serving else tables
 
 
 def by_size(columns: Mapping[int, Row]) -> list[Row]:
@@ -119,12 +123,15 @@ def main() -> None:
     parser = report.options(__doc__, data=False)
     parser.add_argument("--items", type=int, nargs="+", default=[2_000, 100_000, 300_000, 1_000_000])
     parser.add_argument("--dim", type=int, help="foldin chooses by default")
+    parser.add_argument("--folder", type=Path, help="keeps each size's data folder, and uses it again")
+    parser.add_argument("--load-only", action="store_true", help="stop before serving")
     given = parser.parse_args()
     tables: dict[str, dict[int, Row]] = {}
     with started("benchmarks.serving_peers", "--dim", "8", probe="/nothing") as peers:
         for items in given.items:
-            with tempfile.TemporaryDirectory(prefix="foldin-scale-") as folder:
-                for title, column in measure(Path(folder), items, given.dim, peers).items():
+            with tempfile.TemporaryDirectory(prefix="foldin-scale-") as temporary:
+                (folder := Path(given.folder or temporary, str(items))).mkdir(parents=True, exist_ok=True)
+                for title, column in measure(folder, items, given.dim, peers, not given.load_only).items():
                     tables.setdefault(title, {})[items] = column
     report.publish(given.out, "scale", {title: by_size(columns) for title, columns in tables.items()})
 

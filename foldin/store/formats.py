@@ -3,7 +3,7 @@
 from foldin.errors import UnreadableFormat
 
 # Raise this when the fields or the meaning of any of them change. `migrate` then has them made again.
-FORMAT = 2
+FORMAT = 3
 
 
 def check_format(what: str, stored: int) -> None:
