@@ -60,7 +60,9 @@ def rule_costs(shop: Traffic, seconds: int) -> dict[str, float]:
         rates = {}
         for name, rule in rules.items():
             for _ in range(2):  # The first run builds the field's column.
-                requests = [wrk.post(path, query | rule()) for query in shop.queries(path, count=5_000 * seconds)]
+                requests = [
+                    wrk.post(path, query | rule()) for query in shop.queries(path, count=5_000 * seconds)
+                ]
                 rates[name] = wrk.run(shop.url, requests, seconds).rate
         costs |= {f"`{path}`{name}": rates[""] / rate for name, rate in rates.items() if name}
     return costs
