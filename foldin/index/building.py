@@ -24,7 +24,7 @@ from foldin.index.splits import Points, divide
 LEAF_SIZE = 96
 FAN_OUT = 8
 TOP_KMEANS_ROUNDS = 8  # of the division into trees; more than the usual 3 save a third of a search
-MOST_TREES = 1024  # every search scores each tree's mean; past this number the trees grow taller instead
+MOST_TREES = 1024  # Every search scores each tree's mean, but with fewer trees it reads far more rows.
 LATE_NODES = 3  # the late root, with one tree of one leaf
 FIRST_NODE = LATE + LATE_NODES
 

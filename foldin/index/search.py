@@ -8,6 +8,7 @@ So a search goes as deep as its query, count and filter require.
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numba import typeof
@@ -34,7 +35,7 @@ from foldin.index.checks import LARGEST_VALUE
 from foldin.index.nodes import BLOCK, BUILT, LATE, Nodes, Slots, no_nodes, no_slots, owner_of
 from foldin.index.scratch import PerThread, Scratch
 
-BAD_QUERY, SMALL_SCRATCH, FAR_FILTER = -1, -2, -3
+BAD_QUERY, SMALL_SCRATCH, FAR_FILTER, OVER_BUDGET = -1, -2, -3, -4
 # A bound this close to the worst score differs only by rounding. Without this, every duplicate would be read.
 TIE = 1e-6
 # Rows are looked up in the filter before they are scored once it has refused this many more good rows than
@@ -127,6 +128,133 @@ def _rescore(vectors: Array, query: Array, length: float, cosine: bool, kept: Ar
         push(kept, at, key)
 
 
+class _Walk(NamedTuple):
+    """What stays the same through one search."""
+
+    slots: Slots
+    nodes: Nodes
+    scratch: Scratch
+    per_code: Number
+    per_bias: Number
+    allowed: Array
+    any_banned: bool
+    is_marked: bool  # whether only marked nodes are opened
+    count: int
+    cutoff: tuple[int, float]
+
+
+@bare_helper
+def _open_branch(
+    walk: _Walk, node: int, ahead: int, base: Number, per_radius: float, floor: Number, waiting: int
+) -> int:
+    """Bound the node's children, and add them to the frontier. Returns the frontier's new size."""
+    slots, nodes, scratch = walk.slots, walk.nodes, walk.scratch
+    start, stop = nodes.starts[node], nodes.starts[node] + nodes.sizes[node]
+    arrays = slots.codes, slots.scales, slots.biases, slots.radii, scratch.query, scratch.bounds
+    numbers = base, walk.per_code, walk.per_bias, np.float32(per_radius * nodes.bound_factors[node]), floor
+    for first in range(start, stop, BLOCK):
+        score_block(arrays, (first, ahead + first - start, first), numbers)
+    for first in range(start, stop, BLOCK):
+        lanes = _lanes(first, stop)
+        if walk.is_marked:
+            lanes &= _children_in(scratch.marked, slots, first)
+        bound, slot = best_in_block(scratch.bounds, first, lanes)
+        if bound > floor:
+            push(scratch.frontier, waiting, pack(-bound, slot))
+            waiting += 1
+    return waiting
+
+
+@bare_helper
+def _keep(walk: _Walk, score: Number, row: Number) -> Number:
+    """Keep a row in place of the worst. Returns the score that the next one has to beat."""
+    kept, (place, margin) = walk.scratch.kept, walk.cutoff
+    replace_least(kept, walk.count, pack_row(score, row))
+    if not place:
+        return least_score(kept)
+    leading = kept[walk.count :]  # a second heap, of the rows up to the cutoff's place
+    if score > least_score(leading):
+        replace_least(leading, place, pack_row(score, row))
+    return max(least_score(kept), np.float32(least_score(leading) - margin))
+
+
+@bare_helper
+def _read_leaf(
+    walk: _Walk, node: int, ahead: int, base: Number, worst: Number, filter_first: bool
+) -> tuple[Number, int, int]:
+    """Keep the leaf's good rows. Returns the new worst score, and how many the filter passed and refused.
+
+    With `filter_first`, every row is looked up in the filter. Otherwise only the good ones are.
+    """
+    slots, scratch, allowed = walk.slots, walk.scratch, walk.allowed
+    start, stop = walk.nodes.starts[node], walk.nodes.starts[node] + walk.nodes.sizes[node]
+    # Rows have no radius. Their biases, which are in the cache, stand in with a factor of zero.
+    arrays = slots.codes, slots.scales, slots.biases, slots.biases, scratch.query, scratch.totals
+    passed = refused = 0
+    for first in range(start, stop, BLOCK):
+        lanes, coming = _lanes(first, stop), ahead + first - start
+        prefetch(slots.children, coming)
+        if filter_first:
+            lanes, coming = lanes & _children_in(allowed, slots, first), first
+            if not lanes:
+                continue
+            passed += count_ones(lanes)
+        lanes &= score_block(arrays, (first, coming, 0), (base, walk.per_code, walk.per_bias, ZERO, worst))
+        while lanes:
+            lane, lanes = lowest_one(lanes), lanes & (lanes - 1)
+            score, row = scratch.totals[np.uint64(lane)], np.uint32(slots.children[np.uint64(first + lane)])
+            if len(allowed) and not has(allowed, row):
+                refused += 1
+            elif score > worst and not (walk.any_banned and has(scratch.banned, row)):
+                worst, passed = _keep(walk, score, row), passed + (not filter_first)
+    return worst, passed, refused
+
+
+@bare_helper
+def _walk_trees(
+    walk: _Walk, query: Array, per_radius: float, fewest: float, budget: int, spacing: int
+) -> int:
+    """Open nodes best first, filling the heap of kept rows. Returns 0, or why it stopped early."""
+    slots, nodes, frontier = walk.slots, walk.nodes, walk.scratch.frontier
+    node, waiting, worst, floor = LATE, 0, NEVER, NEVER
+    looked_at, met, filter_first, excess = 0, 0, walk.is_marked, 0
+    while True:
+        base = _score_position(nodes, node, query, walk.per_bias)
+        # The node that is likely to come next is fetched while this one is scored.
+        coming = slots.children[frontier[0] & LOW_HALF] if waiting else node
+        for d in range(0, len(query) + 16, 16):
+            prefetch(nodes.positions, coming * (len(query) + 1) + d)
+        if nodes.heights[node]:
+            waiting = _open_branch(walk, node, nodes.starts[coming], base, per_radius, floor, waiting)
+        else:
+            worst, passed, refused = _read_leaf(walk, node, nodes.starts[coming], base, worst, filter_first)
+            looked_at, met, excess = looked_at + nodes.sizes[node], met + passed, excess + refused - passed
+            filter_first |= excess > FILTER_FIRST_AFTER
+        if looked_at > budget:
+            return OVER_BUDGET
+        if looked_at >= fewest and worst != NEVER:
+            floor = np.float32(worst + TIE * abs(worst))
+        if node == LATE:
+            node = BUILT
+        elif not waiting or -score_of(frontier[0]) <= floor:
+            return 0
+        elif spacing and looked_at > spacing * (FAR_AFTER + FAR_FACTOR * met):
+            return FAR_FILTER
+        else:
+            node, waiting = _take_best(slots, walk.scratch, waiting)
+
+
+@bare_helper
+def _has_room(scratch: Scratch, slots: Slots, nodes: int, rows: int, kept: int) -> bool:
+    return (
+        len(scratch.query) >= 2 * slots.codes.shape[1]
+        and len(scratch.bounds) >= len(slots.scales)
+        and min(len(scratch.frontier), WORD * len(scratch.marked)) > nodes
+        and WORD * len(scratch.banned) > rows
+        and len(scratch.kept) >= kept
+    )
+
+
 @bare_kernel
 def _search(
     trees: tuple[Slots, Nodes, Array],
@@ -139,112 +267,47 @@ def _search(
     scratch: Scratch,
     results: tuple[Array, Array],
 ) -> int:
-    """Write the best rows and their scores to `results`, best first, and return their number.
+    """Write the best rows and their scores to `results`, best first. Returns their number, or a failure.
 
     `limits`: the rows to keep, how many rows to look at before giving up, and the rows held for each allowed
     one. If that is not zero, and far fewer allowed rows turn up than it promises, FAR_FILTER is returned.
-    `tuning`: the effort, the rows to score whatever the bounds say, the weight of a bias in a point, and
+    `tuning`: the effort, the rows to look at whatever the bounds say, the weight of a bias in a point, and
     the least length that a query counts as having.
     `cutoff`: a place in the list, or zero, and the most by which a row may score below the row in that place.
     `rules`: the bits of the allowed rows, or none to allow all; those rows listed, or none; and the
     banned rows. `exact`: the vectors to rescore with, if any, and whether the metric is the cosine.
     """
-    (slots, nodes, row_slots), (count, budget, spacing), (effort, fewest, bias_weight, shortest) = (
-        trees,
-        limits,
-        tuning,
-    )
-    (allowed, members, banned_rows), (vectors, cosine) = rules, exact
-    frontier, kept, banned, totals = scratch.frontier, scratch.kept, scratch.banned, scratch.totals
-    (place, margin), width = cutoff, 2 * slots.codes.shape[1]
-    if len(scratch.query) < width or len(kept) < count + place or WORD * len(banned) <= len(row_slots):
+    (slots, nodes, row_slots), (count, budget, spacing) = trees, limits
+    effort, fewest, bias_weight, shortest = tuning
+    (allowed, members, banned_rows), (vectors, cosine), (rows, scores) = rules, exact, results
+    if not _has_room(scratch, slots, len(nodes.starts), len(row_slots), count + cutoff[0]):
         return SMALL_SCRATCH
-    if len(scratch.bounds) < len(slots.scales) or min(len(frontier), WORD * len(scratch.marked)) <= len(
-        nodes.starts
-    ):
-        return SMALL_SCRATCH
-    step, length = _quantise(query, scratch.query, width)
+    step, length = _quantise(query, scratch.query, 2 * slots.codes.shape[1])
     if math.isnan(length):
         return BAD_QUERY
     per_code, per_bias = np.float32(step), np.float32(length if cosine else 1 / bias_weight)
-    per_radius = max(length, shortest) * min(effort, 1e6) ** 0.25  # the work grows as about its fourth power
+    per_radius = max(length, shortest) * min(effort, 1e6) ** 0.25  # The work grows as about its fourth power.
     for row in banned_rows:
         if 0 <= row < len(row_slots):
-            put(banned, row)
+            put(scratch.banned, row)
     if len(members):
         _mark_holders(slots, nodes, row_slots, members, scratch.marked)
-    for at in range(count + place):
-        kept[at] = EMPTY
-    leading = kept[count:]  # a second heap, of the best `place` rows
-    of_branch = slots.codes, slots.scales, slots.biases, slots.radii, scratch.query, scratch.bounds
-    # Rows have no radius. Their biases, which are in the cache, stand in with a factor of zero.
-    of_leaf = slots.codes, slots.scales, slots.biases, slots.biases, scratch.query, totals
-    node, waiting, worst, floor = LATE, 0, NEVER, NEVER
-    looked_at, scored, met, refusals = 0, 0, 0, 2**40 if len(members) else 0
+    for at in range(count + cutoff[0]):
+        scratch.kept[at] = EMPTY
 
-    while True:
-        start, stop = nodes.starts[node], nodes.starts[node] + nodes.sizes[node]
-        base = _score_position(nodes, node, query, per_bias)
-        # The node that is likely to come next is fetched while this one is scored.
-        coming = slots.children[frontier[0] & LOW_HALF] if waiting else node
-        for d in range(0, len(query) + 16, 16):
-            prefetch(nodes.positions, coming * (len(query) + 1) + d)
-        if nodes.heights[node]:
-            factor = np.float32(per_radius * nodes.bound_factors[node])
-            for first in range(start, stop, BLOCK):
-                ahead = nodes.starts[coming] + first - start
-                score_block(of_branch, (first, ahead, first), (base, per_code, per_bias, factor, floor))
-            for first in range(start, stop, BLOCK):
-                lanes = _lanes(first, stop)
-                lanes &= _children_in(scratch.marked, slots, first) if len(members) else lanes
-                bound, slot = best_in_block(scratch.bounds, first, lanes)
-                if bound > floor:
-                    push(frontier, waiting, pack(-bound, slot))
-                    waiting += 1
-        else:
-            looked_at, filter_first = looked_at + stop - start, refusals > FILTER_FIRST_AFTER
-            for first in range(start, stop, BLOCK):
-                lanes, ahead = _lanes(first, stop), nodes.starts[coming] + first - start
-                prefetch(slots.children, ahead)
-                if filter_first:
-                    lanes, ahead = lanes & _children_in(allowed, slots, first), first
-                    if not lanes:
-                        continue
-                    met += count_ones(lanes)
-                scored += min(stop - first, BLOCK)
-                lanes &= score_block(of_leaf, (first, ahead, 0), (base, per_code, per_bias, ZERO, worst))
-                while lanes:
-                    lane, lanes = lowest_one(lanes), lanes & (lanes - 1)
-                    score, row = totals[np.uint64(lane)], np.uint32(slots.children[np.uint64(first + lane)])
-                    if len(allowed) and not has(allowed, row):
-                        refusals += 1
-                    elif score > worst and not (len(banned_rows) and has(banned, row)):
-                        met, refusals = met + (not filter_first), refusals - (not filter_first)
-                        replace_least(kept, count, pack_row(score, row))
-                        worst = least_score(kept)
-                        if place:
-                            if score > least_score(leading):
-                                replace_least(leading, place, pack_row(score, row))
-                            worst = max(worst, np.float32(least_score(leading) - margin))
-        if scored >= fewest * effort and worst != NEVER:
-            floor = np.float32(worst + TIE * abs(worst))
-        is_far = spacing > 0 and looked_at > spacing * (FAR_AFTER + FAR_FACTOR * met)
-        if node == LATE:
-            node = BUILT
-        elif waiting and -score_of(frontier[0]) > floor and looked_at <= budget and not is_far:
-            node, waiting = _take_best(slots, scratch, waiting)
-        else:
-            break
+    any_banned, is_marked = len(banned_rows) > 0, len(members) > 0
+    walk = _Walk(slots, nodes, scratch, per_code, per_bias, allowed, any_banned, is_marked, count, cutoff)
+    failure = _walk_trees(walk, query, per_radius, fewest * effort, budget, spacing)
 
     for row in banned_rows:
         if 0 <= row < len(row_slots):
-            drop(banned, row)
-    if is_far or looked_at > budget:
-        return FAR_FILTER if is_far else 0
+            drop(scratch.banned, row)
+    if failure:
+        return failure
     if len(vectors):
-        _rescore(vectors, query, length, cosine, kept, count)
-    found = unpack_best(kept, count, results[0], results[1])
-    while place and found and results[1][found - 1] < worst:
+        _rescore(vectors, query, length, cosine, scratch.kept, count)
+    found, (place, margin) = unpack_best(scratch.kept, count, rows, scores), cutoff
+    while 0 < place < found and scores[found - 1] < scores[place - 1] - margin:
         found -= 1
     return found
 

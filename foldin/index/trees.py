@@ -33,7 +33,7 @@ from foldin.index.nodes import (
     set_positions,
 )
 from foldin.index.scratch import PerThread
-from foldin.index.search import BAD_QUERY, SMALL_SCRATCH, compiled_search
+from foldin.index.search import BAD_QUERY, OVER_BUDGET, SMALL_SCRATCH, compiled_search
 from foldin.index.splits import halve
 
 # A bias counts in full for every query, and a vector only as far as it points the query's way. Weighing
@@ -48,7 +48,7 @@ UNCALIBRATED_FACTOR = 1.0
 LATE_FACTORS = (1.0, 0.8, 0.8)
 # The share of the recall budget for inner nodes. It is small because pruning one can drop a whole cluster.
 BRANCH_LOSS = 0.2
-# Every search scores at least this many rows, which takes a microsecond. Calibration runs without this
+# Every search reads at least this many rows, which takes a microsecond. Calibration runs without this
 # safety margin.
 FEWEST_ROWS = 192
 NO_BUDGET = 2**62
@@ -176,6 +176,8 @@ class Trees:
             _thread.scratch,
             results,
         )
+        if found == OVER_BUDGET:
+            found = 0
         if found >= 0:
             return results if found == count else (rows[:found], scores[:found])
         if found == BAD_QUERY:
