@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numba
 import numpy as np
 import pytest
@@ -43,3 +48,17 @@ def test_the_best_of_a_block_is_among_the_lanes_kept():
 
     assert values.tolist() == expected.tolist()
     assert found == (expected[BLOCK:].max(), BLOCK + expected[BLOCK:].argmax())
+
+
+@pytest.mark.long
+def test_the_index_is_right_on_a_processor_with_no_more_than_its_family_guarantees(tmp_path):
+    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-n0", "-q", Path(__file__).parent],
+        env=os.environ | plain,
+        capture_output=True,
+        text=True,
+    )
+
+    assert run.returncode == 0, run.stdout
