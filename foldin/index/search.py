@@ -139,7 +139,7 @@ class _Walk(NamedTuple):
     allowed: Array
     any_banned: bool
     is_marked: bool  # whether only marked nodes are opened
-    count: int
+    rows_kept: int
     cutoff: tuple[int, float]
 
 
@@ -169,10 +169,10 @@ def _open_branch(
 def _keep(walk: _Walk, score: Number, row: Number) -> Number:
     """Keep a row in place of the worst. Returns the score that the next one has to beat."""
     kept, (place, margin) = walk.scratch.kept, walk.cutoff
-    replace_least(kept, walk.count, pack_row(score, row))
+    replace_least(kept, walk.rows_kept, pack_row(score, row))
     if not place:
         return least_score(kept)
-    leading = kept[walk.count :]  # a second heap, of the rows up to the cutoff's place
+    leading = kept[walk.rows_kept :]  # a second heap, of the rows up to the cutoff's place
     if score > least_score(leading):
         replace_least(leading, place, pack_row(score, row))
     return max(least_score(kept), np.float32(least_score(leading) - margin))

@@ -12,6 +12,7 @@ from foldin.replica import load_snapshot
 from foldin.store import connect, training
 from foldin.store.database import table_names
 from foldin.store.facts import items, users
+from foldin.store.formats import FORMAT
 from foldin.store.log import LostPosition
 from foldin.store.placements import served
 from foldin.system.locks import exclusively
@@ -276,7 +277,7 @@ def test_a_model_of_another_format_is_refused(engine, settings):
     open_shop(engine, settings)
     sql(engine, "UPDATE foldin.snapshots SET format = format + 1")
 
-    with pytest.raises(FoldinError, match="has format 3"):
+    with pytest.raises(FoldinError, match=f"has format {FORMAT + 1}"):
         load_snapshot(engine, settings.snapshot_dir)
 
 
