@@ -145,5 +145,7 @@ def column_of(catalogue: Catalogue, name: str) -> tuple[Column, Array]:
         *(name, held, held.argsort(), values.numbers[held], kinds[0] if len(kinds) == 1 else None),
         *(bounds, rows, cuts, catalogue.cache.position),
     )
-    catalogue.cache.put(name, column, rows.nbytes + 28 * len(bounds), len(catalogue))
+    # A column's size is not charged. All columns together are about as large as the catalogue's own values,
+    # and one that did not fit the budget would be built again for every new filter.
+    catalogue.cache.put(name, column, 0, len(catalogue))
     return column, rows[:0]

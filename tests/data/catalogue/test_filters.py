@@ -12,6 +12,7 @@ from foldin import limits
 from foldin.arrays import packing
 from foldin.arrays.keys import USERS
 from foldin.data.catalogue import Catalogue, cache, selections
+from foldin.data.catalogue.columns import cached_column
 from foldin.data.catalogue.language import COMPARISONS, Parser
 from foldin.data.changes import DeleteItems, DeleteUser, PutItems
 from foldin.data.corpus import Corpus
@@ -260,6 +261,14 @@ def test_cached_masks_stay_within_their_bytes(monkeypatch):
         assert len(store.ids({"group": {"$lt": k / 10}})) == 100 * -(-k // 10)
 
     assert 100_000 < store.catalogue.cache.bytes <= 200_000
+
+
+def test_a_column_is_cached_however_large_it_is(monkeypatch):
+    monkeypatch.setattr(cache, "LEAST_BYTES", 0)
+    store = Store({"id": f"i{k}", "attributes": {"added": k}} for k in range(5_000))
+
+    assert store.ids({"added": {"$lt": 1}}) == {"i0"}
+    assert cached_column(store.catalogue, "added")
 
 
 def test_a_saved_catalogue_filters_and_returns_fields_as_they_were_sent():
