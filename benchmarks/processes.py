@@ -15,7 +15,7 @@ import psutil
 
 class Usage(NamedTuple):
     seconds: float
-    peak_bytes: int  # resident
+    peak_bytes: int  # resident, with its child processes
 
 
 @contextmanager
@@ -49,7 +49,9 @@ def run_foldin(
     began, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=sys.stderr, env=environment) as process:
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
+            with suppress(psutil.NoSuchProcess):
+                family = process, *process.children(recursive=True)
+                peak = max(peak, sum(each.memory_info().rss for each in family))
             if meanwhile:
                 meanwhile()
             time.sleep(0.05)
