@@ -5,7 +5,7 @@ import pytest
 
 from foldin.model.shopping import Network, Shopping, ShoppingNetworks
 from foldin.model.shopping.signals import NAMES, SCALES, read_signals, scratch_for, shopper_of
-from tests.ranking.shops import apply, orders, untrained
+from tests.ranking.shops import apply, interactions, orders, untrained
 
 DAY, ITEMS, USERS = 86_400, 30, 40
 
@@ -57,6 +57,29 @@ def test_signals_are_the_logarithms_of_plain_counts(shop):
         assert signals[at, :ITEMS] == pytest.approx(np.log2(1 + SCALES[at] * values[rows]), abs=0.01), name
     scratch = scratch_for(counts)
     assert not any(array.any() for array in (scratch.votes, scratch.slots, scratch.profiles))
+
+
+@pytest.mark.parametrize("type", ["purchase", "view"])
+def test_a_new_basket_counts_each_item_once_whatever_else_happened_meanwhile(type):
+    baskets = [[0, 1], [1, 0, 3, 1], [2, 0, *[2] * 9], [0, 0], [3, 4]]
+    snapshot = untrained([{"id": f"i{i}"} for i in range(ITEMS)])
+    for user, basket in enumerate(baskets):
+        for at, item in enumerate(basket):
+            line = orders([(f"u{user}", DAY, [f"i{item}"])], type)
+            line.times += 600 * at
+            apply(snapshot, line, interactions([(f"u{user}", "i9", "impression")] * 50, line.times[0] + 1))
+    corpus, counts = snapshot.corpus, snapshot.shopping.counts
+    shopper = shopper_of(corpus, np.zeros(1, np.int32), corpus.user_row("u1"))
+
+    rows, signals = read_signals(counts, corpus, shopper, np.arange(ITEMS, dtype=np.int32), False)
+
+    held = np.array([np.isin(np.arange(ITEMS), basket) for basket in baskets], float)
+    sizes = held.sum(axis=1)
+    weights = held[:, 0] * (sizes > 1) / np.sqrt(sizes)
+    for name, values in {"chance": weights @ held / (weights.sum() + 0.5), "sales": held.sum(axis=0)}.items():
+        at = NAMES.index(name)
+        assert signals[at, :ITEMS] == pytest.approx(np.log2(1 + SCALES[at] * values[rows]), abs=0.01), name
+    assert not scratch_for(counts).slots.any()
 
 
 def test_a_network_is_a_linear_part_and_one_layer_of_relus():

@@ -8,7 +8,7 @@ from foldin.arrays.keys import USERS
 from foldin.data.changes import DeleteUser, PutItems
 from foldin.model.shopping import Shopping
 from foldin.trainer.fit.shopping import fit_shopping
-from tests.ranking.shops import apply, ask, copied, ids, orders, trained, untrained
+from tests.ranking.shops import apply, ask, copied, ids, interactions, orders, trained, untrained
 
 DAY, START, KINDS = 86_400, 1_700_000_000, 20
 END = START + 200 * DAY
@@ -116,6 +116,20 @@ def test_sessions_stand_in_for_orders_only_where_there_are_none(rebuilt):
 
     assert together(make(items, orders(visits, "view")), "camera")[0] == "rival"
     assert together(make(items, orders(visits, "view"), bought), "camera")[0] == "card"
+
+
+@pytest.mark.parametrize("rebuilt", [False, True])
+@pytest.mark.parametrize(("seconds_apart", "joined"), [(1, True), (600, False)])
+def test_impressions_neither_part_a_session_nor_prolong_it(rebuilt, seconds_apart, joined):
+    items = [{"id": key} for key in ("camera", "card", "advert")]
+    events = [("u", "camera"), *[("u", "advert", "impression")] * 20, ("u", "card")]
+    snapshot = (built if rebuilt else untrained)(items, interactions(events, step=seconds_apart))
+
+    (item,) = ask(snapshot, ranking="together", item_ids=["camera"], candidates=["card"], explain=True)[
+        "items"
+    ]
+
+    assert ("together" in item["explanation"]["terms"]) == joined
 
 
 def test_again_ranks_only_what_was_had_with_the_staple_first_and_the_kettle_late(planted_grocer):

@@ -14,7 +14,7 @@ from foldin.data.changes import NewInteractions
 from foldin.data.corpus import Corpus
 from foldin.data.sequences import PURCHASE, Events
 from foldin.model.encoders.items import Records, arrays_of
-from foldin.model.shopping.baskets import Baskets
+from foldin.model.shopping.baskets import SESSION_GAP, Baskets
 from foldin.model.shopping.companions import RARITY_PRIOR, find_companions
 
 # The columns of `BasketCounts.items`. The first four are the item's sales at each of HALF_LIVES.
@@ -82,18 +82,26 @@ def _add_lines(
     """Append to the first `count` of `lines`, and add to the items' sales. Returns the new count."""
     for at in range(users.size):
         if events.weights[at] > 0 and (not by_orders or events.actions[at] == PURCHASE):
-            item, own = events.items[at], 0
+            item, own, repeated = events.items[at], 0, False
             line = lines.latest[item]
             for _ in range(NEW_CHECKED):
                 if line != MISSING:
-                    own, line = own + (lines.users[line] == users[at]), lines.previous[line]
+                    if lines.users[line] == users[at]:
+                        own += 1
+                        repeated |= (
+                            lines.orders[line] == events.orders[at]
+                            if by_orders
+                            else abs(lines.times[line] - events.times[at]) <= SESSION_GAP
+                        )
+                    line = lines.previous[line]
             if own < MOST_NEW:
                 lines.users[count], lines.orders[count] = users[at], events.orders[at]
                 lines.times[count], lines.previous[count] = events.times[at], lines.latest[item]
                 lines.latest[item] = count
                 count += 1
-                for column in range(growth.size):
-                    items[item, column] += growth[column]
+                if not repeated:  # An item sells once in a basket.
+                    for column in range(growth.size):
+                        items[item, column] += growth[column]
     return count
 
 

@@ -30,6 +30,7 @@ from foldin.model.shopping.habits import (
     tally,
 )
 from foldin.model.shopping.votes import (
+    BASKET_COLUMNS,
     CHANCE,
     FEATURE_CHANCE,
     NEW_BASKETS,
@@ -99,7 +100,7 @@ class _Scratch(local):
             voted=NO_ROWS,
             slots=NO_ROWS,
             profiles=np.zeros((0, 5), np.float32),
-            baskets=np.zeros((NEW_BASKETS + 1, 5), np.int64),
+            baskets=np.zeros((NEW_BASKETS + 1, BASKET_COLUMNS), np.int32),
             best=np.zeros(COMPANIONS, np.int64),
             steps=np.zeros(SMALL + 1, np.float32),
             totals=np.zeros(TOTAL_COUNT, np.float32),

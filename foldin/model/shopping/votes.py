@@ -19,6 +19,10 @@ CHANCE, SUPPORT, AGREEMENT, FEATURE_CHANCE = range(4)
 WEIGHT_PRIOR = 0.5  # added to the weight of a source's baskets, so that a single basket proves little
 VOTING_FEATURES = 5  # of each cart item's leading ones
 NEW_BASKETS = 48  # the most that one query looks up among those that are newer than the snapshot
+NEARBY_EVENTS = 1_000  # the most that are read on each side of a new line, since impressions have no limit
+# The columns of `Scratch.baskets`. There is room for an order's items on each side of its new line.
+USER, SIZE, FIRST_ITEM = range(3)
+BASKET_COLUMNS = FIRST_ITEM + 2 * LONGEST_ORDER
 
 
 class Tables(NamedTuple):
@@ -48,7 +52,7 @@ class Scratch(NamedTuple):
     voted: Array  # the items that have votes
     slots: Array  # by item, one more than its position among the rows that are being scored
     profiles: Array  # by feature
-    baskets: Array  # the span of events, order, size and user of each new basket that was looked up
+    baskets: Array  # the new baskets that were looked up
     best: Array  # a heap of the items with the most votes
     steps: Array  # what one visit adds to the tallies of each of its items
     totals: Array
@@ -62,30 +66,36 @@ def is_line(tables: Tables, at: int) -> bool:
 
 
 @bare_helper
-def _is_in_order(tables: Tables, at: int, order: int) -> bool:
-    return is_line(tables, at) and (not tables.by_orders or tables.events.orders[at] == order)
+def _gather(tables: Tables, slots: Array, line: int, start: int, stop: int, step: int, basket: Array) -> None:
+    """Add the items of a new line's basket that lie in one direction. An inverted slot marks each one."""
+    events, time, order = tables.events, tables.new_lines.times[line], tables.new_lines.orders[line]
+    reach = LONGEST_ORDER if tables.by_orders else LONGEST_SESSION // 2
+    for at in range(start, stop, step):
+        if not reach or abs(events.times[at] - time) > SESSION_GAP:
+            break
+        if is_line(tables, at) and (not tables.by_orders or events.orders[at] == order):
+            item, time, reach = events.items[at], events.times[at], reach - 1
+            if slots[item] >= 0:
+                slots[item], basket[FIRST_ITEM + basket[SIZE]] = ~slots[item], item
+                basket[SIZE] += 1
 
 
 @bare_helper
-def _find_basket(tables: Tables, line: int, found: Array) -> None:
-    """Write the span of events around a new line, its order, size and user. An erased line has size 0."""
-    times, time, order = tables.events.times, tables.new_lines.times[line], tables.new_lines.orders[line]
+def _find_basket(tables: Tables, slots: Array, line: int, basket: Array) -> None:
+    """Write the user and the distinct items of a new line's basket. That of an erased line is empty."""
+    times, time = tables.events.times, tables.new_lines.times[line]
     user = tables.owners[tables.new_lines.users[line]]
     first, last = tables.starts[user], tables.stops[user]
     start, stop = first, last
     while start < stop:
         middle = (start + stop) >> 1
         start, stop = (middle + 1, stop) if times[middle] < time else (start, middle)
-    reach, size = LONGEST_ORDER if tables.by_orders else LONGEST_SESSION // 2, 0
+    basket[USER], basket[SIZE] = user, 0
     if start < last and times[start] == time:
-        middle, stop = start, start + 1
-        while start > max(first, middle - reach) and times[start] - times[start - 1] <= SESSION_GAP:
-            start -= 1
-        while stop < min(last, middle + reach) and times[stop] - times[stop - 1] <= SESSION_GAP:
-            stop += 1
-        for at in range(start, stop):
-            size += _is_in_order(tables, at, order)
-    found[0], found[1], found[2], found[3], found[4] = start, stop, order, size, user
+        _gather(tables, slots, line, start, min(last, start + NEARBY_EVENTS), 1, basket)
+        _gather(tables, slots, line, start - 1, max(first, start - NEARBY_EVENTS) - 1, -1, basket)
+        for at in range(FIRST_ITEM, FIRST_ITEM + basket[SIZE]):
+            slots[basket[at]] = ~slots[basket[at]]
 
 
 @bare_helper
@@ -106,12 +116,12 @@ def add_item_votes(tables: Tables, scratch: Scratch, count: int, source: int, ca
     total, found = tables.item_weights[source] if listed else 0.0, 0
     for _ in range(NEW_BASKETS // cart_size):
         if line != MISSING:
-            _find_basket(tables, line, baskets[found])
+            _find_basket(tables, scratch.slots, line, baskets[found])
             counted = False  # only each user's latest basket votes
             for k in range(found):
-                counted |= baskets[k, 4] == baskets[found, 4]
-            if baskets[found, 3] > 1 and not counted:
-                total += baskets[found, 3] ** -SIZE_POWER
+                counted |= baskets[k, USER] == baskets[found, USER]
+            if baskets[found, SIZE] > 1 and not counted:
+                total += baskets[found, SIZE] ** -SIZE_POWER
                 found += 1
             line = tables.new_lines.previous[line]
     chance = 1 / (total + WEIGHT_PRIOR) / cart_size
@@ -122,11 +132,10 @@ def add_item_votes(tables: Tables, scratch: Scratch, count: int, source: int, ca
             scratch.votes[lists.indices[at], SUPPORT] += support * lists.weights[at]
             scratch.votes[lists.indices[at], AGREEMENT] += np.sqrt(chance * lists.weights[at] / cart_size)
     for k in range(found):
-        weight = baskets[k, 3] ** -SIZE_POWER
-        for at in range(baskets[k, 0], baskets[k, 1]):
-            if _is_in_order(tables, at, baskets[k, 2]):
-                count = _vote(scratch, count, tables.events.items[at], CHANCE, chance * weight)
-                scratch.votes[tables.events.items[at], SUPPORT] += support * weight
+        weight = baskets[k, SIZE] ** -SIZE_POWER
+        for at in range(FIRST_ITEM, FIRST_ITEM + baskets[k, SIZE]):
+            count = _vote(scratch, count, baskets[k, at], CHANCE, chance * weight)
+            scratch.votes[baskets[k, at], SUPPORT] += support * weight
     return count
 
 
