@@ -33,10 +33,25 @@ TALLIES = {
     "looks_today": 3,
     "looks_now": 3,
 }
-VISITS, BY_WEEK, BY_MONTH, BY_SEASON, OF_2, OF_8, OF_32, SMALL = range(8)
-DAYS_LAST, DAYS_FIRST, VISITS_LAST, VISITS_FIRST, QUANTITY, HAD, RETURNS, LOOKS_TODAY, LOOKS_NOW = range(
-    8, 17
-)
+(
+    VISITS,
+    BY_WEEK,
+    BY_MONTH,
+    BY_SEASON,
+    OF_2,
+    OF_8,
+    OF_32,
+    SMALL,
+    DAYS_LAST,
+    DAYS_FIRST,
+    VISITS_LAST,
+    VISITS_FIRST,
+    QUANTITY,
+    HAD,
+    RETURNS,
+    LOOKS_TODAY,
+    LOOKS_NOW,
+) = range(len(TALLIES))
 # What describes the user, whatever the item.
 TOTALS = {
     "all_visits": 1,
@@ -46,7 +61,8 @@ TOTALS = {
     "visits_per_item": 1,
     "days_away": 1,
 }
-TALLY_COUNT, TOTAL_COUNT, MONTHLY_VISITS = len(TALLIES), len(TOTALS), 1
+ALL_VISITS, MONTHLY_VISITS, SEASONAL_VISITS, VISIT_SIZE, VISITS_PER_ITEM, DAYS_AWAY = range(len(TOTALS))
+TALLY_COUNT, TOTAL_COUNT = len(TALLIES), len(TOTALS)
 
 
 @bare_helper
@@ -85,7 +101,7 @@ def tally(
     """
     events, (start, stop) = tables.events, span
     totals, steps = scratch.totals, scratch.steps
-    steps[VISITS], totals[1], totals[2], totals[5] = 1, 0, 0, 0
+    steps[VISITS], totals[MONTHLY_VISITS], totals[SEASONAL_VISITS], totals[DAYS_AWAY] = 1, 0, 0, 0
     count = visits = lines = had = ZERO
     visit_start, days = stop, 0.0
     for at in range(stop - 1, start - 1, -1):
@@ -107,9 +123,9 @@ def tally(
                 later = np.exp2(-visits / 32)
                 steps[OF_2], steps[OF_8], steps[OF_32] = later**16, later**4, later
                 steps[SMALL] = season / np.sqrt(size)
-                totals[1] += season**4
-                totals[2] += season
-                totals[5] = totals[5] if visits else days
+                totals[MONTHLY_VISITS] += season**4
+                totals[SEASONAL_VISITS] += season
+                totals[DAYS_AWAY] = totals[DAYS_AWAY] if visits else days
                 visits += 1
             if not tallies[slot, HAD]:
                 tallies[slot, HAD], tallies[slot, QUANTITY] = 1, events.quantities[at]
@@ -121,5 +137,6 @@ def tally(
             for column in range(SMALL + 1):
                 tallies[slot, column] += steps[column]
             lines += 1
-    totals[0], totals[3], totals[4] = visits, lines / max(visits, 1), lines / max(had, 1)
+    totals[ALL_VISITS] = visits
+    totals[VISIT_SIZE], totals[VISITS_PER_ITEM] = lines / max(visits, 1), lines / max(had, 1)
     return count

@@ -9,6 +9,10 @@ from foldin.arrays import Array
 from foldin.arrays.jit import kernel
 from foldin.model.shopping.signals import ALL_SIGNALS, CART_SIGNALS, NAMES
 
+assert CART_SIGNALS % 6 == ALL_SIGNALS % 6 == 0, (
+    "`_forward` reads six signals at a time, and checks no bounds"
+)
+
 
 @kernel
 def _forward(linear: Array, hidden: Array, output: Array, signals: Array, count: int) -> Array:
@@ -18,7 +22,7 @@ def _forward(linear: Array, hidden: Array, output: Array, signals: Array, count:
         weights = hidden[unit] if unit < output.size else linear
         for at in range(width):
             sums[at] = weights[height]
-        # Six signals at a time save most loads and stores of `sums`. Both heights are multiples of six.
+        # Six signals at a time save most loads and stores of `sums`.
         for s in range(0, height, 6):
             w, x = weights[s : s + 6], signals[s : s + 6]
             w0, w1, w2, w3, w4, w5 = w[0], w[1], w[2], w[3], w[4], w[5]

@@ -34,6 +34,7 @@ from foldin.model.shopping.votes import (
     CHANCE,
     FEATURE_CHANCE,
     NEW_BASKETS,
+    VOTE_COLUMNS,
     VOTING_FEATURES,
     Scratch,
     Tables,
@@ -67,12 +68,18 @@ GROUPS: dict[str, Mapping[str, float]] = {
 }
 NAMES = [name for group in GROUPS.values() for name in group]
 SCALES = np.array([scale for group in GROUPS.values() for scale in group.values()], np.float32)
-AFFINITY, COMPLEMENT, LIKE_CART, LIKE_ONE, CLUSTERING, FIRST_COUNT = range(4, 10)
-CART_SALES, CART_SIZE, LIKE_HABITS, FIRST_TALLY = range(16, 20)
+AFFINITY, COMPLEMENT, CLUSTERING = map(NAMES.index, ("affinity", "complement", "clustering"))
+LIKE_CART, LIKE_ONE, LIKE_HABITS = map(NAMES.index, ("like_cart", "like_one", "like_habits"))
+CART_SALES, CART_SIZE = map(NAMES.index, ("cart_sales", "cart_size"))
+# Each of these begins a run of signals that is copied from the columns of an array.
+FIRST_VOTE, FIRST_COUNT, FIRST_TALLY, FIRST_TOTAL = map(
+    NAMES.index, ("chance", "sales", "visits", "all_visits")
+)
 CART_SIGNALS, ALL_SIGNALS = LIKE_HABITS, len(NAMES)  # a query without a user has only the former
-# The columns of `Scratch.profiles`, which are sums of items' features.
-CART_PROFILE, CLUSTERING_PROFILE, COMPLEMENTS_PROFILE, HABITS_PROFILE = range(4)
-OWNER = 4  # this column holds one more than the position of the first cart item that has the feature
+# The columns of `Scratch.profiles`, which are sums of items' features. OWNER is no sum: it holds one more
+# than the position of the first cart item that has the feature.
+PROFILE_COLUMNS = 5
+CART_PROFILE, CLUSTERING_PROFILE, COMPLEMENTS_PROFILE, HABITS_PROFILE, OWNER = range(PROFILE_COLUMNS)
 
 CART_WINDOW = 12  # the latest items of a cart, which alone vote
 COMPANIONS = 120  # the items with the most votes, which become candidates
@@ -96,10 +103,10 @@ class Shopper(NamedTuple):
 class _Scratch(local):
     def __init__(self) -> None:
         self.arrays = Scratch(
-            votes=np.zeros((0, 4), np.float32),
+            votes=np.zeros((0, VOTE_COLUMNS), np.float32),
             voted=NO_ROWS,
             slots=NO_ROWS,
-            profiles=np.zeros((0, 5), np.float32),
+            profiles=np.zeros((0, PROFILE_COLUMNS), np.float32),
             baskets=np.zeros((NEW_BASKETS + 1, BASKET_COLUMNS), np.int32),
             best=np.zeros(COMPANIONS, np.int64),
             steps=np.zeros(SMALL + 1, np.float32),
@@ -140,7 +147,7 @@ def clear_profiles(tables: Tables, scratch: Scratch, item: int) -> None:
     for place in range(LEADING):
         feature = tables.leading[item, place]
         if feature != MISSING:
-            for profile in range(5):
+            for profile in range(PROFILE_COLUMNS):
                 scratch.profiles[feature, profile] = 0
 
 
@@ -247,14 +254,16 @@ def _describe(tables: Tables, scratch: Scratch, cart: Array, item: int, signals:
             complement += profiles[np.uint32(feature), COMPLEMENTS_PROFILE]
             habits += profiles[np.uint32(feature), HABITS_PROFILE]
     signals[LIKE_ONE, at] = _likeness(tables, item, cart[int(owner) - 1]) if owner else 0
-    for column in range(4):
-        signals[column, at] = scratch.votes[item, column]
+    for column in range(VOTE_COLUMNS):
+        signals[FIRST_VOTE + column, at] = scratch.votes[item, column]
     for column in range(INVERSE_LENGTH):
         signals[FIRST_COUNT + column, at] = counts[item, column]
     signals[AFFINITY, at] = _affinity(tables, scratch, item)
     signals[COMPLEMENT, at] = complement * counts[item, INVERSE_LENGTH] ** 2
     signals[LIKE_CART, at] = alike * counts[item, INVERSE_LENGTH]
-    signals[CLUSTERING, at] = clustering * (counts[item, columns.STEADY_SALES] / tables.growth[1] + 1)
+    signals[CLUSTERING, at] = clustering * (
+        counts[item, columns.STEADY_SALES] / tables.growth[columns.STEADY_SALES] + 1
+    )
     if signals.shape[0] == ALL_SIGNALS:
         signals[LIKE_HABITS, at] = habits * counts[item, INVERSE_LENGTH]
 
@@ -298,7 +307,7 @@ def _read(
     signals = buffer[: height * width].reshape((height, width))
     cart_sales = 0.0
     for source in cart:
-        sales = tables.items[source, columns.STEADY_SALES] / tables.growth[1]
+        sales = tables.items[source, columns.STEADY_SALES] / tables.growth[columns.STEADY_SALES]
         cart_sales += 0 if shopper.cart_is_new else np.log1p(sales) / cart.size
     cart_sales = np.expm1(cart_sales)
     for at in range(count):
@@ -310,7 +319,7 @@ def _read(
                 signals[FIRST_TALLY + column, at] = tallies[at, column]
         for column in range(TOTAL_COUNT):
             for at in range(count):
-                signals[FIRST_TALLY + TALLY_COUNT + column, at] = totals[column]
+                signals[FIRST_TOTAL + column, at] = totals[column]
     for signal in range(height):
         aged = 0 <= signal - FIRST_COUNT < tables.growth.size
         _take_logs(signals[signal], SCALES[signal] / (tables.growth[signal - FIRST_COUNT] if aged else 1))
@@ -318,7 +327,7 @@ def _read(
     for at in range(count):
         scratch.slots[rows[at]] = 0
     for at in range(voted):
-        for column in range(4):
+        for column in range(VOTE_COLUMNS):
             scratch.votes[scratch.voted[at], column] = 0
     for profiled in (rows[:own], cart):
         for item in profiled:

@@ -15,7 +15,8 @@ from foldin.model.shopping.counts import FEATURE_WEIGHT, IDF, INVERSE_LENGTH, SI
 # The columns of `Scratch.votes`. CHANCE estimates the chance that an item is in a basket with one of the
 # cart's. SUPPORT gives more say to cart items with many baskets. FEATURE_CHANCE is CHANCE by features.
 # AGREEMENT sums the roots of the listed chances, so it is high if several of the cart's items vote.
-CHANCE, SUPPORT, AGREEMENT, FEATURE_CHANCE = range(4)
+VOTE_COLUMNS = 4
+CHANCE, SUPPORT, AGREEMENT, FEATURE_CHANCE = range(VOTE_COLUMNS)
 WEIGHT_PRIOR = 0.5  # added to the weight of a source's baskets, so that a single basket proves little
 VOTING_FEATURES = 5  # of each cart item's leading ones
 NEW_BASKETS = 48  # the most that one query looks up among those that are newer than the snapshot
