@@ -1,6 +1,6 @@
 """What a user has already had, been shown or sent back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -78,12 +78,22 @@ def _ignored(items: Array, times: Array, actions: Array, start: int, stop: int) 
     return items[found[:count]], times[found[:count]]
 
 
-def ignored_impressions(corpus: Corpus, user: int) -> tuple[Array, Array]:
-    """The item and time of each recent impression after which the user did nothing with it, latest first."""
+def ignored_impressions(
+    corpus: Corpus, user: int, products_of: Callable[[Array], Array] | None = None
+) -> tuple[Array, Array]:
+    """The item and time of each recent impression after which the user did nothing with it, latest first.
+
+    `products_of` turns rows into numbers other than MISSING, which then stand for the items.
+    """
     sequences = corpus.sequences
     pool, stop = sequences.pool, sequences.stops.item(user)
     start = max(sequences.starts.item(user), stop - RECENT_EVENTS)
-    return _ignored(pool.items, pool.times, pool.actions, start, stop)
+    if products_of is None:
+        return _ignored(pool.items, pool.times, pool.actions, start, stop)
+    recent = slice(start, stop)
+    return _ignored(
+        products_of(pool.items[recent]), pool.times[recent], pool.actions[recent], 0, stop - start
+    )
 
 
 def returned_rows(corpus: Corpus, user: int) -> Array:

@@ -13,7 +13,7 @@ from foldin.placements.exploration import Exposure, explored_positions, most_exp
 from foldin.placements.plans import Plan
 from foldin.ranking.answers import is_slow
 from foldin.ranking.ranker import Ranker, joined
-from foldin.ranking.rules.caps import with_variants
+from foldin.ranking.rules.caps import with_seen_variants, with_variants
 from foldin.retrieval.picking import admitted
 from foldin.schemas.placements import PlacementQuery, PlacementRanking
 from foldin.schemas.queries import ItemQuery, SimilarQuery
@@ -64,7 +64,9 @@ def _ranker(visit: Visit, query: ItemQuery) -> Ranker:
 def _seen(visit: Visit) -> Array:
     if visit.user == MISSING:
         return NO_ROWS
-    return seen_rows(visit.snapshot.corpus, visit.user, visit.plan.exclude_seen)
+    snapshot, exclude_seen = visit.snapshot, visit.plan.exclude_seen
+    seen = seen_rows(snapshot.corpus, visit.user, exclude_seen)
+    return with_seen_variants(snapshot.catalogue, seen, exclude_seen)
 
 
 def _seen_beside(visit: Visit, query: ItemQuery) -> Array:
@@ -76,6 +78,12 @@ def _seen_beside(visit: Visit, query: ItemQuery) -> Array:
         known = (known := snapshot.corpus.item_rows(others))[known != MISSING]
         rows = joined(rows, with_variants(snapshot.catalogue, known))
     return rows
+
+
+def _resting(visit: Visit) -> Array:
+    """A product rests in all its sizes, or another would take the place of the one that was shown."""
+    rows = visit.withheld
+    return with_variants(visit.snapshot.catalogue, rows) if len(rows) else rows
 
 
 def _page(
@@ -189,7 +197,7 @@ def _answer(parts: list[Part], page: list[int]) -> PlacementRanking:
 def _mixed(visit: Visit) -> tuple[list[Part], list[int]]:
     """The parts and the rows of a page that has pins, explores or is not the first."""
     plan, offset, n = visit.plan, visit.request.offset, visit.n
-    resting, earlier = (NO_ROWS, visit.withheld) if offset else (visit.withheld, NO_ROWS)
+    resting, earlier = (NO_ROWS, visit.withheld) if offset else (_resting(visit), NO_ROWS)
     pinned, pins = _pinned(visit) if plan.pins else ({}, None)
     taken = joined(earlier, pins.rows) if pins else earlier
     open_positions = [at for at in range(offset, offset + n) if at not in pinned]
@@ -225,7 +233,7 @@ def compose(visit: Visit) -> tuple[PlacementRanking, Array]:
     if visit.request.offset or visit.plan.pins or visit.plan.explore:
         parts, page = _mixed(visit)
     else:
-        parts = _ranked(visit, 0, visit.n, NO_ROWS, visit.withheld)
+        parts = _ranked(visit, 0, visit.n, NO_ROWS, _resting(visit))
         via, ranker, rows, scores = parts[0]
         if len(parts) == 1 and via is None:  # Most pages are just the start of one ranking.
             return cast(PlacementRanking, ranker.answer(rows, scores)), keys.take(rows)

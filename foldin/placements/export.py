@@ -107,7 +107,7 @@ def recommendations(
                 rotation.forget(name)
                 with transaction(engine) as conn:
                     if past := served.read_shown_to(conn, name, USERS.keys(batch), since):
-                        rotation.replay(snapshot.corpus, name, past)
+                        rotation.replay(snapshot, name, past)
             for user_id in batch:
                 visit = placement.visit(
                     snapshot, request.model_copy(update={"user_id": user_id}), time.time()

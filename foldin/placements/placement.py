@@ -86,7 +86,7 @@ class Placement:
 
         withheld = NO_ROWS
         if user_key and (plan.rotate or plan.explore):
-            withheld = self._rotation.withheld(corpus, self.name, user_key, user, now, offset, n)
+            withheld = self._rotation.withheld(snapshot, self.name, user_key, user, now, offset, n)
             withheld = withheld if plan.rotate or offset else NO_ROWS
         return Visit(
             snapshot, plan, request, query, n, now, user_key, user, withheld, self.exposure, self.rng
@@ -118,7 +118,7 @@ class Placement:
     def replay(self, snapshot: Snapshot, shown: Shown) -> None:
         """Count answers as shown that were served earlier, or by another process."""
         if self.remembers:
-            self._rotation.replay(snapshot.corpus, self.name, shown)
+            self._rotation.replay(snapshot, self.name, shown)
         if self.exposure:
             self.exposure.add(shown.item_keys)
 

@@ -16,8 +16,10 @@ import numpy as np
 from foldin.arrays import NO_ROWS, Array
 from foldin.arrays.jit import bare_helper, bare_kernel, kernel
 from foldin.arrays.keytable import MISSING, find_row
-from foldin.data.corpus import Corpus
+from foldin.data.catalogue.catalogue import VARIANTS
+from foldin.data.changes import Entry, Position, PutItems
 from foldin.data.histories import HistoryEntries
+from foldin.snapshot import Snapshot
 from foldin.store.placements.served import Shown
 
 HALF_LIFE_SECONDS = 14 * 86_400  # long enough that a weekly e-mail remembers the last three
@@ -40,9 +42,61 @@ class Slots(NamedTuple):
     clocks: Array  # FADED_AT and FORGIVEN_UNTIL, in epoch seconds
 
 
+class Groups(NamedTuple):
+    """What a kernel needs in order to find an item's group."""
+
+    item_slots: Array
+    starts: Array
+    stops: Array
+    codes: Array
+    fields: Array  # by code
+    field: int
+
+
+def _groups(snapshot: Snapshot) -> Groups | None:
+    if not snapshot.catalogue.variant_count:
+        return None
+    held, values, items = snapshot.catalogue.item_values, snapshot.catalogue.values, snapshot.corpus.items
+    return Groups(
+        items.slots, held.starts, held.stops, held.indices, values.fields, values.field_row(VARIANTS)
+    )
+
+
+@bare_helper
+def _group_of(groups: Groups, row: int) -> int:
+    if row != MISSING:
+        for at in range(groups.starts[row], groups.stops[row]):
+            if groups.fields[groups.codes[at]] == groups.field:
+                return int(groups.codes[at])
+    return MISSING
+
+
+@bare_helper
+def _forgive(keys: Array, counts: Array, row: int, item_keys: Array, groups: Groups | None) -> None:
+    """Clear the counts of an item and its variants."""
+    for slot in range(keys.size):
+        if keys[slot] == item_keys[row]:
+            counts[slot] = 0
+    if groups is not None:
+        group = _group_of(groups, row)
+        for slot in range(keys.size if group != MISSING else 0):
+            if (
+                counts[slot]
+                and _group_of(groups, find_row(groups.item_slots, item_keys, keys[slot])) == group
+            ):
+                counts[slot] = 0
+
+
 @bare_helper
 def _bring_up_to_date(
-    slots: Slots, entry: int, now: float, history: HistoryEntries, start: int, stop: int, item_keys: Array
+    slots: Slots,
+    entry: int,
+    now: float,
+    history: HistoryEntries,
+    start: int,
+    stop: int,
+    item_keys: Array,
+    groups: Groups | None,
 ) -> None:
     """Fade the counts, and clear those of the items that the user has responded to since."""
     keys, counts, clocks = slots.keys[entry], slots.counts[entry], slots.clocks[entry]
@@ -56,9 +110,7 @@ def _bring_up_to_date(
     while at >= start and history.times[at] > forgiven_until:
         if history.weights[at] > 0 and history.times[at] <= now:
             clocks[FORGIVEN_UNTIL] = max(clocks[FORGIVEN_UNTIL], history.times[at])
-            for slot in range(keys.size):
-                if keys[slot] == item_keys[history.items[at]]:
-                    counts[slot] = 0
+            _forgive(keys, counts, history.items[at], item_keys, groups)
         at -= 1
 
 
@@ -74,8 +126,9 @@ def _withheld(
     stop: int,
     item_slots: Array,
     item_keys: Array,
+    groups: Groups | None,
 ) -> Array:
-    _bring_up_to_date(slots, entry, now, history, start, stop, item_keys)
+    _bring_up_to_date(slots, entry, now, history, start, stop, item_keys, groups)
     counts, width = slots.counts[entry], slots.counts.shape[1]
     moved = np.empty(width, np.float32)
     for slot in range(width):
@@ -141,10 +194,11 @@ def _replay(
     starts: Array,
     stops: Array,
     keys: Array,
+    groups: Groups | None,
 ) -> None:
     for k in range(entries.size):
         if entries[k] != MISSING:
-            _bring_up_to_date(slots, entries[k], shown.times[k], history, starts[k], stops[k], keys)
+            _bring_up_to_date(slots, entries[k], shown.times[k], history, starts[k], stops[k], keys, groups)
             _note(slots, entries[k], shown.offsets[k], shown.item_keys[shown.bounds[k] : shown.bounds[k + 1]])
 
 
@@ -166,7 +220,7 @@ class Rotation:
         self._freed: list[int] = []
 
     def withheld(
-        self, corpus: Corpus, placement: str, user_key: int, user: int, now: float, offset: int, n: int
+        self, snapshot: Snapshot, placement: str, user_key: int, user: int, now: float, offset: int, n: int
     ) -> Array:
         """The rows of the items that rest, for a first page. For a later page, those of the earlier pages.
 
@@ -175,18 +229,29 @@ class Rotation:
         entries = self._entries.get(placement)
         if entries is None or (entry := entries.get(user_key)) is None:
             return NO_ROWS
-        histories, items = corpus.histories, corpus.items
+        histories, items = snapshot.corpus.histories, snapshot.corpus.items
         start, stop = (0, 0) if user == MISSING else (histories.starts.item(user), histories.stops.item(user))
         return _withheld(
-            self._slots, entry, now, offset, n, histories.pool, start, stop, items.slots, items.keys
+            self._slots,
+            entry,
+            now,
+            offset,
+            n,
+            histories.pool,
+            start,
+            stop,
+            items.slots,
+            items.keys,
+            _groups(snapshot),
         )
 
     def note(self, placement: str, user_key: int, now: float, offset: int, item_keys: Array) -> None:
         """Count an answer as shown. `withheld` has just brought the user's slots up to date."""
         _note(self._slots, self._entry(placement, user_key, now), offset, item_keys)
 
-    def replay(self, corpus: Corpus, placement: str, shown: Shown) -> None:
+    def replay(self, snapshot: Snapshot, placement: str, shown: Shown) -> None:
         """Count answers that were served earlier or elsewhere."""
+        corpus = snapshot.corpus
         user_keys, users = shown.user_keys.copy(), corpus.users.find(shown.user_keys)
         known = np.flatnonzero(users != MISSING)
         owners, histories = corpus.user_owners[users[known]], corpus.histories
@@ -197,9 +262,8 @@ class Rotation:
             self._entry(placement, key, time) if key else MISSING
             for key, time in zip(user_keys.tolist(), shown.times.tolist(), strict=True)
         ]
-        _replay(
-            self._slots, np.array(entries, np.int64), shown, histories.pool, starts, stops, corpus.items.keys
-        )
+        keys, groups = corpus.items.keys, _groups(snapshot)
+        _replay(self._slots, np.array(entries, np.int64), shown, histories.pool, starts, stops, keys, groups)
 
     def move(self, user_key: int, into_key: int | None) -> None:
         """Hand a visitor's slots to the user who has none of their own yet. With no user, erase them."""
@@ -235,8 +299,10 @@ class Rotation:
 
 def warm_up() -> None:
     """Compile the kernels, so that no request has to."""
-    rotation, corpus, ones = Rotation(1), Corpus(), np.ones(1, np.int64)
-    rotation.replay(corpus, "", Shown(np.zeros(1), ones, ones, np.arange(2), ones))
-    rotation.withheld(corpus, "", 1, MISSING, 0.0, 0, 1)
+    rotation, grouped, ones = Rotation(1), Snapshot.empty(), np.ones(1, np.int64)
+    grouped.apply(Entry(Position(), PutItems([{"id": size, "group": "shirt"} for size in "sm"])))
+    for snapshot in (Snapshot.empty(), grouped):
+        rotation.replay(snapshot, "", Shown(np.zeros(1), ones, ones, np.arange(2), ones))
+        rotation.withheld(snapshot, "", 1, MISSING, 0.0, 0, 1)
     rotation.note("", 1, 0.0, 0, ones)
     rotation.forget("")

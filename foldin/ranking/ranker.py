@@ -10,7 +10,7 @@ from foldin.data.catalogue.selections import select
 from foldin.data.features import TEXT_FIELD
 from foldin.data.seen import seen_rows
 from foldin.ranking.rules.boosts import Boosts
-from foldin.ranking.rules.caps import Caps, members, with_variants
+from foldin.ranking.rules.caps import Caps, members, with_seen_variants, with_variants
 from foldin.ranking.rules.diversity import diversify, pool_size
 from foldin.ranking.rules.freshness import impression_penalties
 from foldin.ranking.rules.parsing import parse_rules
@@ -48,8 +48,8 @@ class Ranker:
         about, seen = subject.items, subject.seen
         if catalogue.variant_count:
             self._max_per, about = (query.max_per or {}) | {VARIANTS: 1}, with_variants(catalogue, about)
-            if len(seen) and vars(query)["exclude_seen"]:  # Whoever has had one size has had the product.
-                seen = with_variants(catalogue, seen)
+            if len(seen):
+                seen = with_seen_variants(catalogue, seen, vars(query)["exclude_seen"])
             if subject.record and (group := subject.record.get("group")):
                 about = np.concatenate((about, members(catalogue, group)))
         self.banned = joined(seen, about)
@@ -60,7 +60,7 @@ class Ranker:
             self._candidates = _common(self._read_candidates(query.candidates), subject.only)
         self._penalties = None
         if corpus.has_impressions and subject.user != MISSING:
-            self._penalties = impression_penalties(corpus, subject.user)
+            self._penalties = impression_penalties(corpus, catalogue, subject.user)
 
     def _item_values(self, name: str) -> list[Value] | None:
         """What `{"$item": name}` stands for, or None if the ranking is about no item."""

@@ -21,6 +21,17 @@ def best_sellers(count=100, **features):
     return untrained(items, [(f"fan{fan}", f"i{k}") for k in range(count) for fan in range(count - k)])
 
 
+def in_sizes(count=30):
+    """Products `p0`, `p1`, ... in falling order of popularity, each in three sizes that sell alike."""
+    sizes = [(k, f"p{k}-{size}") for k in range(count) for size in "sml"]
+    items = [{"id": key, "group": f"p{k}", "text": "Cotton shirt"} for k, key in sizes]
+    return untrained(items, [(f"fan{fan}", key) for k, key in sizes for fan in range(count - k)])
+
+
+def products(keys):
+    return [int(key.split("-")[0][1:]) for key in keys]
+
+
 def numbered(*numbers):
     return [f"i{k}" for k in numbers]
 

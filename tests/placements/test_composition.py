@@ -6,7 +6,7 @@ import pytest
 
 from foldin.data.changes import PutItems
 from foldin.errors import InvalidInput, NotFound
-from tests.placements.shops import Served, best_sellers, numbered
+from tests.placements.shops import Served, best_sellers, in_sizes, numbered, products
 from tests.ranking.shops import apply, copied, ids, interactions, untrained
 
 
@@ -235,6 +235,14 @@ def test_similar_leaves_out_the_groups_of_all_the_items():
     page = Served(untrained(items), "similar").ids(item_ids=["i0", "i4"])
 
     assert sorted(int(item_id[1:]) // 2 for item_id in page) == [1, 3]
+
+
+@pytest.mark.parametrize("keys", [{"ranking": "similar"}, {"ranking": "together"}, {"explore": 1}])
+def test_every_size_of_what_was_seen_is_left_out(keys):
+    snapshot = apply(in_sizes(), interactions([("u", "p0-s", "purchase")]))
+    row = Served(snapshot, params={"exclude_seen": True, "n": 30}, **keys)
+
+    assert sorted(products(row.ids(user_id="u", item_ids=["p1-s"]))) == list(range(2, 30))
 
 
 def test_the_fallback_takes_over_where_a_window_has_no_more_counts(shop):

@@ -6,7 +6,7 @@ import pytest
 from foldin.arrays.keys import ITEMS, USERS
 from foldin.placements.rotation import RANK_OFFSET, Rotation
 from foldin.store.placements.served import Shown
-from tests.placements.shops import Served, best_sellers, numbered
+from tests.placements.shops import Served, best_sellers, in_sizes, numbered, products
 from tests.ranking.shops import apply, copied, interactions
 
 DAY = 86_400
@@ -60,6 +60,29 @@ def test_an_item_that_the_user_responded_to_was_not_ignored(shop):
 
     assert "i8" in second
     assert not {"i7", "i9"} & set(second)
+
+
+@pytest.mark.parametrize("keys", [{}, {"pins": [{"item_id": "unknown", "position": 1}]}])
+def test_a_product_rests_in_all_its_sizes_as_a_single_item_does(shop, keys):
+    plain, sized = (Served(snapshot, rotate=True, **keys) for snapshot in (shop, in_sizes()))
+
+    for _ in range(3):
+        assert numbered(*products(sized.ids(user_id="u"))) == plain.ids(user_id="u")
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+def test_a_response_to_another_size_is_a_response_to_the_product(replayed):
+    row = Served(in_sizes(), rotate=True)
+    other_size = min({"p8-s", "p8-m"} - set(row.ids(user_id="u")))
+
+    apply(row.snapshot, interactions([("u", other_size)], start=row.now + 1))
+    row.now += 60
+    if replayed:
+        zeros = np.zeros(2, np.int64)
+        shown = Shown(np.full(1, row.now), USERS.keys(["u"]), zeros[:1], zeros, zeros[:0])
+        row.placement.replay(row.snapshot, shown)
+
+    assert {7, 8, 9} & set(products(row.ids(user_id="u"))) == {8}
 
 
 def test_resting_items_come_back_when_there_are_no_others(shop):

@@ -25,11 +25,13 @@ def window_scores(events, query):
     return scores
 
 
-def penalties(events, user):
+def penalties(events, user, records):
+    def product(item):
+        return records.get(item, {}).get("group") or (item,)
+
     newest, showings = max(time for *_, time in events), Counter()
     for who, item, word, time in events:
         if who == user:
-            showings[item] = (
-                showings[item] + 0.5 ** ((newest - time) / (7 * DAY)) if word == "impression" else 0
-            )
-    return {item: 0.3 * count**0.75 for item, count in showings.items() if count}
+            fresh = 0.5 ** ((newest - time) / (7 * DAY))
+            showings[product(item)] = showings[product(item)] + fresh if word == "impression" else 0
+    return {item: 0.3 * count**0.75 for item in records if (count := showings[product(item)])}

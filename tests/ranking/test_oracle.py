@@ -119,7 +119,7 @@ class World:
     def scores(self, query):
         """Of every item that may be ranked, best first."""
         (plain, log_odds), withheld, found = self.plain_scores(query), self.withheld(query), {}
-        for key, penalty in penalties(self.timed_events(), query.get("user_id")).items():
+        for key, penalty in penalties(self.timed_events(), query.get("user_id"), self.records).items():
             if key in plain:
                 plain[key] = plain[key] - penalty if log_odds else lifted(plain[key], -penalty)
         for key in query.get("candidates", self.records):

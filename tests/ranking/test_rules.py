@@ -140,6 +140,19 @@ def test_an_impression_that_was_clicked_does_not_count_as_ignored(shop):
     assert "ignored" not in item["explanation"]["terms"]
 
 
+def test_a_product_is_ignored_and_answered_in_all_its_sizes():
+    items = [{"id": f"{name}-{size}", "group": name} for name in ("tee", "polo") for size in "sml"]
+    shown = [("u", key, "impression") for key in ("tee-s", "tee-m", "polo-s", "hat")]
+    snapshot = untrained([*items, {"id": "hat"}, {"id": "cap"}], [*shown, ("u", "polo-m")])
+
+    def penalty(key):
+        (item,) = ask(snapshot, ranking="popular", user_id="u", candidates=[key], explain=True)["items"]
+        return -item["explanation"]["terms"].get("ignored", 0)
+
+    assert penalty("tee-l") == penalty("tee-s") > penalty("hat") > 0
+    assert penalty("polo-s") == penalty("cap") == 0
+
+
 @pytest.mark.parametrize("ranking", ["recommend", "together", "popular"])
 def test_a_ranking_stops_when_its_deadline_has_passed_and_leaves_the_caches_sound(wardrobe, ranking):
     query, deadline = {"ranking": ranking, "item_ids": ["hat"], "filter": {"price": {"$gt": 5}}}, Deadline()

@@ -1,11 +1,12 @@
 """`max_per` and `group`: how many items of a ranking may share a value."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from foldin import deadline
 from foldin.arrays import Array
+from foldin.arrays.keytable import MISSING
 from foldin.arrays.rowset import RowSet
 from foldin.data.catalogue import Catalogue
 from foldin.data.catalogue.catalogue import VARIANTS
@@ -13,6 +14,7 @@ from foldin.data.catalogue.language import Clause, spelling
 from foldin.data.catalogue.selections import holders
 
 ROWS_AT_ONCE = 1_024  # each becomes a dict, and a deep search may offer the whole catalogue
+FIRST_GROUP = MISSING - 1
 
 
 class Caps:
@@ -78,6 +80,24 @@ def with_variants(catalogue: Catalogue, rows: Array) -> Array:
         return rows
     groups = catalogue.values_of(rows, VARIANTS)[1]
     return np.concatenate((rows, holders(catalogue, VARIANTS, groups))) if len(groups) else rows
+
+
+def with_seen_variants(catalogue: Catalogue, seen: Array, exclude_seen: bool | Sequence[str]) -> Array:
+    """Whoever has had one size has had the product. Without `exclude_seen`, a dislike hides only its item."""
+    return with_variants(catalogue, seen) if exclude_seen else seen
+
+
+def products_of(catalogue: Catalogue, rows: Array) -> Array:
+    """A number for each row that its variants share: the row itself, or one below MISSING for a group."""
+    products, (places, groups) = rows.copy(), catalogue.values_of(rows, VARIANTS)
+    products[places] = FIRST_GROUP - groups
+    return products
+
+
+def rows_of_products(catalogue: Catalogue, products: Array) -> Array:
+    """The distinct rows of these products, in ascending order."""
+    grouped = products <= FIRST_GROUP
+    return np.union1d(products[~grouped], holders(catalogue, VARIANTS, FIRST_GROUP - products[grouped]))
 
 
 def members(catalogue: Catalogue, group: str) -> Array:
