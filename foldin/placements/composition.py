@@ -89,11 +89,9 @@ def _resting(visit: Visit) -> Array:
 def _page(
     visit: Visit, via: str | None, ranker: Ranker, offset: int, n: int, banned: Array, taken: Array = NO_ROWS
 ) -> tuple[Array, Array]:
-    rows, scores = ranker.page(offset, n, banned=banned, taken=taken)
     plan = visit.plan
-    if plan.fallback and via is None and plan.main.ranking in COUNTING_RANKINGS:
-        return rows[scores > 0], scores[scores > 0]
-    return rows, scores
+    counted = plan.fallback is not None and via is None and plan.main.ranking in COUNTING_RANKINGS
+    return ranker.page(offset, n, banned=banned, taken=taken, counted=counted)
 
 
 def _sources(visit: Visit, resting: Array) -> Iterator[tuple[str | None, Ranker, Array]]:

@@ -1,5 +1,7 @@
 """The one pipeline from a validated query to ranked items, for every item ranking."""
 
+from typing import cast
+
 import numpy as np
 
 from foldin.arrays import NO_ROWS, Array
@@ -16,9 +18,19 @@ from foldin.ranking.rules.freshness import impression_penalties
 from foldin.ranking.rules.parsing import parse_rules
 from foldin.ranking.search import PageSearch
 from foldin.ranking.subjects import SUBJECTS
-from foldin.ranking.subjects.subject import Notes
+from foldin.ranking.subjects.subject import Notes, PrecomputedScores
+from foldin.retrieval.picking import Ceilings
 from foldin.schemas.queries import Explanation, Filter, ItemQuery, Ranked, Ranking
 from foldin.snapshot import Snapshot
+
+
+class _Counted(PrecomputedScores):
+    """Puts the items that have no count last, where no boost can lift them."""
+
+    def score(self, rows: Array) -> Array:
+        scores = super().score(rows)
+        scores[scores <= 0] = -np.inf
+        return scores
 
 
 class Ranker:
@@ -92,11 +104,13 @@ class Ranker:
         banned: Array = NO_ROWS,
         taken: Array = NO_ROWS,
         candidates: Array | None = None,
+        counted: bool = False,
     ) -> tuple[Array, Array]:
         """Rows and their scores, best first.
 
         `banned` rows are left out. So are `taken` rows, which are in the answer already and so also count
-        toward `group` and `max_per`. `candidates` narrows the query's own.
+        toward `group` and `max_per`. `candidates` narrows the query's own. `counted` ends a ranking by
+        counts with the last item that has one.
         """
         snapshot, query = self._snapshot, self._query
         caps = Caps(snapshot.catalogue, self._max_per) if self._max_per else None
@@ -104,14 +118,20 @@ class Ranker:
             banned = joined(banned, with_variants(snapshot.catalogue, taken))
             if caps:
                 caps.count(taken)
+        own = self._subject.scores
+        if counted:
+            own = _Counted(own.scan(), cast(Ceilings, own.ceilings))
         search = PageSearch(
-            *(snapshot, self._subject.scores, self.eligible, joined(self.banned, banned), query.exact),
+            *(snapshot, own, self.eligible, joined(self.banned, banned), query.exact),
             *(_common(candidates, self._candidates), self._penalties, self._boosts, caps),
         )
-        if not query.diversity:
+        if not (query.diversity or counted):
             return search.page(offset, n)
-        rows, scores = search.page(0, max(offset + n, pool_size(query.diversity)))
-        rows, scores = diversify(snapshot, rows, scores, query.diversity, offset + n)
+        rows, scores = search.page(0, max(offset + n, pool_size(query.diversity) if query.diversity else 0))
+        if counted:
+            rows, scores = rows[scores > -np.inf], scores[scores > -np.inf]
+        if query.diversity:
+            rows, scores = diversify(snapshot, rows, scores, query.diversity, offset + n)
         return rows[offset:], scores[offset:]
 
     def answer(self, rows: Array, scores: Array) -> Ranking:

@@ -252,6 +252,28 @@ def test_the_fallback_takes_over_where_a_window_has_no_more_counts(shop):
     assert [item.get("via") for item in row.answer()["items"]] == [None, "fallback", "fallback"]
 
 
+@pytest.mark.parametrize("count", [20, 6_000])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {},
+        {"boost": [{"filter": {"sold": False}, "by": 100}]},
+        {"boost": [{"filter": {"sold": True}, "by": 0.01}]},
+        {"diversity": 1},
+        {"max_per": {"sold": 20}},
+    ],
+)
+def test_no_rule_changes_where_the_fallback_takes_over(count, rule):
+    items = [{"id": f"i{k}", "text": f"hat {k % 2}", "attributes": {"sold": k < 5}} for k in range(count)]
+    events = [("fan", key) for key in numbered(*range(5))] + [("u", "i0", "impression")] * 50
+    row = Served(untrained(items, events), fallback="recommend", params={"n": 3} | rule)
+
+    pages = [item for offset in (0, 3, 6) for item in row.answer(user_id="u", offset=offset)["items"]]
+
+    assert sorted(item["id"] for item in pages[:5]) == numbered(*range(5))
+    assert [item.get("via") for item in pages] == [None] * 5 + ["fallback"] * 4
+
+
 @pytest.mark.parametrize(
     ("keys", "place"),
     [
