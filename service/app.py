@@ -57,7 +57,10 @@ In a `GET`, lists repeat the parameter and objects are JSON. Errors are RFC 9457
 
 
 async def _leave_to_gateway(_: Request, error: Exception) -> NoReturn:
-    raise error
+    try:
+        raise error
+    finally:
+        del error  # Its traceback holds this frame, and that cycle could keep a retired snapshot alive.
 
 
 def _complete_openapi(api: FastAPI) -> None:

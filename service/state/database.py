@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -86,7 +87,12 @@ class Database:
             self._deadlines.discard(deadline)
 
     async def _in_thread(self, work: Callable[[], T], limiter: CapacityLimiter) -> T:
-        result = await to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
+        try:
+            result = await to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
+        except Exception as error:
+            # AnyIO's frame holds the error, and that cycle would keep a caller's snapshot alive.
+            traceback.clear_frames(error.__traceback__)
+            raise
         self._silence = 0
         return result
 

@@ -15,7 +15,7 @@ from typing import TypeVar
 import structlog
 from sqlalchemy import Connection
 
-from foldin import replica
+from foldin import limits, replica
 from foldin.data.changes import Entry, Position, Published
 from foldin.errors import FoldinError, Unavailable
 from foldin.service.state.database import Database
@@ -189,8 +189,18 @@ class Live:
         self._on_damage(False)
         self.loaded.set()
         logger.info("serving a snapshot", snapshot=successor.snapshot.id, version=successor.snapshot.version)
-        # Unmapping gigabytes takes a while, and neither rankings nor writes should wait for it.
-        asyncio.get_running_loop().run_in_executor(None, retired.clear)
+        self._free(retired, time.monotonic() + limits.QUERY_SECONDS)
+
+    def _free(self, retired: list[Follower], latest: float) -> None:
+        """Unmapping gigabytes takes a while, so a thread must be the last to let go of a snapshot.
+
+        A slow query from before the swap may hold it until `latest`, and would let go on the event loop.
+        """
+        loop = asyncio.get_running_loop()
+        if self.slow_queries.unfinished and time.monotonic() < latest:
+            loop.call_later(POLL_SECONDS, self._free, retired, latest)
+        else:
+            loop.run_in_executor(None, retired.clear)
 
     def _report(self, error: Exception | None) -> None:
         """Logs only a change of state, because the same failure comes back with every poll."""

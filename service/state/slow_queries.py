@@ -78,6 +78,7 @@ class SlowQueries:
         finally:
             self.unfinished -= 1
             tries.cancel()
+            del tries  # Its error's traceback holds this frame, and that cycle would keep the snapshot alive.
         if gone.done():
             raise Unavailable("the client closed its connection, so its query was stopped")
         raise Unavailable(f"the query did not finish within {limits.QUERY_SECONDS} seconds; {ASK_LESS}")
@@ -107,6 +108,7 @@ class SlowQueries:
             return await asyncio.shield(running)
         finally:
             deadline.end()
+            del running  # It would make the same cycle as `tries`.
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)

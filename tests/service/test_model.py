@@ -1,11 +1,19 @@
 """Training, as callers see it."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 
-from foldin import replica
+import pytest
+
+from foldin import deadline, replica
+from foldin.ranking import answers
 from foldin.service.state.rwlock import RWLock
+from foldin.service.state.slow_queries import Slots
+from foldin.store import log
 from tests.service.checks import problem
 from tests.serving import serving
 from tests.shop import shop_interactions, shop_items
@@ -64,6 +72,74 @@ def test_the_old_model_serves_new_writes_until_the_swap_and_is_not_idle(served, 
 
     assert served.model()["generation"] != old
     assert served.ranking(candidates=["a0", "a1"]) == ["a1"]
+
+
+@pytest.fixture
+def freed_by(served):
+    """Gets the name of the thread that frees the served snapshot's events, with the collector turned off."""
+    threads, pool = [], served.open_shop().service.live.snapshot.corpus.sequences.pool
+    weakref.finalize(pool.items, lambda: threads.append(threading.current_thread().name))
+    del pool
+    gc.disable()
+    yield threads
+    gc.enable()
+
+
+def test_queries_that_failed_or_made_way_do_not_keep_a_retired_snapshot(served, freed_by, monkeypatch):
+    served.put("/placements/like", json={"ranking": "similar"}).raise_for_status()
+    problem(served.get("/similar?item_id=unknown&explain=true"), 404)
+    problem(served.get("/similar?item_id=unknown"), 404)
+    problem(served.post("/placements/like/preview", json={"item_ids": ["unknown"]}), 404)
+    problem(served.post("/placements/like/ranking", json={"item_ids": ["unknown"], "n": 500}), 404)
+
+    def interrupted(snapshot, query):
+        raise deadline.Interrupted
+
+    monkeypatch.setattr(answers, "rank", interrupted)
+    problem(served.get("/recommend?explain=true"), 503)
+    monkeypatch.undo()
+
+    served.train(from_scratch=True)
+
+    wait_for(lambda: freed_by, 10)
+    assert freed_by[0].startswith("uvloop")  # one of the executor's threads
+
+
+def test_a_snapshot_that_lost_its_place_in_the_log_is_freed(served, freed_by, monkeypatch):
+    def lost(conn, position):
+        monkeypatch.undo()
+        raise log.LostPosition(position)
+
+    monkeypatch.setattr(log, "fetch", lost)
+    served.delete("/items/a0")
+
+    wait_for(lambda: freed_by, 10)
+    assert freed_by[0].startswith("uvloop")
+
+
+def test_a_query_that_outlasts_its_snapshot_does_not_free_it_on_the_event_loop(served, freed_by, monkeypatch):
+    served.put("/placements/row", json={"ranking": "popular"}).raise_for_status()
+    live = served.service.live
+    old, take = live.snapshot.id, Slots.take
+
+    @asynccontextmanager
+    async def take_after_the_swap(slots, preferred):
+        monkeypatch.undo()
+        while live.snapshot.id == old:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        async with take(slots, preferred):
+            yield
+
+    monkeypatch.setattr(Slots, "take", take_after_the_swap)
+    with ThreadPoolExecutor() as pool:
+        preview = pool.submit(served.store, "/placements/row/preview", {})
+        wait_for(lambda: Slots.take is take)
+        served.train(from_scratch=True)
+
+        assert preview.result()["items"]
+    wait_for(lambda: freed_by, 10)
+    assert freed_by[0].startswith("uvloop")
 
 
 def test_a_brand_first_seen_after_training_is_learned_with_no_retrain(served):
