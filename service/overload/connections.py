@@ -8,8 +8,9 @@ from typing import Protocol
 
 from foldin import limits
 
-# For Postgres, child processes, snapshots and metrics.
-RESERVED_FILES = 128
+SNAPSHOT_FILES = 192  # Each large array of a snapshot is mapped by itself, and holds a descriptor.
+# Two snapshots are open during a swap. The rest is for Postgres, child processes and metrics.
+RESERVED_FILES = 2 * SNAPSHOT_FILES + 128
 
 
 class Connection(Protocol):
@@ -32,7 +33,7 @@ def _most_connections() -> int:
     files = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if soft != resource.RLIM_INFINITY and soft < files:
         resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
-    return max(files - RESERVED_FILES, files // 2)
+    return min(limits.CONNECTIONS, max(files - RESERVED_FILES, files // 2))
 
 
 class Connections:

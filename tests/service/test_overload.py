@@ -11,11 +11,14 @@ import psutil
 import pytest
 
 from foldin import deadline, limits
+from foldin.arrays import packing
 from foldin.ranking import answers
 from foldin.service.overload import memory
+from foldin.service.overload.connections import SNAPSHOT_FILES
 from foldin.store import log, transaction
 from foldin.store.database import one
 from tests.processes import FOLDIN, Api, free_port
+from tests.ranking.shops import planted_shop, trained
 from tests.service.checks import answer, begin, clicks, get_head, post_head, problem
 from tests.waiting import wait_for
 
@@ -189,6 +192,16 @@ def test_pipelined_requests_are_answered_up_to_the_limit(shared, clients):
 
     assert received.count(b"200 OK") == limits.PIPELINED_REQUESTS + 1
     assert received.count(b"connection: close") == 1
+
+
+def test_a_descriptor_is_reserved_for_every_array_of_a_snapshot():
+    records, events = planted_shop(300, 60)
+
+    _header, *arrays = packing.file_layout(
+        trained([*records.values()], events, index_from=1, dim=8, epochs=1)
+    )[0]
+
+    assert len(arrays) <= SNAPSHOT_FILES
 
 
 def test_queries_whose_clients_hang_up_stop_or_never_start(shared, endless):
