@@ -234,7 +234,8 @@ class BasketCounts:
     def follow_events(self, corpus: Corpus, change: NewInteractions) -> None:
         users, items = corpus.rows_of(change)
         events = Events.from_change(change, items, np.zeros(len(change.types), np.uint16))
-        if not self.line_count and not self.by_orders:  # nothing was counted that orders would contradict
+        # If the build had no lines, the first purchase decides. Views before it stay among the sales.
+        if not self.line_count and not self.by_orders:
             self.by_orders = bool((events.actions == PURCHASE).any())
         room = self.new_count + len(users)
         self.new_lines = NewLines._make(
