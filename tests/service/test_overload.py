@@ -2,6 +2,7 @@
 
 import json
 import resource
+import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -104,7 +105,8 @@ def test_senders_that_stall_with_the_memory_taken_lose_it(serve, clients, monkey
 
     served.store(path, LARGE_QUERY if path == "/recommend" else clicks(10_000))
 
-    status, document = answer(stalled[0])
+    refused, _, _ = select.select(stalled, [], [], 60)  # The server may have read them in any order.
+    status, document = answer(refused[0])
     assert (status, "stalled" in document["detail"]) == (408, True)
 
 
