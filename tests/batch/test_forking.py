@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -19,6 +20,19 @@ def sleep(_, seconds):
     time.sleep(seconds)
 with mapper(processes=2) as run:
     list(run(sleep, None, [0, 600, 600]))
+"""
+STOPPED_EARLY = """
+import multiprocessing
+from foldin.batch import mapper
+with mapper(processes=2) as run:
+    for _ in range(15):
+        results = run(lambda size, _: bytes(size), 1_000_000, range(100))
+        for _ in range(3):
+            next(results)
+        results.close()
+    assert not multiprocessing.active_children()
+    left_open = run(lambda size, _: bytes(size), 1_000_000, range(100))
+    next(left_open), next(left_open)
 """
 
 
@@ -53,3 +67,18 @@ def test_busy_workers_end_with_their_parent(ending):
         # The pipe is closed only when no process holds it.
         assert parent.communicate(timeout=60)[0] == b""
     assert len(workers) == 2
+
+
+def test_a_job_that_is_stopped_while_a_worker_sends_its_result_ends():
+    subprocess.run([sys.executable, "-c", STOPPED_EARLY], timeout=60, check=True)
+
+
+def test_a_worker_that_is_killed_while_it_sends_its_result_ends_the_job():
+    with mapper(processes=2) as run:
+        results = run(lambda _, task: task, None, [bytes(5_000_000)] * 9)
+        assert next(results) == next(results)
+        for worker in multiprocessing.active_children():
+            worker.kill()
+
+        with pytest.raises(Unavailable):
+            list(results)
