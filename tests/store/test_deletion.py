@@ -14,7 +14,7 @@ from foldin.schemas.segment import Message
 from foldin.store import log
 from foldin.store.facts import history as stored_history
 from foldin.store.facts import imports, tracking, users
-from foldin.store.facts.deletion import Selection, count_selected, delete_interactions
+from foldin.store.facts.deletion import Selection, count_selected, delete_interactions, undo_merges
 from foldin.store.placements import served
 from foldin.store.training import read_training
 from foldin.trainer.daemon.sources import read_corpus
@@ -113,6 +113,16 @@ def test_deleting_a_whole_import_undoes_the_merges_that_rest_on_it_alone(shop, d
     corpus = read_corpus(shop)
     assert corpus.user_row("tablet") == corpus.user_row("u1") != corpus.user_row("robert")
     assert history(corpus, "u2") == ["a", "b"]
+
+
+@pytest.mark.parametrize("imported", [[], [("phone", "bob")]])
+def test_a_visitor_who_logged_in_as_a_merged_id_leaves_with_that_id(engine, imported):
+    write(engine, users.put_merges, [("ann", "bob"), *imported], 1)
+    write(engine, users.merge_users, "phone", "ann")
+
+    write(engine, undo_merges, 1)
+
+    assert sql(engine, "SELECT id, into_id FROM foldin.aliases") == [("phone", "ann")]
 
 
 @pytest.mark.parametrize("ranking", [PopularQuery(), RecommendQuery()])

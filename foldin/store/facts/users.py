@@ -132,12 +132,14 @@ def _merge(
     conn: Connection, visitor_id: str, into_id: str, import_number: int | None
 ) -> list[Change | log.Packed]:
     """Make the visitor an alias, and return what is to be logged. The caller holds the PEOPLE lock."""
-    into_id, current = owner(conn, into_id), owner(conn, visitor_id)
+    named_id, into_id, current = into_id, owner(conn, into_id), owner(conn, visitor_id)
+    # If the named user is parted from their owner later, the visitor goes with them.
+    first_key = None if named_id == into_id else USERS.key(named_id)
     if current == into_id:
         if import_number is None:  # The merge no longer rests on an import alone.
-            query = """UPDATE foldin.aliases SET import_number = NULL
+            query = """UPDATE foldin.aliases SET import_number = NULL, first_into_key = %(first_key)s
                        WHERE key = %(key)s AND import_number IS NOT NULL"""
-            run(conn, query, key=USERS.key(visitor_id))
+            run(conn, query, key=USERS.key(visitor_id), first_key=first_key)
         return []
     if current != visitor_id:
         raise Conflict(
@@ -151,12 +153,14 @@ def _merge(
                UPDATE foldin.aliases SET into_key = %(into_key)s, into_id = %(into_id)s,
                    first_into_key = coalesce(first_into_key, into_key)
                WHERE into_key = %(key)s)
-           INSERT INTO foldin.aliases VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s, %(number)s)""",
+           INSERT INTO foldin.aliases
+           VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s, %(number)s, %(first_key)s)""",
         key=keys[0],
         id=visitor_id,
         into_key=into_key,
         into_id=into_id,
         number=import_number,
+        first_key=first_key,
     )
     inherited = None if _record(conn, into_id) else _record(conn, visitor_id)
     written = _write(conn, {into_id: canonical_text(inherited | {"id": into_id})}) if inherited else []

@@ -40,7 +40,7 @@ Table(
     Column("into_key", BigInteger, nullable=False),  # never itself an alias
     Column("into_id", Id, nullable=False),
     Column("import_number", Integer),  # of the import that made the merge, unless it was sent again since
-    Column("first_into_key", BigInteger),  # the first owner, if that user has since been merged too
+    Column("first_into_key", BigInteger),  # the user whom the merge named, if they are merged too
     Index("aliases_by_owner", "into_key"),
 )
 Table(
