@@ -125,6 +125,20 @@ def test_a_visitor_who_logged_in_as_a_merged_id_leaves_with_that_id(engine, impo
     assert sql(engine, "SELECT id, into_id FROM foldin.aliases") == [("phone", "ann")]
 
 
+def test_undoing_a_merge_takes_back_only_the_unedited_records_that_were_inherited(engine):
+    owners = ["ann", "cy", "cy's twin", "dee", "phone"]
+    write(engine, users.write_users, [{"id": id, "features": {"size": "S"}} for id in owners])
+    merges = [("ann", "bob"), ("cy", "cy's twin"), ("dee", "edited"), ("eve", "fay")]
+    write(engine, users.put_merges, merges, 1)
+    write(engine, users.put_merges, [("bob", "robert"), ("phone", "eve")])
+    write(engine, users.patch_user, "edited", {"text": "new"})
+
+    write(engine, undo_merges, 1)
+
+    stored = sql(engine, "SELECT record ->> 'id' FROM foldin.users")
+    assert {id for (id,) in stored} == {*owners, "edited"}
+
+
 @pytest.mark.parametrize("ranking", [PopularQuery(), RecommendQuery()])
 def test_an_erased_user_leaves_no_number_and_no_trace_in_what_is_popular(shop, tmp_path, ranking):
     write(shop, users.write_users, [{"id": "rich", "features": {"income": 7_654_321}}])

@@ -11,7 +11,7 @@ from foldin.progress import Progress, quiet
 from foldin.schemas.weights import type_name
 from foldin.store import log, training
 from foldin.store.database import Lock, lock, one, run, transaction
-from foldin.store.facts import history, imports
+from foldin.store.facts import history, imports, users
 
 IMPORTS_NAMED = 5
 
@@ -97,9 +97,12 @@ def count_merges(conn: Connection, import_number: int) -> int:
 def undo_merges(conn: Connection, import_number: int) -> int:
     """Part the visitors that an import merged from their users, and return how many there were.
 
-    Each takes along the ids that had been merged into them before.
+    Each takes along the ids that had been merged into them, and the record that their user inherited.
     """
     lock(conn, Lock.PEOPLE, idle_seconds=60)
+    query = """SELECT id, heir_id FROM foldin.aliases WHERE heir_id IS NOT NULL
+               AND into_key IN (SELECT into_key FROM foldin.aliases WHERE import_number = %(n)s)"""
+    heirs = dict(run(conn, query, n=import_number).fetchall())
     run(
         conn,
         """WITH RECURSIVE parted (key, owner_key, owner_id) AS (
@@ -117,6 +120,7 @@ def undo_merges(conn: Connection, import_number: int) -> int:
         n=import_number,
     )
     if count := run(conn, "DELETE FROM foldin.aliases WHERE import_number = %(n)s", n=import_number).rowcount:
+        users.take_back_records(conn, heirs)
         # Merged histories cannot be parted in memory, so the tables are read again. That needs a new entry.
         log.append(conn, Expired(0))
         training.request_snapshot(conn)

@@ -147,6 +147,7 @@ def _merge(
             "from",
         )
     keys, into_key = keys_of(conn, visitor_id), USERS.key(into_id)
+    inherited = None if _record(conn, into_id) else _record(conn, visitor_id)
     run(
         conn,
         """WITH moved AS (
@@ -154,15 +155,15 @@ def _merge(
                    first_into_key = coalesce(first_into_key, into_key)
                WHERE into_key = %(key)s)
            INSERT INTO foldin.aliases
-           VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s, %(number)s, %(first_key)s)""",
+           VALUES (%(key)s, %(id)s, %(into_key)s, %(into_id)s, %(number)s, %(first_key)s, %(heir)s)""",
         key=keys[0],
         id=visitor_id,
         into_key=into_key,
         into_id=into_id,
         number=import_number,
         first_key=first_key,
+        heir=into_id if inherited else None,
     )
-    inherited = None if _record(conn, into_id) else _record(conn, visitor_id)
     written = _write(conn, {into_id: canonical_text(inherited | {"id": into_id})}) if inherited else []
     return [*written, MergeUsers(np.array(keys, np.int64), into_key)]
 
@@ -184,6 +185,23 @@ def put_merges(conn: Connection, pairs: Sequence[tuple[str, str]], import_number
         people.note_merges(conn, merges)
         log.append(conn, *changes)
     return len(merges)
+
+
+def take_back_records(conn: Connection, heirs: dict[str, str]) -> None:
+    """Delete the copies of each visitor's record that another person now has, unless they were edited.
+
+    `heirs` says who inherited each record. An heir may have been merged in turn, and have passed it on.
+    """
+    parted = [id for id, heir in heirs.items() if owner(conn, id) != owner(conn, heir)]
+    copies = []
+    for id in parted:
+        given, heir = _record(conn, id) or {}, heirs.get(id)
+        while heir and _record(conn, heir) == given | {"id": heir}:
+            copies.append(heir)
+            heir = heirs.get(heir)
+    by_key = "WHERE key = ANY(%(keys)s::bigint[])"
+    run(conn, f"DELETE FROM foldin.users {by_key}", keys=array_text(USERS.keys(copies)))
+    run(conn, f"UPDATE foldin.aliases SET heir_id = NULL {by_key}", keys=array_text(USERS.keys(parted)))
 
 
 def delete_user(conn: Connection, user_id: str) -> None:

@@ -41,6 +41,7 @@ Table(
     Column("into_id", Id, nullable=False),
     Column("import_number", Integer),  # of the import that made the merge, unless it was sent again since
     Column("first_into_key", BigInteger),  # the user whom the merge named, if they are merged too
+    Column("heir_id", Id),  # the user who got a copy of the visitor's record at the merge
     Index("aliases_by_owner", "into_key"),
 )
 Table(
