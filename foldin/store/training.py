@@ -21,6 +21,7 @@ LEASE_SECONDS = 5
 LEASE_HELD = f"coalesce(abs(extract(epoch FROM clock_timestamp() - heartbeat)) < {LEASE_SECONDS}, false)"
 # Writers may wait for the row while they hold the log's lock, so a trainer must not freeze with it locked.
 COMMIT_SOON = f"set_config('idle_in_transaction_session_timeout', '{LEASE_SECONDS}s', true)"
+STILL_LEADS = "fencing_token = %(token)s AND writes >= %(writes)s"
 JSON_COLUMNS = {"settings", "trained", "built", "activity", "failures"}
 WORKS = tuple(schedule.LONGEST_BACKOFF)
 State = Literal["idle", "training", "stalled"]
@@ -192,6 +193,14 @@ def mark_as_leader(conn: Connection) -> None:
     lock(conn, Lock.TRAINER, shared=True, idle_seconds=0)
 
 
+def check_lease(conn: Connection, fencing_token: int, writes: int) -> None:
+    """Raise Deposed as `update_training` does, but without locking the row."""
+    if not one(
+        conn, f"SELECT true FROM foldin.training WHERE {STILL_LEADS}", token=fencing_token, writes=writes
+    ):
+        raise Deposed
+
+
 def update_training(conn: Connection, fencing_token: int, writes: int, **values: Any) -> int:
     """Set columns, renew the lease and return the new count of writes.
 
@@ -201,7 +210,7 @@ def update_training(conn: Connection, fencing_token: int, writes: int, **values:
         values[column] = orjson.dumps(cattrs.unstructure(values[column]), default=list).decode()
     columns = "".join(f", {name} = %({name})s{'::json' * (name in JSON_COLUMNS)}" for name in values)
     query = f"""UPDATE foldin.training SET heartbeat = clock_timestamp(), writes = writes + 1{columns}
-                WHERE fencing_token = %(token)s AND writes >= %(writes)s RETURNING writes, {COMMIT_SOON}"""
+                WHERE {STILL_LEADS} RETURNING writes, {COMMIT_SOON}"""
     if (count := one(conn, query, token=fencing_token, writes=writes, **values)) is None:
         raise Deposed
     return int(count)

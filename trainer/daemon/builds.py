@@ -70,7 +70,7 @@ def build(settings: Settings, kind: BuildKind, began: Training, progress: Progre
             snapshot, status, provisional = _trained_snapshot(lease, settings, kind, progress)
         progress("publishing", 0, 1)
         extents, file_size = packing.file_layout(snapshot)
-        with lease.write() as conn:
+        with lease.write_draft() as conn:
             snapshot_id = snapshots.create_snapshot(conn, extents, file_size)
     finally:
         lease.engine.dispose()
@@ -119,7 +119,7 @@ def _trained_snapshot(lease: Lease, settings: Settings, kind: BuildKind, progres
         progress("learning baskets", 0, 1)
         networks = ShoppingNetworks() if provisional else fit_shopping(corpus, settings.model.seed)
         progress("saving the model", 0, 1)
-        with lease.write() as conn:
+        with lease.write_draft() as conn:
             generation = checkpoints.save_generation(conn, corpus, learner, networks)
         progress("saving the model", 1, 1)
     elif kind is BuildKind.ROLL_BACK:

@@ -99,8 +99,12 @@ class Leader:
     def _start_build(self, work: Work, kind: BuildKind, status: Training) -> None:
         logger.info("build started", task=kind.value, interactions=status.totals.stored)
         self._lease.update(building=work)
+        if self._child and kind is BuildKind.ROLL_BACK:
+            # A rollback locks rows that writers may wait for, so it needs a child that cannot be starved.
+            if self._child.start()[0].has_idle_policy():
+                self._child.kill()
         # Someone is waiting for a first model or for `train --once`. Other builds give way to requests.
-        if self._child and status.generation is not None and not self._once:
+        elif self._child and status.generation is not None and not self._once:
             use_idle_time_only(self._child)
         job = BackgroundJob(partial(builds.build, self._settings, kind, status), self._report, self._child)
         self._running = Running(work, job, status)

@@ -47,6 +47,17 @@ class Lease:
         with self._counting:
             self._writes = max(self._writes, writes)
 
+    @contextmanager
+    def write_draft(self) -> Iterator[Connection]:
+        """A transaction that only adds rows, which nothing reads until a `write` publishes them.
+
+        It takes no lock that writers wait for, so a build that gets no time on a core holds up nobody.
+        """
+        with transaction(self.engine) as conn:
+            training.mark_as_leader(conn)
+            yield conn
+            training.check_lease(conn, self.fencing_token, self._writes)
+
     def update(self, read_to: Position | None = None, **training_columns: Any) -> None:
         with self.write(read_to, **training_columns):
             pass

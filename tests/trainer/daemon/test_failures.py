@@ -7,11 +7,13 @@ import time
 import pytest
 
 from foldin.errors import RejectedModel
+from foldin.progress import quiet
 from foldin.replica import load_snapshot
 from foldin.store import training
 from foldin.store.facts import items
+from foldin.system.priority import use_idle_time_only
 from foldin.system.worker import ChildWorker
-from foldin.trainer.daemon import housekeeping
+from foldin.trainer.daemon import builds, housekeeping
 from foldin.trainer.daemon.lease import Lease
 from foldin.trainer.fit.learner import Learner
 from tests.shop import shop_interactions, shop_items
@@ -126,6 +128,35 @@ def test_a_trainer_that_freezes_before_its_commit_does_not_block_requests_for_go
 
         frozen.invalidate()
     assert status(engine).asked
+
+
+@pytest.mark.parametrize("kind", [builds.BuildKind.TRAIN, builds.BuildKind.REFRESH])
+def test_a_build_that_may_be_starved_never_locks_the_row_that_writers_wait_for(engine, settings, kind):
+    open_shop(engine, settings)
+    lease = Lease(engine, write(engine, training.take_lease))
+    last_locker = "SELECT xmin::text, xmax::text FROM foldin.training"
+    before = sql(engine, last_locker)
+
+    builds.build(settings, kind, began := lease.status(), quiet)
+
+    assert sql(engine, last_locker) == before
+    sql(engine, "UPDATE foldin.training SET fencing_token = fencing_token + 1")
+    with pytest.raises(training.Deposed):
+        builds.build(settings, kind, began, quiet)
+
+
+def test_a_rollback_does_not_run_in_a_child_that_may_be_starved(engine, settings):
+    first = open_shop(engine, settings)
+    train(engine, settings, from_scratch=True)
+    use_idle_time_only(child := ChildWorker(builds.__name__))
+    write(engine, training.request_rollback)
+
+    with trainer_running(engine, settings, child=child):
+        wait_for(lambda: status(engine).generation == first.generation)
+        starvable = child.start()[0].has_idle_policy()
+    child.kill()
+
+    assert not starvable
 
 
 def test_nothing_expires_while_the_hosts_clock_has_just_jumped_ahead(engine, settings, monkeypatch):
