@@ -37,7 +37,7 @@ class ImportJob:
 
     @cached_property
     def _shop(self) -> Shop:
-        return Shop(self.engine, self.options, self.weights)
+        return Shop(self.engine, self.options, self.weights, self.merges)
 
     def _count_fields(self, names: Sequence[str]) -> int:
         if find_layout(self.kind, names).name:

@@ -419,6 +419,20 @@ def test_a_shopify_buyer_is_also_known_by_their_address_in_lower_case(shop):
 
 
 @pytest.mark.parametrize("together", [True, False])
+def test_the_spellings_of_an_address_in_two_shopify_exports_are_one_person(shop, together):
+    header = "Name,Email,Created at,Lineitem quantity,Lineitem sku,Lineitem name\n"
+    exports = [f"{header}#{name},{name}@x.com,2026-03-01,1,hat,Hat\n" for name in ("Ann", "ANN")]
+
+    for files in [exports] if together else zip(exports):
+        shop.load("interactions", *files)
+
+    assert shop.stored("users") == [
+        {"id": f"{name}@x.com", "merged_into": "Ann@x.com"} for name in ("ANN", "ann")
+    ]
+    assert shop.load("interactions", *exports, dry_run=True).merged == 0
+
+
+@pytest.mark.parametrize("together", [True, False])
 def test_a_ga4_refund_with_no_items_takes_back_what_is_left_of_its_order(shop, together):
     order = [ga4(1, "purchase", ["peg", "rail"], order="T1"), ga4(2, "refund", ["peg"], order="T1")]
     refunds = [ga4(3, "refund", order="T1"), ga4(4, "refund", order="T9")]

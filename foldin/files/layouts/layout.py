@@ -21,6 +21,7 @@ class Shop:
     engine: Engine
     options: Options
     weights: Weights
+    merges: Mapping[str, str]  # those found so far, which are not stored yet
     orders: dict[str, list[Record]] = field(default_factory=dict)  # lines read so far, for later refunds
 
 

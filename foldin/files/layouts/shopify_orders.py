@@ -69,11 +69,18 @@ def _note_unknown_products(table: WholeTable, shop: Shop) -> None:
         table.notes.append("lines with no SKU take their name as their id; import the products first")
 
 
-def _merge_spellings(table: WholeTable) -> None:
+def _merge_spellings(table: WholeTable, shop: Shop) -> None:
     """Let an e-mail address in lower case, or in another spelling, stand for the first spelling of it."""
     emails = table.rows.select(email=table.column("email")).drop_nulls().unique(maintain_order=True)
     lower = pl.col("email").str.to_lowercase()
     spellings = emails.with_columns(lower=lower, first=pl.col("email").first().over(lower))
+    spellings = spellings.filter(pl.col("email") != pl.col("lower"))
+    # The first spelling may have been in an earlier export. Then the lower-case one leads to it.
+    with transaction(shop.engine) as conn:
+        owners = {**shop.merges, **transfer.owners(conn, spellings["lower"].to_list())}
+    spellings = spellings.with_columns(
+        first=pl.col("lower").replace_strict(owners, default=pl.col("first"), return_dtype=pl.String)
+    )
     for spelling in "email", "lower":
         table.merges += spellings.filter(pl.col(spelling) != pl.col("first")).select(spelling, "first").rows()
 
@@ -86,7 +93,7 @@ def _purchases(source: Table, shop: Shop) -> Table:
     _drop_fees(table)
     _note_unknown_products(table, shop)
     if not table.find("customerid") and "user_id" not in shop.options.map:
-        _merge_spellings(table)
+        _merge_spellings(table, shop)
     table.put("event", pl.lit(shop.options.type or "purchase"))
     status, cancelled_at = table.column("financialstatus").str.to_lowercase(), table.column("cancelledat")
     undone = cancelled_at.is_not_null() | status.is_in(["refunded", "voided", "expired"])

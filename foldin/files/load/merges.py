@@ -29,7 +29,7 @@ def write_merges(job: ImportJob) -> None:
         batch = pairs[start : start + MERGES_PER_TRANSACTION]
         with transaction(job.engine) as conn:
             lock(conn, Lock.PEOPLE)
-            merged = transfer.aliased_ids(conn, [visitor for visitor, _ in batch])
+            merged = transfer.owners(conn, [visitor for visitor, _ in batch])
             new = [pair for pair in batch if pair[0] not in merged]
             job.report.merged += (
                 len(new) if job.options.dry_run else users.put_merges(conn, new, job.report.number)

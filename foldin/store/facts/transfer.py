@@ -175,10 +175,10 @@ def count_undeleted(conn: Connection, ids: Sequence[str]) -> int:
     return len(ids) - int(one(conn, query, ids=list(ids)))
 
 
-def aliased_ids(conn: Connection, ids: list[str]) -> set[str]:
-    """Return those of `ids` that have been merged into a user."""
-    query = "SELECT id FROM foldin.aliases WHERE key = ANY(%(keys)s::bigint[])"
-    return {id for (id,) in run(conn, query, keys=array_text(USERS.keys(ids)))}
+def owners(conn: Connection, ids: list[str]) -> dict[str, str]:
+    """Return the user of each of `ids` that has been merged into one."""
+    query = "SELECT id, into_id FROM foldin.aliases WHERE key = ANY(%(keys)s::bigint[])"
+    return dict(run(conn, query, keys=array_text(USERS.keys(ids))).fetchall())
 
 
 def count_users(conn: Connection) -> int:
