@@ -1,7 +1,11 @@
+import pytest
+
 from foldin.files import Options, import_files
 from foldin.store.facts import users
 from tests.store.writing import record, sql, write
 
+TIME = "2026-03-01T10:00:00Z"
+SALE = {"user_id": "ann", "item_id": "hat", "type": "purchase", "order_id": "#1"}
 FILE = """order_id,user_id,item_id,quantity,timestamp
 #1,ann,hat,2,2026-03-01T10:00:00Z
 #1,ann,sock,1,2026-03-01T10:00:00Z
@@ -32,3 +36,13 @@ def test_an_order_that_was_posted_is_not_stored_again_by_an_import(engine, setti
         engine, "SELECT user_id, item_id, quantity FROM foldin.interactions WHERE import_number = 1"
     )
     assert sorted(imported) == [("ann", "hat", -1), ("ann", "sock", 1), ("bob", "hat", 1)]
+
+
+@pytest.mark.parametrize("sent", [{}, {"timestamp": TIME}], ids=["no time", "the same time"])
+def test_a_file_of_orders_that_were_nearly_all_posted_is_not_refused(shop, sent):
+    record(shop.engine, [SALE | sent | {"user_id": f"u{k}", "order_id": f"#{k}"} for k in range(19)])
+    rows = "".join(f"#{k},u{k},hat,1,9.5,{TIME}\n" for k in range(20))
+
+    report = shop.load("interactions", f"order_id,user_id,item_id,quantity,price,timestamp\n{rows}")
+
+    assert (report.new, report.unchanged) == (1, 19)

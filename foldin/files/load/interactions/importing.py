@@ -15,13 +15,12 @@ from sqlalchemy import Connection
 
 from foldin.arrays import Array
 from foldin.files.layouts import WHOLE_ORDER
-from foldin.files.load.interactions.posted_orders import find_posted
 from foldin.files.load.interactions.rows import SCHEMA, InteractionRows
 from foldin.files.load.interactions.stored_rows import (
     DETAILS,
     SAMPLE_ROWS,
     check_not_stored,
-    find_missing,
+    find_new,
     number_copies,
 )
 from foldin.files.load.interactions.whole_refunds import refunded_lines
@@ -127,8 +126,7 @@ def _write_parts(
             with transaction(job.engine) as conn:
                 # Two imports take turns, or both would find the same rows missing. Live writes do not wait.
                 lock(conn, writer_lock, idle_seconds=120)
-                new = find_missing(conn, piece, part_ids)
-                new = new & ~find_posted(conn, piece, new)
+                new = find_new(conn, piece, part_ids)
                 if new.any() and not job.options.dry_run:
                     new = record_batch(conn, _batch(piece, job.report.number), new)
             yield len(piece), int(new.sum())

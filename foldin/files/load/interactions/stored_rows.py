@@ -11,6 +11,7 @@ import polars as pl
 from sqlalchemy import Connection
 
 from foldin.arrays import Array
+from foldin.files.load.interactions.posted_orders import find_posted
 from foldin.files.load.interactions.rows import SCHEMA, frame_of
 from foldin.files.report import quoted
 from foldin.files.source import ImportJob
@@ -65,7 +66,7 @@ def _totals(rows: pl.DataFrame, counts: list[pl.DataFrame]) -> pl.Series:
     return rows.join(totals, rows.columns, how="left", nulls_equal=True, maintain_order="left")["len"]
 
 
-def find_missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> Array:
+def _find_missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> Array:
     """Return which rows the database lacks. Rows with an id are always among them."""
     # With no time, two orders of one item could not be told apart from one order that gained its details.
     has_details = piece.select(HAS_DETAILS & (pl.col("timestamp") != NO_TIME)).to_series()
@@ -89,6 +90,12 @@ def find_missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> 
         is_further_line = piece["line_copy"] > _totals(piece.select(ORDER_LINE), without_details)
         missing &= ~has_details | is_further_line.fill_null(True)
     return missing.to_numpy()
+
+
+def find_new(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> Array:
+    """Return which rows are neither stored as they are nor posted in another form."""
+    missing = _find_missing(conn, piece, part_ids)
+    return missing & ~find_posted(conn, piece, missing)
 
 
 def _near_copies(rows: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
@@ -115,7 +122,7 @@ def check_not_stored(job: ImportJob, sample: pl.DataFrame) -> None:
     """Refuse rows that seem to be stored already in another form, as after a run with other flags."""
     untimed = pl.lit(NO_TIME, pl.Int64)
     with transaction(job.engine) as conn:
-        missing = find_missing(conn, sample, sample["id"].drop_nulls())
+        missing = find_new(conn, sample, sample["id"].drop_nulls())
         if not missing.any():
             return
         histories = list(islice(_read_stored(conn, sample.with_columns(timestamp=untimed)), SAMPLE_BATCHES))
