@@ -46,3 +46,21 @@ def test_a_file_of_orders_that_were_nearly_all_posted_is_not_refused(shop, sent)
     report = shop.load("interactions", f"order_id,user_id,item_id,quantity,price,timestamp\n{rows}")
 
     assert (report.new, report.unchanged) == (1, 19)
+
+
+@pytest.mark.parametrize(
+    ("posted", "read", "new"),
+    [
+        ({}, {"type": None, "rating": 2}, 1),
+        ({}, {"rating": 2}, 1),
+        ({"type": None, "rating": 2}, {}, 1),
+        ({}, {"type": "gift wrap", "weight": 1}, 1),
+        ({"type": "gift wrap", "weight": 1}, {}, 1),
+        ({"type": "Gift-Wrap", "weight": 1}, {"type": "gift wrap", "weight": 1}, 0),
+        ({"type": None}, {"type": "order"}, 0),
+    ],
+)
+def test_a_row_that_names_a_posted_order_is_skipped_only_if_it_means_the_same(shop, posted, read, new):
+    record(shop.engine, [SALE | posted])
+
+    assert shop.load("interactions", [SALE | read | {"timestamp": TIME}]).new == new
