@@ -450,6 +450,16 @@ def test_a_ga4_refund_with_no_items_takes_back_what_is_left_of_its_order(shop, t
     assert shop.load("interactions", *files).new == 0
 
 
+@pytest.mark.parametrize("login", [[], [ga4(2, "login", user="ann")]], ids=["at the refund", "before"])
+def test_a_ga4_refund_with_no_items_finds_an_order_of_a_visitor_who_has_since_logged_in(shop, login):
+    shop.load("interactions", [ga4(1, "purchase", ["peg"], order="T1"), *login])
+    device = {"user_pseudo_id": "another"} if login else {}
+
+    shop.load("interactions", [ga4(4, "refund", user="ann", order="T1") | device])
+
+    assert events(shop, "type", "item_id") == [("purchase", "peg"), ("refund", "peg")]
+
+
 def test_a_ga4_login_with_an_empty_list_of_items_merges_the_visitor(shop):
     shop.load("interactions", [ga4(0, "view_item", ["peg"]), ga4(1, "login", user="ann")])
 

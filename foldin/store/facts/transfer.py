@@ -16,6 +16,7 @@ from foldin.store.facts.clock import NO_TIME, microseconds
 from foldin.store.facts.documents import KEY_END, parse_records
 from foldin.store.facts.history import IN_PAGES, RECORD_COLUMNS, page_ranges
 from foldin.store.facts.items import scan_range
+from foldin.store.facts.users import keys_of
 
 ROWS_PER_READ = 50_000
 INTERACTION = ", ".join(microseconds(name) if name == "happened_at" else name for name in RECORD_COLUMNS)
@@ -86,15 +87,16 @@ def posted_lines(conn: Connection, order_ids: list[str], columns: Sequence[str])
 def order_lines(conn: Connection, order_ids: list[str], user_ids: list[str]) -> list[Any]:
     """Return the lines of these orders that were sent over HTTP, or belong to guests or to these users.
 
-    Imported lines have no index by order, so those of other users are not found.
+    Imported lines have no index by order, so those of other people are not found. Merged ids are one person.
     """
+    keys = [key for user_id in user_ids for key in keys_of(conn, user_id)]
     imported = run(
         conn,
         f"""SELECT {INTERACTION} FROM foldin.interactions
             WHERE user_key = ANY(%(keys)s::bigint[]) AND order_id = ANY(%(orders)s)
               AND import_number IS NOT NULL""",
         orders=order_ids,
-        keys=array_text(np.concatenate((USERS.keys(user_ids), ORDERS.keys(order_ids)))),
+        keys=array_text(np.concatenate((np.array(keys, np.int64), ORDERS.keys(order_ids)))),
     )
     return [*imported, *posted_lines(conn, order_ids, [INTERACTION])]
 

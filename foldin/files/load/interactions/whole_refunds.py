@@ -15,10 +15,13 @@ LINE = ["order_id", "item_id", "type", "quantity", "timestamp"]
 
 def _order_lines(job: ImportJob, refunds: pl.DataFrame, in_files: Spool) -> pl.DataFrame:
     """Return the lines of these orders. A line that is both stored and in the files comes once."""
-    orders, senders = refunds["order_id"], refunds["user_id"].drop_nulls().unique().to_list()
+    order_ids, senders = refunds["order_id"], set(refunds["user_id"].drop_nulls())
+    # This import's merges are not stored yet.
+    senders |= {job.merges[id] for id in senders if id in job.merges}
+    senders |= {visitor for visitor, user in job.merges.items() if user in senders}
     with transaction(job.engine) as conn:
-        stored = transfer.order_lines(conn, orders.to_list(), senders)
-    read = [part.filter(pl.col("order_id").is_in(orders.implode())) for part in in_files.parts()]
+        stored = transfer.order_lines(conn, order_ids.to_list(), list(senders))
+    read = [part.filter(pl.col("order_id").is_in(order_ids.implode())) for part in in_files.parts()]
     lines = pl.concat([frame_of(stored, SCHEMA).with_columns(file=None), *read], how="diagonal_relaxed")
     return lines.filter(pl.struct(*LINE, pl.int_range(pl.len()).over("file", *LINE)).is_first_distinct())
 
