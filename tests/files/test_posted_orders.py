@@ -64,3 +64,12 @@ def test_a_row_that_names_a_posted_order_is_skipped_only_if_it_means_the_same(sh
     record(shop.engine, [SALE | posted])
 
     assert shop.load("interactions", [SALE | read | {"timestamp": TIME}]).new == new
+
+
+@pytest.mark.parametrize("ids", [("r1", "r2"), (None, None)])
+def test_a_posted_return_stands_for_only_one_of_a_files_returns(shop, ids):
+    refund = SALE | {"type": "refund", "quantity": 1, "id": ids[0], "timestamp": TIME}
+    record(shop.engine, [SALE | {"quantity": 2}, refund])
+    second = refund | {"id": ids[1], "timestamp": "2026-03-08T10:00:00Z"}
+
+    assert [shop.load("interactions", [refund, second]).new for _ in range(2)] == [1, 0]

@@ -95,7 +95,7 @@ def _find_missing(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) ->
 def find_new(conn: Connection, piece: pl.DataFrame, part_ids: pl.Series) -> Array:
     """Return which rows are neither stored as they are nor posted in another form."""
     missing = _find_missing(conn, piece, part_ids)
-    return missing & ~find_posted(conn, piece, missing)
+    return missing & ~find_posted(conn, piece, missing, part_ids)
 
 
 def _near_copies(rows: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
