@@ -36,7 +36,7 @@ class ImportJob:
     merges: dict[str, str] = field(default_factory=dict)  # the user that each visitor turned out to be
 
     @cached_property
-    def _shop(self) -> Shop:
+    def shop(self) -> Shop:
         return Shop(self.engine, self.options, self.weights, self.merges)
 
     def _count_fields(self, names: Sequence[str]) -> int:
@@ -52,7 +52,7 @@ class ImportJob:
         try:
             table = open_table(path, options, self._count_fields, self.scratch)
             layout = find_layout(self.kind, table.names)
-            table = layout.reshape(table, self._shop)
+            table = layout.reshape(table, self.shop)
             paths = [*options.map.values(), *options.flagged_columns]
             table = with_paths(
                 table, paths, options.map.get("item_id") if self.kind == "interactions" else None

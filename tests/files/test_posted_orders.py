@@ -2,6 +2,7 @@ import pytest
 
 from foldin.files import Options, import_files
 from foldin.store.facts import users
+from tests.files.test_layouts import events, ga4, segment
 from tests.store.writing import record, sql, write
 
 TIME = "2026-03-01T10:00:00Z"
@@ -73,3 +74,27 @@ def test_a_posted_return_stands_for_only_one_of_a_files_returns(shop, ids):
     second = refund | {"id": ids[1], "timestamp": "2026-03-08T10:00:00Z"}
 
     assert [shop.load("interactions", [refund, second]).new for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("returned", [0, 1])
+@pytest.mark.parametrize(
+    "archive",
+    [
+        [ga4(1, "purchase", ["hat"], user="ann", order="#1"), ga4(3, "refund", user="ann", order="#1")],
+        [
+            segment(
+                1, "Order Completed", "ann", order_id="#1", products=[{"product_id": "hat", "quantity": 2}]
+            ),
+            segment(3, "Order Refunded", "ann", order_id="#1"),
+            segment(4, "Order Cancelled", "ann", order_id="#1"),
+        ],
+    ],
+    ids=["GA4", "Segment"],
+)
+def test_a_whole_refund_takes_back_what_is_left_of_an_order_that_was_also_posted(shop, archive, returned):
+    record(shop.engine, [SALE | {"quantity": 2}, *[SALE | {"type": "refund", "quantity": 1}] * returned])
+
+    assert [shop.load("interactions", archive).new for _ in range(2)] == [1, 0]
+
+    refunds = [("refund", 1), ("refund", 1)] if returned else [("refund", 2)]
+    assert events(shop, "type", "quantity") == [("purchase", 2), *refunds]

@@ -23,6 +23,7 @@ class Shop:
     weights: Weights
     merges: Mapping[str, str]  # those found so far, which are not stored yet
     orders: dict[str, list[Record]] = field(default_factory=dict)  # lines read so far, for later refunds
+    rest_ids: list[str] = field(default_factory=list)  # of the lines that whole refunds were turned into
 
 
 @dataclass(frozen=True)

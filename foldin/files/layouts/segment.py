@@ -12,6 +12,7 @@ from foldin.schemas.records import INTERACTION_FIELDS
 from foldin.schemas.segment import Message, translate
 from foldin.store import transaction
 from foldin.store.facts import tracking
+from foldin.store.facts.orders import IS_REST
 
 
 def _resolve(shop: Shop, messages: list[Message]) -> None:
@@ -20,11 +21,13 @@ def _resolve(shop: Shop, messages: list[Message]) -> None:
     # These are complete already, so only their lines are passed on.
     earlier = [Message(interactions=shop.orders[id]) for id in refunded if id in shop.orders]
     with transaction(shop.engine) as conn:
-        tracking.resolve(conn, [*earlier, *messages])
+        tracking.resolve(conn, [*earlier, *messages], imported=True)
     for message in messages:
         for row in message.interactions:
             if order_id := row.get("order_id"):
                 shop.orders.setdefault(order_id, []).append(row)
+            if row.get(IS_REST) and row["id"]:
+                shop.rest_ids.append(row["id"])
 
 
 def _interactions(shop: Shop, chunk: Chunk) -> Chunk:

@@ -11,6 +11,9 @@ from foldin.schemas.segment import VISITOR_PREFIX
 from foldin.schemas.weights import USUAL_WEIGHTS, Action, action_of, type_name
 from foldin.store.facts import users
 
+# This marks a line that was worked out from what an order had left. Posted returns were already taken off.
+IS_REST = "is_rest"
+
 
 def _meaning(line: Record) -> tuple[Action, float]:
     """What a line does, and to how many units. A rating that only names an order is no purchase."""
@@ -50,4 +53,18 @@ def were_posted(conn: Connection, lines: Iterable[Record], posted: Iterable[Reco
                 return True
         return False
 
-    return (line.get("rating") is None and match(line) for line in lines)
+    return (line.get("rating") is None and not line.get(IS_REST) and match(line) for line in lines)
+
+
+def what_is_left(lines: Iterable[Record]) -> dict[str, Record]:
+    """By item, the buyer, the price and the units of one order that have not been returned."""
+    bought: dict[str, Record] = {}
+    returned: defaultdict[str, float] = defaultdict(float)
+    for line in lines:
+        action, units = _meaning(line)
+        if action is Action.PURCHASE:
+            first = {"user_id": line.get("user_id"), "price": line.get("price"), "quantity": 0.0}
+            bought.setdefault(line["item_id"], first)["quantity"] += units
+        elif action is Action.RETURN:
+            returned[line["item_id"]] += units
+    return {id: line | {"quantity": line["quantity"] - returned[id]} for id, line in bought.items()}

@@ -14,12 +14,12 @@ from foldin.data.changes import ORDERS
 from foldin.errors import Conflict, NotFound
 from foldin.schemas.records import Record
 from foldin.schemas.segment import Message
-from foldin.schemas.weights import Action, Weights, action_of
+from foldin.schemas.weights import Weights
 from foldin.store.database import array_text, run
-from foldin.store.facts import users
+from foldin.store.facts import orders, users
 from foldin.store.facts.interactions import record_interactions
 
-LINE_FIELDS = ("user_id", "item_id", "type", "quantity", "price", "id")
+LINE_FIELDS = ("user_id", "item_id", "type", "quantity", "price", "id", "order_id", "rating", "import_number")
 
 
 def _present(conn: Connection, table: str, ids: Iterable[str], condition: str = "true") -> set[str]:
@@ -67,7 +67,9 @@ def _choose_previous_ids(conn: Connection, messages: Sequence[Message]) -> None:
                 message.merge = previous, user
 
 
-def _order_lines(conn: Connection, message: Message, order_id: str, unstored: list[Record]) -> list[Record]:
+def _order_lines(
+    conn: Connection, message: Message, order_id: str, unstored: list[Record], imported: bool
+) -> list[Record]:
     """The sender's own lines of this order. If they have none and are trusted, anyone's."""
     senders = filter(None, (message.user_id, message.visitor_id))
     keys = {key for sender in senders for key in users.keys_of(conn, sender)}
@@ -84,28 +86,16 @@ def _order_lines(conn: Connection, message: Message, order_id: str, unstored: li
         most=limits.BATCH_RECORDS,
     )
     lines = [dict(zip(LINE_FIELDS, row, strict=True)) for row in rows]
-    ids = {line["id"] for line in lines}
+    ids, sent_ids, new = {line["id"] for line in lines}, {line.get("id") for line in unstored} - {None}, []
     for line in unstored:
         if line.get("id") is None or line["id"] not in ids:
             ids.add(line.get("id"))
-            lines.append(line)
+            new.append(line)
+    # An import will skip the lines that were posted in another form. The API will store them all.
+    posted = [line for line in lines if imported and not line["import_number"] and line["id"] not in sent_ids]
+    lines += [line for line, was in zip(new, orders.were_posted(conn, new, posted), strict=True) if not was]
     own = [line for line in lines if line.get("user_id") and USERS.key(line["user_id"]) in keys]
     return own or (lines if message.trusted else [])
-
-
-def _kept(lines: list[Record]) -> dict[str, Record]:
-    """By item, the buyer, the price and the units that have not been returned."""
-    kept: dict[str, Record] = {}
-    returned: defaultdict[str, float] = defaultdict(float)
-    for line in lines:
-        units = 1.0 if line.get("quantity") is None else line["quantity"]
-        action = action_of(line.get("type"), ordered=True, negative=units < 0)
-        if action is Action.PURCHASE:
-            first = {"user_id": line.get("user_id"), "price": line.get("price"), "quantity": 0.0}
-            kept.setdefault(line["item_id"], first)["quantity"] += units
-        elif action is Action.RETURN:
-            returned[line["item_id"]] += abs(units)
-    return {id: line | {"quantity": line["quantity"] - returned[id]} for id, line in kept.items()}
 
 
 def _within_order(message: Message, kept: dict[str, Record], stored_ids: set[str]) -> Iterator[Record]:
@@ -124,7 +114,7 @@ def _within_order(message: Message, kept: dict[str, Record], stored_ids: set[str
 
 def _complete_refund(message: Message, lines: list[Record]) -> None:
     """A refund belongs to whoever placed the order, and has the order's prices unless it gives its own."""
-    kept = _kept(lines)
+    kept = orders.what_is_left(lines)
     if kept and not message.whole_refund:
         stored_ids = {line["id"] for line in lines if line.get("id")}
         message.interactions = list(_within_order(message, kept, stored_ids))
@@ -140,25 +130,27 @@ def _complete_refund(message: Message, lines: list[Record]) -> None:
             )
 
 
-def _complete_refunds(conn: Connection, messages: Sequence[Message]) -> None:
-    orders = {message.refunded_order for message in messages} - {None}
-    if not orders:
+def _complete_refunds(conn: Connection, messages: Sequence[Message], imported: bool) -> None:
+    refunded = {message.refunded_order for message in messages} - {None}
+    if not refunded:
         return
     unstored: defaultdict[str, list[Record]] = defaultdict(list)
     # Refunds go last, because a sender's queue may have put one before its order.
     for message in sorted(messages, key=lambda message: message.refunded_order is not None):
         if order_id := message.refunded_order:
-            _complete_refund(message, _order_lines(conn, message, order_id, unstored[order_id]))
+            _complete_refund(message, _order_lines(conn, message, order_id, unstored[order_id], imported))
         for interaction in message.interactions:
-            if interaction.get("order_id") in orders:
+            if imported and message.whole_refund:
+                interaction[orders.IS_REST] = True
+            if interaction.get("order_id") in refunded:
                 unstored[interaction["order_id"]].append(interaction)
 
 
-def resolve(conn: Connection, messages: Sequence[Message]) -> None:
+def resolve(conn: Connection, messages: Sequence[Message], *, imported: bool = False) -> None:
     """Completes each message's `interactions` and `merge` in place. It writes nothing."""
     _choose_item_ids(conn, messages)
     _choose_previous_ids(conn, messages)
-    _complete_refunds(conn, messages)
+    _complete_refunds(conn, messages, imported)
 
 
 def new_merges(conn: Connection, messages: Sequence[Message]) -> dict[str, str]:

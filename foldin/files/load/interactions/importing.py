@@ -42,6 +42,7 @@ from foldin.store.facts.interactions import (
     record_batch,
     user_keys,
 )
+from foldin.store.facts.orders import IS_REST
 
 ROWS_PER_TRANSACTION = 20_000
 # Two halves of the users are written at once, so that Postgres and Python are both kept busy.
@@ -174,7 +175,8 @@ def import_interactions(job: ImportJob, paths: Sequence[Path]) -> None:
         with job.open(path) as source, closing(ahead(iter(InteractionRows(source)))) as chunks:
             sources.append(source)
             for rows in chunks:
-                rows = rows.with_columns(file=pl.lit(file, pl.UInt32))
+                is_rest = pl.col("id").is_in(job.shop.rest_ids.copy()).fill_null(False).alias(IS_REST)
+                rows = rows.with_columns(is_rest, file=pl.lit(file, pl.UInt32))
                 if (is_whole := rows["item_id"] == WHOLE_ORDER).any():
                     whole_refunds.append(rows.filter(is_whole))
                     rows = rows.filter(~is_whole)

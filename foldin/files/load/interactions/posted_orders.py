@@ -45,6 +45,6 @@ def find_posted(conn: Connection, rows: pl.DataFrame, missing: Array, file_ids: 
     suspects = (
         missing & rows["order_id"].is_in([line["order_id"] for line in lines]).fill_null(False).to_numpy()
     )
-    sent = rows.filter(suspects).select(COLUMNS).iter_rows(named=True)
+    sent = rows.filter(suspects).select(*COLUMNS, orders.IS_REST).iter_rows(named=True)
     posted[suspects] = list(orders.were_posted(conn, sent, lines))
     return posted
