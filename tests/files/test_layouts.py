@@ -9,6 +9,7 @@ import orjson
 import polars as pl
 import pytest
 
+from foldin.files import Refused
 from foldin.files.read import json_files
 
 SHOPIFY_OLD = (
@@ -458,6 +459,11 @@ def test_a_ga4_refund_with_no_items_finds_an_order_of_a_visitor_who_has_since_lo
     shop.load("interactions", [ga4(4, "refund", user="ann", order="T1") | device])
 
     assert events(shop, "type", "item_id") == [("purchase", "peg"), ("refund", "peg")]
+
+
+def test_a_file_of_only_refunds_of_unknown_orders_is_refused_with_the_remedy(shop):
+    with pytest.raises(Refused, match="Import them with their orders' files"):
+        shop.load("interactions", [ga4(4, "refund", order="T9")])
 
 
 def test_a_ga4_login_with_an_empty_list_of_items_merges_the_visitor(shop):

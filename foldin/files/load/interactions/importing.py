@@ -187,7 +187,7 @@ def import_interactions(job: ImportJob, paths: Sequence[Path]) -> None:
     _check_ids(job, sources, by_id, known)
     report.check(job.options.skip_bad_rows)
     if report.bad + report.dropped == report.rows and not job.merges:
-        raise report.refusal("no event in the files is about an item")
+        raise report.refusal("\n  ".join(["no event in the files is about an item", *report.notes]))
     _check_sample(job, by_user, known, len(paths))
 
     if not job.options.dry_run:
