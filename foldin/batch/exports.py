@@ -16,7 +16,6 @@ from foldin.batch.tasks import ExportJob, rank_each, rank_in_blocks, subject_of
 from foldin.data.catalogue.language import Parser
 from foldin.data.catalogue.selections import select
 from foldin.data.corpus import AVAILABLE, UNAVAILABLE, Corpus
-from foldin.data.sequences import IMPRESSION
 from foldin.errors import InvalidInput
 from foldin.progress import Progress, quiet
 from foldin.ranking.features import described_features
@@ -68,7 +67,7 @@ def _suits_blocks(snapshot: Snapshot, ranking: RankingName, query: ItemQuery) ->
     by_index = snapshot.indexes.dot is not None and len(snapshot.catalogue) >= INDEX_FROM and not query.exact
     if rules or by_index or snapshot.catalogue.variant_count:
         return False
-    shown = ranking == "recommend" and (snapshot.corpus.sequences.pool.actions == IMPRESSION).any()
+    shown = ranking == "recommend" and snapshot.corpus.has_impressions
     return ranking in ("recommend", "similar") and not shown
 
 
