@@ -77,6 +77,7 @@ def trained_snapshot(shop: Shop, settings: Settings) -> Snapshot:
     for change in _changes(shop):
         corpus.apply(change)
         catalogue.apply(corpus, change)
-    corpus.compact()
+    corpus.sequences.compact()
+    corpus.histories.compact()
     scorer = Learner.fit(corpus, settings.model, settings.threads).scorer(settings.threads)
     return Snapshot(corpus, catalogue, scorer, ItemIndexes.build(corpus, scorer, settings), generation=1)

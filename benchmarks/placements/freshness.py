@@ -59,7 +59,8 @@ def _trained(items: list[dict[str, Any]], clicks: list[tuple[int, int, float]]) 
     stored, settings = Snapshot.empty(), Settings(threads=1)
     for seq, change in enumerate((PutItems(items), events), 1):
         stored.apply(Entry(Position(seq), change))
-    stored.corpus.compact()
+    stored.corpus.sequences.compact()
+    stored.corpus.histories.compact()
     scorer = Learner.fit(stored.corpus, settings.model, 1).scorer(1)
     return Snapshot(stored.corpus, stored.catalogue, scorer, ItemIndexes(), 1)
 

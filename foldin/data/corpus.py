@@ -118,11 +118,6 @@ class Corpus:
         present = self.user_recorded | (self.histories.stops > self.histories.starts) & ~self.user_is_guest
         return int(np.count_nonzero(present & (self.user_owners == np.arange(len(self.users)))))
 
-    def compact(self) -> None:
-        """Drop the room that the users' lists have for growing."""
-        self.sequences.compact()
-        self.histories.compact()
-
     def with_events(self, kept: Array) -> "Corpus":
         """A corpus for reading, with only the events that the mask `kept` marks in the pool of sequences."""
         sequences, added = self.sequences.only(kept)

@@ -81,7 +81,8 @@ def test_a_history_depends_on_the_events_and_not_on_how_they_arrive(events, step
     corpus = corpus_of(*(events[at : at + step] for at in range(0, len(events), step)))
 
     check(corpus, events)
-    corpus.compact()
+    corpus.sequences.compact()
+    corpus.histories.compact()
     check(corpus, events)
 
 

@@ -59,7 +59,8 @@ def test_a_loaded_corpus_sums_up_its_events_and_takes_more(stored, later):
 def test_events_that_are_sorted_through_files_end_up_as_if_applied_in_memory(small_limits, tmp_path):
     events, expected = random_events(10_000), corpus_of()
     expected.apply(events)
-    expected.compact()
+    expected.sequences.compact()
+    expected.histories.compact()
 
     corpus = loaded([events.only(slice(at, at + 400)) for at in range(0, len(events), 400)], tmp_path)
     spill.release_pages()

@@ -59,7 +59,8 @@ def untrained(items, events=()):
 
 def trained(items, events, index_from=10**9, **model):
     start = untrained(items, events)
-    start.corpus.compact()
+    start.corpus.sequences.compact()
+    start.corpus.histories.compact()
     settings = Settings(threads=1, index_from=index_from, **model)
     scorer = Learner.fit(start.corpus, settings.model, 1).scorer(1)
     indexes = ItemIndexes.build(start.corpus, scorer, settings)
