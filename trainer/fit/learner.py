@@ -117,7 +117,7 @@ class Learner:
     def _patches(self, keys: Array, due: Array, recounted: Array) -> list[Patch]:
         """Features go first, so that each item is summed from the new ones."""
         corpus, none = self.corpus, Rows(NO_KEYS, self.parameters.values(NO_KEYS))
-        patches, stale = [], [recounted]
+        patches, stale, summed = [], [recounted], NO_KEYS
         for encoder in list(SALTS)[: 2 if self.config.order else 1]:
             salt = SALTS[encoder]
             features, users, items = (
@@ -129,8 +129,9 @@ class Learner:
             patches += [Patch(rows, none, none, NO_KEYS, encoder) for rows in self._rows(items, salt)]
             features = corpus.features.find(due ^ salt)
             stale.append(self._items_having(features[features != MISSING]))
-        # The items of the last patches are summed from all the new rows already.
-        stale_keys = np.setdiff1d(np.concatenate(stale), items ^ salt)
+            summed = items ^ salt
+        # The last encoder's items are patched after every feature, so they need not be summed again.
+        stale_keys = np.setdiff1d(np.concatenate(stale), summed)
         return patches + [Patch(none, none, none, piece) for piece in _pieces(stale_keys)]
 
     def _rows(self, keys: Array, salt: int) -> list[Rows]:

@@ -45,9 +45,9 @@ FINAL_SHARE = 0.5  # of the validated epochs, which are then run on all the data
 # The more that users differ, the wider the range of logits they need, and any more than that overfits.
 # The inverse temperature is steered to this base plus this slope times `Reading.personal_gain`.
 BASE_INVERSE_TEMPERATURE, INVERSE_TEMPERATURE_PER_NAT = 2.0, 4.0
-ORDER_BUDGET, MOST_ORDER_EPOCHS = 6_000_000, 12  # likewise for the order encoder, in each of its two stages
-MOST_ORDER_SHARDS = 3  # that it learns from in each stage, since it is far slower than the embedding
-ANNEALING = 1.5  # its learning rate falls over the last 1 / ANNEALING of the second stage
+# The order encoder is far slower than the embedding, so each of its two stages has lower limits.
+ORDER_BUDGET, MOST_ORDER_EPOCHS, MOST_ORDER_SHARDS = 6_000_000, 12, 3
+ANNEALING = 1.5  # the order encoder's learning rate falls over the last 1 / ANNEALING of the second stage
 SMALL_CATALOGUE = 20_000  # it is scanned whole, so wider vectors and more neighbours add little to a request
 REPORTED_PAIRS = 50_000_000  # how many pairs of a query and an item are scored for each case in the report
 

@@ -22,7 +22,8 @@ TERM_PRIOR, BIAS_PRIOR = 4.0, 8.0  # precisions, which hold a small sample's ble
 # Likelihood and a top ten disagree on how far to trust a history. So after the regression, two multipliers
 # are searched on NDCG: one for items that have a past, and one for sessions. These are the exponents.
 KNOWN_ITEMS, SESSIONS = TermWeight(long=1, short=1, new=-1), TermWeight(long=0, short=1, new=0)
-RESTING = TermWeight(long=1, short=0, new=0)  # replaces the first where `short` is fitted to next items
+# An ordered blend's `short` is fitted to next items, so this takes the place of KNOWN_ITEMS and leaves it be.
+RESTING = TermWeight(long=1, short=0, new=0)
 MULTIPLIERS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 MULTIPLIER_COST, FEW_HITS = 0.03, 20  # these keep a multiplier from following noise
 NOISE = 0.01  # multipliers whose relative NDCG is about this close to the best one's are averaged with it

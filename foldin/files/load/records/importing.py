@@ -75,7 +75,7 @@ def _write(job: ImportJob, batches: Iterator[pl.DataFrame]) -> Iterator[tuple[Wr
     """Write one transaction at each step. Yield its counts, and the ids that are to be deleted."""
     write = items.write_items if job.kind == "items" else users.write_users
     for kept, deleted in map(undeleted, batches):
-        if job.kind == "users":  # Several ids may stand for one user, and then the last row wins.
+        if job.kind == "users":  # Merged ids stand for one user, so a batch is applied in the files' order.
             kept = kept.sort("file", "line")
         with transaction(job.engine) as conn:
             written = write(conn, as_sent(kept, job.options.overwrite), dry_run=job.options.dry_run)
