@@ -203,6 +203,16 @@ def test_only_costly_queries_count_as_slow(shop):
     assert is_slow(shop, SimilarQuery(item_id="a0", candidates=["a1"] * 5_000))
 
 
+def test_only_the_first_query_with_a_cap_is_slow_in_a_large_catalogue(monkeypatch):
+    monkeypatch.setattr("foldin.ranking.costs.FEW_ROWS", 10)
+    snapshot = untrained([{"id": f"i{k}", "attributes": {"brand": k}} for k in range(50)])
+    query = {"candidates": ["i1", "i2"], "n": 1, "max_per": {"brand": 2}}
+
+    assert is_slow(snapshot, RecommendQuery(**query))
+    ask(snapshot, **query)
+    assert not is_slow(snapshot, RecommendQuery(**query))
+
+
 def test_long_fields_are_slow_and_are_refused_once_they_pass_the_limit_on_an_answer(monkeypatch):
     monkeypatch.setattr("foldin.limits.ANSWER_BYTES", 300_000)
     snapshot = untrained([{"id": f"i{k}", "attributes": {"body": "x" * 90_000, "k": k}} for k in range(10)])

@@ -10,6 +10,7 @@ from foldin.arrays.keytable import MISSING
 from foldin.arrays.rowset import RowSet
 from foldin.data.catalogue import Catalogue
 from foldin.data.catalogue.catalogue import VARIANTS
+from foldin.data.catalogue.columns import column_of
 from foldin.data.catalogue.language import Clause, spelling
 from foldin.data.catalogue.selections import holders
 
@@ -24,6 +25,9 @@ class Caps:
         self._catalogue, self._max_per = catalogue, max_per
         self._counts: dict[int, int] = {}
         self._full: set[int] = set()
+        # A query counts as slow until these exist, although most pages are filled without them.
+        for name in max_per:
+            column_of(catalogue, name)
 
     def keep(self, rows: Array, wanted: int) -> list[int]:
         """The positions of the first `wanted` rows that no cap turns away."""
