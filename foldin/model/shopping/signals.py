@@ -13,6 +13,7 @@ from foldin.arrays import NO_ROWS, Array, grow_to, heap
 from foldin.arrays.csr import Csr
 from foldin.arrays.jit import bare_helper, bare_kernel
 from foldin.arrays.keytable import MISSING
+from foldin.arrays.simd import prefetch
 from foldin.data.corpus import Corpus
 from foldin.model.shopping import counts as columns
 from foldin.model.shopping.companions import RARITY_PRIOR, ZERO
@@ -301,6 +302,10 @@ def _read(
     if with_companions:
         count = _enlist_companions(tables, scratch, cart, voted, rows, count)
 
+    for item in rows[:count]:  # In a large catalogue, waiting for these one by one takes most of the time.
+        prefetch(tables.leading, item * LEADING)
+        prefetch(tables.items, item * tables.items.shape[1])
+        prefetch(scratch.votes, item * VOTE_COLUMNS)
     height, width = ALL_SIGNALS if shopper.with_user else CART_SIGNALS, -(-count // PADDING) * PADDING
     for at in range(height * width):
         buffer[at] = 0

@@ -162,17 +162,17 @@ class TogetherScores(NetworkScores):
         if band.count <= max(FEW_ITEMS, 20 * wanted):
             return None
         corpus, scorer, index = self._snapshot.corpus, self._snapshot.scorer, self._snapshot.indexes.cosine
-        ceilings = self._snapshot.popularity_ceilings
-        pools = [
-            rows,
-            best_allowed(band, NO_ROWS, scorer.popularity, corpus.items.keys, 2 * wanted, ceilings),
-        ]
+        keys, cart, near = corpus.items.keys, self._shopper.cart, None
         if band.count <= MATCHED_ITEMS:
-            pools.append(lookalikes(self._counts, corpus, self._shopper.cart, band.rows, 2 * wanted))
-        elif index and (alike := scorer.like_item(corpus, self._shopper.cart.item(0))):
-            near = index.rows(alike, depth, band, banned, filtered)
-            pools.append(NO_ROWS if near is None else near)
-        return admitted(np.concatenate(pools), band, banned)
+            members = band.rows
+            popular, _ = best_among(members, scorer.popularity.take(members), keys, 2 * wanted)
+            near = lookalikes(self._counts, corpus, cart, members, 2 * wanted)
+        else:
+            ceilings = self._snapshot.popularity_ceilings
+            popular = best_allowed(band, NO_ROWS, scorer.popularity, keys, 2 * wanted, ceilings)
+            if index and (alike := scorer.like_item(corpus, cart.item(0))):
+                near = index.rows(alike, depth, band, banned, filtered)
+        return admitted(np.concatenate((rows, popular, NO_ROWS if near is None else near)), band, banned)
 
 
 class ScoresWithRepeats(Scores):
