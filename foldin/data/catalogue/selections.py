@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from threading import Lock
+from typing import Literal
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from foldin.data.corpus import Corpus
 
 REBUILT_SHARE = 1 / 16  # with more edits than this to catch up on, starting afresh is quicker
 NOTHING = Clause("$in", "", ())
+SEEN_ONCE = False  # stands in the cache for a selection that was not kept
+LARGE = 500_000  # items
 _versions = itertools.count()
 
 
@@ -161,10 +164,13 @@ def _operand_size(clause: Clause) -> int:
 
 
 def select(corpus: Corpus, catalogue: Catalogue, condition: Condition) -> Selection:
-    selection: Selection | None = catalogue.cache.get(condition)
-    if selection is None:
+    selection: Selection | Literal[False] | None = catalogue.cache.get(condition)
+    if not selection:
+        # A large set is kept from its second use on. Filters that are used once would push out the others.
+        is_kept = selection is SEEN_ONCE or len(catalogue) < LARGE
         selection = Selection(corpus, catalogue, condition)
-        catalogue.cache.put(condition, selection, selection.most_bytes + selection.key_bytes, len(catalogue))
+        size = selection.key_bytes + is_kept * selection.most_bytes
+        catalogue.cache.put(condition, selection if is_kept else SEEN_ONCE, size, len(catalogue))
     elif selection.position != catalogue.cache.position:
         selection.catch_up(corpus, catalogue)
     return selection
@@ -172,7 +178,7 @@ def select(corpus: Corpus, catalogue: Catalogue, condition: Condition) -> Select
 
 def is_prepared(catalogue: Catalogue, condition: Condition) -> bool:
     """Whether `select` can answer from what is cached, without reading every item's values."""
-    selection: Selection | None = catalogue.cache.get(condition)
+    selection: Selection | Literal[False] | None = catalogue.cache.get(condition)
     if selection and (
         selection.position == catalogue.cache.position or len(selection.edits(catalogue)) < 1_000
     ):

@@ -263,6 +263,18 @@ def test_cached_masks_stay_within_their_bytes(monkeypatch):
     assert 100_000 < store.catalogue.cache.bytes <= 200_000
 
 
+def test_in_a_large_catalogue_a_filter_is_kept_from_its_second_use_on(monkeypatch):
+    monkeypatch.setattr(selections, "LARGE", 100)
+    store, condition = numbered(1_000), Parser().parse({"group": 3})
+
+    first, second, third = (selections.select(store.corpus, store.catalogue, condition) for _ in range(3))
+
+    assert first is not second
+    assert second is third
+    assert first.count == 100
+    assert first.rows.tolist() == second.rows.tolist()
+
+
 def test_a_column_is_cached_however_large_it_is(monkeypatch):
     monkeypatch.setattr(cache, "LEAST_BYTES", 0)
     store = Store({"id": f"i{k}", "attributes": {"added": k}} for k in range(5_000))
