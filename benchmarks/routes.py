@@ -140,7 +140,8 @@ def _placements_and_tracking(shop: Traffic) -> Kinds:
 
 def _median_ms(connection: HTTPConnection, draw: Callable[[], Request], count: int = REQUESTS) -> float:
     seconds: list[float] = []
-    while len(seconds) < count and sum(seconds) < SECONDS:
+    # The first request of a kind may build what the others use, so it does not count toward the limit.
+    while len(seconds) < count and sum(seconds[1:]) < SECONDS:
         method, path, body = draw()
         content, began = None if body is None else json.dumps(body).encode(), time.perf_counter()
         connection.request(method, path, content, {"Content-Type": "application/json"})
@@ -149,7 +150,7 @@ def _median_ms(connection: HTTPConnection, draw: Callable[[], Request], count: i
         seconds.append(time.perf_counter() - began)
         if response.status >= 300:
             raise RuntimeError(f"{method} {path}: {answer.decode()}")
-    return 1e3 * median(seconds)
+    return 1e3 * median(seconds[1:] or seconds)
 
 
 def time_routes(shop: Traffic) -> dict[str, float]:

@@ -25,6 +25,7 @@ MOST_EVENTS = 10_000_000
 WRK_SECONDS = 2
 FEATURES = "department,category,brand,colour,price"
 MOST_PAIRED = 100_000  # items, for the exports of rankings
+MANY_ITEMS = 1_000_000  # above this, exact rankings are too slow to ask for many
 MOST_EXPORTED = 300_000
 
 
@@ -60,20 +61,17 @@ def serve(items: int, events: int, environment: Mapping[str, str], peers: str) -
         row = {"restart s": time.monotonic() - began}
         shop = shop_traffic(url, items, events)
         loads = [(peers, [wrk.get("/nothing", {})]), *((url, shop.rankings(path)) for path in SCALED_PATHS)]
-        for load in loads:  # The snapshot's pages are mapped as they are first read.
-            wrk.run(*load, 2 * WRK_SECONDS)
-        rounds = [[wrk.run(*load, WRK_SECONDS).rate for load in loads] for _ in range(3)]
+        rounds = [[wrk.run(*load, WRK_SECONDS).rate for load in loads] for _ in range(5)]
         nothing, *rates = map(median, zip(*rounds, strict=True))
         for path, rate in zip(SCALED_PATHS, rates, strict=True):
             row |= {f"{path} a second": rate, f"{path} of an empty route": rate / nothing}
-            row[f"{path} recall@10"] = traffic.recall(shop, path, count=100)
+            row[f"{path} recall@10"] = traffic.recall(shop, path, count=500 if items <= MANY_ITEMS else 100)
         row |= {"in the user's categories": in_their_categories(shop, items), "GB": service_gigabytes()}
         costs = rule_costs(shop, 1)
     with started("foldin", "serve", "--workers", "2", probe="/readyz", environment=environment) as url:
         shop = shop_traffic(url, items, events)
         for path in SCALED_PATHS:
             wrk.run(url, shop.rankings(path), 3 * WRK_SECONDS)
-        traffic.recall(shop, SCALED_PATHS[0], count=10)  # as above: exact scans touch every vector
         row["GB with two workers"] = service_gigabytes()
     with started("foldin", "serve", probe="/readyz", environment=environment) as url:
         routes = time_routes(shop_traffic(url, items, events))
