@@ -40,7 +40,7 @@ def _fetch(conn: Connection, manifest: snapshots.Manifest, path: Path) -> None:
         fresh = os.fstat(file.fileno()).st_size == 0
         file.truncate(manifest.size)
         for start, length, checksum in manifest.parts:
-            if fresh or crc32(os.pread(file.fileno(), length, start)) != checksum:
+            if fresh or crc32(packing.map_span(file, start, length)) != checksum:
                 data = snapshots.read_part(conn, manifest.id, start)
                 if crc32(data) != checksum:
                     raise FoldinError(
@@ -50,7 +50,7 @@ def _fetch(conn: Connection, manifest: snapshots.Manifest, path: Path) -> None:
                 file.write(data)
 
 
-def open_published(conn: Connection, folder: Path) -> Snapshot:
+def open_published(conn: Connection, folder: Path, *, prefault: bool = False) -> Snapshot:
     """The published snapshot as it was built, or an empty one. `conn` must be a consistent view."""
     manifest = snapshots.published_manifest(conn)
     if manifest is None:
@@ -66,7 +66,7 @@ def open_published(conn: Connection, folder: Path) -> Snapshot:
             for older in set(folder.glob("*.snapshot")) - {path}:
                 older.unlink(missing_ok=True)  # a process that maps it keeps its pages
             _fetch(conn, manifest, path)
-            snapshot = packing.open_file(Snapshot, path)
+            snapshot = packing.open_file(Snapshot, path, prefault=prefault)
     except OSError as error:
         raise Unavailable(f"cannot keep the snapshot in {folder}: {error.strerror}") from error
     snapshot.id = manifest.id

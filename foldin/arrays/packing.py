@@ -9,8 +9,11 @@ import json
 import math
 import mmap
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar, get_origin, get_type_hints
 from uuid import uuid4
@@ -148,8 +151,10 @@ def _unpack(kind: type[T], packed: bytes | memoryview, alignment: int, copy: boo
 def parts(extents: Iterable[Extent]) -> Iterator[Extent]:
     """The extents in pieces of a few megabytes. Of a spilled column, one piece is in memory at a time."""
     for offset, data in extents:
-        for start in range(0, len(data), PART_BYTES):
-            yield Extent(offset + start, data[start : start + PART_BYTES])
+        # Writes that are aligned in the file can be cached in huge pages.
+        cuts = {0, *range(-offset % PART_BYTES, len(data), PART_BYTES), len(data)}
+        for start, stop in pairwise(sorted(cuts)):
+            yield Extent(offset + start, data[start:stop])
             release_pages()
 
 
@@ -184,8 +189,20 @@ def file_layout(value: object) -> tuple[list[Extent], int]:
     return _lay_out(value, PAGE, with_room)
 
 
-def open_file(kind: type[T], path: Path) -> T:
-    """Map the file copy-on-write: processes share each page until one of them changes it."""
+def map_span(file: BinaryIO, start: int, length: int) -> mmap.mmap:
+    """Map part of a file copy-on-write, in huge pages where the system has them for files."""
+    memory = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_COPY, offset=start)
+    if sys.platform == "linux":
+        with suppress(OSError):  # Some kernels are built without them.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def open_file(kind: type[T], path: Path, *, prefault: bool = False) -> T:
+    """Map the file copy-on-write: processes share each page until one of them changes it.
+
+    With `prefault`, every page is mapped now, so that no later read waits for one.
+    """
     with path.open("rb") as file:
         header = file.read(int.from_bytes(file.read(LENGTH_BYTES), "little"))
         start = _rounded(file.tell(), PAGE)
@@ -193,7 +210,9 @@ def open_file(kind: type[T], path: Path) -> T:
         def read(dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> Array:
             size, at = math.prod(shape) * dtype.itemsize, start + offset
             if size >= SMALLEST_MAPPED:
-                memory = mmap.mmap(file.fileno(), with_room(size), access=mmap.ACCESS_COPY, offset=at)
+                memory = map_span(file, at, with_room(size))
+                if prefault:  # Unlike `madvise`, NumPy lets other threads run meanwhile.
+                    np.ndarray(size, np.uint8, memory)[::PAGE].sum()
             else:
                 memory = mmap.mmap(-1, with_room(size), access=mmap.ACCESS_COPY)
                 memory.write(os.pread(file.fileno(), size, at))

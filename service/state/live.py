@@ -162,7 +162,7 @@ class Live:
     async def _load(self) -> Follower:
         def open_published() -> Snapshot:
             with consistent_view(self._database.engine) as conn:
-                return replica.open_published(conn, self._folder)
+                return replica.open_published(conn, self._folder, prefault=True)
 
         started = time.monotonic()
         try:

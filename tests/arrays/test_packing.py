@@ -116,3 +116,15 @@ def test_texts_keep_any_string():
     texts.extend([])
 
     assert (len(texts), texts[2], texts.take(np.array([1, 0]))) == (3, "A/B 1:é", ["", "007"])
+
+
+@pytest.mark.parametrize(("offset", "length"), [(0, 0), (3, 0), (0, 16), (3, 4), (3, 5), (5, 30)])
+def test_parts_cover_an_extent_and_are_cut_at_aligned_offsets(monkeypatch, offset, length):
+    monkeypatch.setattr(packing, "PART_BYTES", 8)
+    data = bytes(range(length))
+
+    parts = list(packing.parts([packing.Extent(offset, memoryview(data))]))
+
+    assert b"".join(part.data for part in parts) == data
+    assert all(part.data[0] == part.offset - offset and len(part.data) <= 8 for part in parts)
+    assert all(part.offset % 8 == 0 for part in parts[1:])

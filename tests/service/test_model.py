@@ -52,8 +52,8 @@ def test_the_old_model_serves_new_writes_until_the_swap_and_is_not_idle(served, 
     old = served.open_shop().model()["generation"]
     may_load, open_published = threading.Event(), replica.open_published
 
-    def held_back(conn, folder):
-        snapshot = open_published(conn, folder)
+    def held_back(conn, folder, **options):
+        snapshot = open_published(conn, folder, **options)
         if threading.current_thread().name.startswith("AnyIO"):  # the service's, not the trainer's
             may_load.wait()
         return snapshot
