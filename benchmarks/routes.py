@@ -1,6 +1,6 @@
 """The time of every kind of request, one at a time, against a running foldin that needs no key.
 
-Its items must have a `department`, a `category` and a `price`. Some of its items and users are deleted.
+Its items must have a `department`, a `category` and a `price`. Some of its users are deleted.
 """
 
 import json
@@ -11,6 +11,7 @@ from http.client import HTTPConnection
 from statistics import median
 from typing import Any
 from urllib.parse import urlencode
+from uuid import uuid4
 
 from benchmarks import wrk
 from benchmarks.traffic import Traffic
@@ -111,14 +112,17 @@ def _records(shop: Traffic) -> Kinds:
     items, users = (
         iter(rng.sample(sorted(set(ids)), 4 * REQUESTS)) for ids in (shop.item_ids, shop.user_ids)
     )
+    posted: list[str] = []  # Only these are deleted, so that a later run finds the shop's own items.
+
+    def new_item() -> Request:
+        posted.append(uuid4().hex)
+        return "POST", "/items", {"id": posted[-1], "features": {"category": "new"}}
+
     yield "`GET /model`", lambda: ("GET", "/model", None)
     yield "get an item", lambda: ("GET", f"/items/{next(items)}", None)
-    yield (
-        "post an item",
-        lambda: ("POST", "/items", {"id": str(rng.random()), "features": {"category": "new"}}),
-    )
+    yield "post an item", new_item
     yield "patch an item", lambda: ("PATCH", f"/items/{next(items)}", {"attributes": {"stock": 1}})
-    yield "delete an item", lambda: ("DELETE", f"/items/{next(items)}", None)
+    yield "delete an item", lambda: ("DELETE", f"/items/{posted.pop()}", None)
     yield "post an interaction", lambda: ("POST", "/interactions", {"user_id": "u", "item_id": next(items)})
     yield "merge two users", lambda: ("POST", "/users/merge", {"from": next(users), "into": next(users)})
     yield "delete a user", lambda: ("DELETE", f"/users/{next(users)}", None)
