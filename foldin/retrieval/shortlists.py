@@ -16,7 +16,7 @@ from foldin.retrieval.sketches import query_point
 
 TUNED_DEPTH = 10
 TUNED_RECALL = 0.976  # above the promised 0.95, because a sample is noisy and later items go unmeasured
-WIDTHS = (32, 40, 48, 58, 72, 88, 108, 132, 162, 200, 243, 364, 546, 820, 1_230, 1_845)
+WIDTHS = (22, 26, 32, 40, 48, 58, 72, 88, 108, 132, 162, 200, 243, 364, 546, 820, 1_230, 1_845)
 ITEM_RECALL = 0.97  # Similar items are tuned on twice as many queries, so they need less of a margin.
 EFFORTS = (1 / 64, 1 / 16, 1 / 4, 1.0)
 VECTOR_SCALES = (1.0, 1.4, 0.7)

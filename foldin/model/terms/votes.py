@@ -15,6 +15,7 @@ from foldin.model.encoders.sums import AHEAD, LINE, ONE, single
 
 # Lists are made for a group of items at a time, so that the positions of all events are never held at once.
 GROUP_EVENTS, MOST_GROUPS = 2**24, 8
+CACHED_SUMS = 400_000  # With up to this many, a processor's cache holds the sums, and a prefetch only costs.
 
 
 @bare_helper
@@ -36,6 +37,9 @@ def _add_votes(
     sums, totals, listed, count = item_scores
     first = end = count
     known, last = bounds.size - 1, items.size - 1
+    for item in items[:AHEAD]:  # The loop below fetches only later lists, and most histories are short.
+        prefetch(candidates, bounds[min(item, known)])
+        prefetch(strengths, bounds[min(item, known)])
     for k in range(items.size):
         prefetch(bounds, items[min(k + 2 * AHEAD, last)])
         coming = bounds[min(items[min(k + AHEAD, last)], known)]
@@ -43,6 +47,10 @@ def _add_votes(
             prefetch(candidates, coming + line)
             prefetch(strengths, coming + line)
         item, factor = items[k], weights[k] * np.float32(scale)
+        following = items[min(k + 1, last)]
+        if following < known and sums.size > CACHED_SUMS:
+            for at in range(bounds[following], min(bounds[following] + depth, bounds[following + 1])):
+                prefetch(sums, candidates[np.uint64(at)])
         if item < known:
             for at in range(np.uint64(bounds[item]), np.uint64(min(bounds[item] + depth, bounds[item + 1]))):
                 end = add_entry(sums, listed, end, candidates[at], factor * strengths[at])
