@@ -53,7 +53,7 @@ def _list_cells(
         due[user] = np.inf
         for at in range(stops[user] - 1, starts[user] - 1, -1):
             period = np.floor((newest - events.times[at]) / seconds)
-            if period >= periods:
+            if not 0 <= period < periods:
                 break
             if counted_types[events.types[at]] if counted_types.size else events.weights[at] > 0:
                 # The margin covers rounding. Counting a user again too early does no harm.

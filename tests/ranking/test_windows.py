@@ -30,6 +30,16 @@ def test_popular_counts_distinct_users_back_from_the_newest_interaction():
     assert '"sold"' in ask(snapshot, ranking="popular", types=["sold"])["warnings"][0]
 
 
+@pytest.mark.parametrize("ranking", ["popular", "trending"])
+def test_the_shortest_window_holds_only_the_newest_interaction(ranking):
+    snapshot = untrained([{"id": key} for key in "abc"])
+    apply(snapshot, interactions([("u1", "a"), ("u2", "a"), ("u3", "b")], START))
+
+    items = ask(snapshot, ranking=ranking, days=5e-324)["items"]
+
+    assert [item["id"] for item in items if item["score"]] == ["b"]
+
+
 def test_trending_puts_a_rise_above_a_steady_best_seller_and_a_fluke():
     weekly = {
         "steady": [80, 80, 80, 84],

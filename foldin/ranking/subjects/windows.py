@@ -7,11 +7,12 @@ from foldin.schemas.queries import PopularQuery, TrendingQuery
 from foldin.snapshot import Snapshot
 
 DAY = 86_400
+SHORTEST = 1e-7  # seconds. No two times are closer, and the inverse of a far smaller number is infinite.
 
 
 def window_of(corpus: Corpus, query: PopularQuery) -> Window:
     types = None if query.types is None else tuple(sorted(corpus.type_codes(query.types)))
-    return Window(query.days * DAY, types, type(query) is TrendingQuery)
+    return Window(max(query.days * DAY, SHORTEST), types, type(query) is TrendingQuery)
 
 
 def popular(snapshot: Snapshot, query: PopularQuery, notes: Notes) -> Subject:
