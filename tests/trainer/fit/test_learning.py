@@ -147,6 +147,17 @@ def test_a_crawler_barely_moves_other_users_lists():
     assert not any(count("junk", crawled.for_user(user)) for user in users)
 
 
+def test_a_crawler_that_repeats_itself_does_not_decide_the_blend():
+    items, records = clustered()
+    items += [{"id": f"junk{k}"} for k in range(10_000)]
+    crawl = likes(["crawler"], [item["id"] for item in items] * 10)
+
+    calm, crawled = (Trained(items, events).scorer.blend.terms for events in (records, records + crawl))
+
+    for name, weight in calm.items():  # `new` may change, since no item is untouched any longer.
+        assert np.abs(np.log(np.divide(crawled[name][:2], weight[:2]))).max() < np.log(2), name
+
+
 def test_the_report_is_json_and_shows_the_model_beside_popularity():
     report = orjson.loads(orjson.dumps(Trained(*clustered()).learner.report))
 

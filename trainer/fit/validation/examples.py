@@ -18,6 +18,7 @@ from foldin.trainer.fit.validation.holdout import EvalQueries
 BEST, UNTOUCHED, SPARSE, RANDOM, RELEVANT = 60, 20, 40, 24, 12
 HEAD = BEST + UNTOUCHED + SPARSE
 TAIL_WEIGHT = 0.1  # of the likelihood over the whole catalogue, beside that over the head
+MOST_RELEVANT = 128  # a query with more relevant items, such as a crawler's, weighs no more in all
 NEVER = np.float32(-1e4)
 
 
@@ -98,7 +99,9 @@ class CandidateSampler:
         """Each query twice: over the head alone, where a top ten is decided, and over everything."""
         absent, hits = examples.offsets, examples.labels
         # This lies between counting each relevant item once and counting each query once.
-        labels = (hits / np.sqrt(np.minimum(self.relevant_counts, 10))[:, None]).astype(np.float32)
+        counts = self.relevant_counts
+        weights = np.minimum(1, MOST_RELEVANT / counts) / np.sqrt(np.minimum(counts, 10))
+        labels = (hits * weights[:, None]).astype(np.float32)
         in_head, decided = np.arange(hits.shape[1]) < HEAD, hits[:, :HEAD].any(axis=1)
         head = examples._replace(offsets=np.where(in_head, absent, NEVER), labels=labels * in_head)
         offsets, tail_labels = absent.copy(), TAIL_WEIGHT * labels

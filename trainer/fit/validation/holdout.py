@@ -22,6 +22,7 @@ from foldin.data.seen import withheld
 from foldin.data.sequences import IMPRESSION, Events, Sequences
 from foldin.model import Scorer
 from foldin.model.context import Subject
+from foldin.model.events import LONGEST
 from foldin.progress import Progress
 
 LONGEST_SESSION = 4
@@ -109,6 +110,18 @@ def _lists(owners: Array, items: Array, asked: Array) -> Csr:
     return Csr(np.searchsorted(owners[kept], np.append(asked, np.iinfo(np.int32).max)), items[kept])
 
 
+def _thinned(marked: Array, users: Array) -> Array:
+    """The mask with an even sample of about LONGEST marks at most for each user.
+
+    Otherwise a crawler's events could be all of the latest, and nobody else would be asked anything.
+    """
+    places = np.flatnonzero(marked)
+    strides = -(-np.bincount(users[places]) // LONGEST)
+    thinned = np.zeros_like(marked)
+    thinned[places] = np.arange(len(places)) % strides[users[places]] == 0
+    return thinned
+
+
 def _latest(times: Array, counted: Array, share: float, random: np.random.Generator) -> Array:
     """A mask of the latest times, with this share of the counted ones. Chance decides a tie at the border."""
     if not counted.any():
@@ -166,8 +179,8 @@ def hold_out(
     """
     sequences, pool = corpus.sequences, corpus.sequences.pool
     found, users = sequences.positions_and_users(np.arange(len(corpus.users), dtype=np.int32))
-    items, weighted = pool.items[found], pool.weights[found] != 0
-    late = _latest(pool.times[found] * timed, weighted, late_share, random)
+    items, counted = pool.items[found], _thinned(pool.weights[found] != 0, users)
+    late = _latest(pool.times[found] * timed, counted, late_share, random)
     new = random.random(len(corpus.items)) < new_share
     visiting = (random.random(len(corpus.users)) < visitor_share)[users]
     kept, in_pool = ~(late | new[items] | visiting), np.zeros(len(pool.items), np.bool_)
