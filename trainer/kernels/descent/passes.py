@@ -1,6 +1,7 @@
 """Epochs over a list of interactions: the checks, the seeds and the threads around the kernels."""
 
 from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +96,8 @@ class Descent:
 
     def epoch(self, seed: int) -> None:
         """Learn from every interaction once. On one thread, the same seed and tables give the same result."""
-        task = self._blocks, self._config, np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
+        mixed_seed = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
+        task = self._blocks, self._config, mixed_seed, Lock()
         with ThreadPoolExecutor(len(self._threads) + 1) as pool:
             others = [pool.submit(thread.run, *task) for thread in self._threads[1:]]
             for thread in self._threads[:1]:
@@ -122,10 +124,10 @@ class _Thread:
         merges = np.concatenate([users.merges, items.merges])
         # Each thread starts at another place, so that two seldom merge the same row at once.
         self._during = merges.take(np.roll(schedule, int(phase * len(schedule))), 0)
-        self._closing = np.roll(merges, int(phase * len(merges)), 0)
+        self._closing = merges
         self._started = False
 
-    def run(self, blocks: Blocks, config: StepConfig, seed: np.uint64) -> None:
+    def run(self, blocks: Blocks, config: StepConfig, seed: np.uint64, merging: Lock) -> None:
         size, shape = BLOCK * (1 + config.draws_each) + config.draws_spare + 16, shape_of(config.dim)
         state = ThreadState(
             self._users.rows,
@@ -137,7 +139,10 @@ class _Thread:
             BlockScratch(*(np.zeros(size, kind) for kind in ("f4", "f4", "f4", "u4", "f4"))),
         )
         if not self._started:
-            merge_all(self._closing, shape)  # fills the copies
+            with merging:
+                merge_all(self._closing, shape)  # fills the copies
             self._started = True
         run_epoch(state, blocks, config, seed, shape)
-        merge_all(self._closing, shape)
+        # Two threads that merge all rows at once can fall into step, and overwrite each other row after row.
+        with merging:
+            merge_all(self._closing, shape)
